@@ -1,0 +1,40 @@
+PYTHON ?= python3
+# A CUDA machine may want another build: make setup TORCH=torch
+TORCH ?= torch==2.13.0
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: setup demo test lint e2e bench generate
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/pip install --quiet 'pip>=25.1'
+	$(BIN)/pip install --quiet '$(TORCH)'
+	$(BIN)/pip install --quiet --editable . --group dev
+	touch $@
+
+demo: setup
+	$(BIN)/python examples/demo.py
+
+test: setup
+	$(BIN)/pytest -q
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+e2e: setup
+	e2e/run.sh $(ARGS)
+
+bench: setup
+	$(BIN)/python -m benchmarks.compare $(ARGS)
+
+# Rewrites the files that are made from din.proto and from the resources' schema.
+generate: setup
+	$(BIN)/python -m grpc_tools.protoc -Iruntime --python_out=runtime --pyi_out=runtime \
+		--grpc_python_out=runtime din/transport/din.proto
+	$(BIN)/python -m din.spec.generate

@@ -1,0 +1,1 @@
+"""The Kubernetes operator: turns InferenceNetworks into ShardGroups, and those into pods."""

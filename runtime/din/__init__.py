@@ -1,0 +1,1 @@
+"""DIN serves one language model from several machines."""

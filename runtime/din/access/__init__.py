@@ -1,0 +1,1 @@
+"""The OpenAI API: keys, request checks, the tokenizer and streaming."""

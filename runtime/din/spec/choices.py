@@ -1,0 +1,16 @@
+"""The settings that are one of a few words. Light to import, for the command line's sake."""
+
+from enum import StrEnum
+
+
+class Device(StrEnum):
+    AUTO = "auto"
+    CPU = "cpu"
+    CUDA = "cuda"
+
+
+class DType(StrEnum):
+    AUTO = "auto"
+    FLOAT32 = "float32"
+    BFLOAT16 = "bfloat16"
+    FLOAT16 = "float16"

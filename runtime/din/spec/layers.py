@@ -1,0 +1,17 @@
+"""The range of layers that one stage holds."""
+
+from typing import NamedTuple
+
+
+class LayerRange(NamedTuple):
+    """Counted from 0, with both ends included."""
+
+    start: int
+    end: int
+
+    def __str__(self) -> str:
+        return f"{self.start}-{self.end}"
+
+    @property
+    def indices(self) -> range:
+        return range(self.start, self.end + 1)

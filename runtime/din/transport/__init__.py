@@ -1,0 +1,1 @@
+"""The gRPC protocol between the scheduler and its executors."""

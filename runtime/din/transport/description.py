@@ -1,0 +1,39 @@
+"""What a scheduler tells `din serve` and the operator about its network."""
+
+import grpc
+from pydantic import BaseModel
+
+from din.planner.profile import ModelProfile
+from din.spec.layers import LayerRange
+from din.transport import din_pb2
+from din.transport.channels import CHANNEL_OPTIONS
+from din.transport.din_pb2_grpc import InferenceServiceStub
+
+
+class ExecutorDescription(BaseModel):
+    node_id: str
+    address: str
+    layers: LayerRange
+    ready: bool
+    activity: str  # while it is not ready: starting, downloading, loading or compiling
+    done: int  # of `total` bytes, in that activity
+    total: int
+    kv_tokens: int
+
+
+class Description(BaseModel):
+    model: str  # as the scheduler was given it: a Hub id or a folder
+    profile: ModelProfile | None  # None until the model is opened
+    model_error: str | None  # why it could not be; the scheduler keeps trying
+    missing: str | None  # why no request can be served; None while one can
+    executors: list[ExecutorDescription]
+
+
+async def describe(address: str, timeout: float = 3.0) -> Description | None:
+    """Asks the scheduler at this gRPC address. None if it does not answer."""
+    async with grpc.aio.insecure_channel(address, CHANNEL_OPTIONS) as channel:
+        try:
+            reply = await InferenceServiceStub(channel).Describe(din_pb2.DescribeRequest(), timeout=timeout)
+        except grpc.RpcError:
+            return None
+    return Description.model_validate_json(reply.json)
