@@ -1,0 +1,352 @@
+# Generated from runtime/din/spec by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: inferencenetworks.din.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: din.dev
+  scope: Namespaced
+  names:
+    kind: InferenceNetwork
+    singular: inferencenetwork
+    plural: inferencenetworks
+    shortNames:
+    - din
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    additionalPrinterColumns:
+    - name: Model
+      type: string
+      jsonPath: .spec.model['id','path']
+    - name: Device
+      type: string
+      jsonPath: .status.split.device
+    - name: Stages
+      type: integer
+      jsonPath: .status.stages
+    - name: Replicas
+      type: integer
+      jsonPath: .spec.replicas
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: One language model, split into stages and served through an OpenAI-compatible API.
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              tensorParallel:
+                default: 1
+                description: Ranks in a stage. Only 1 is supported.
+                type: integer
+                x-kubernetes-validations:
+                - message: 'only 1 is supported: a stage cannot yet be split into ranks'
+                  rule: self == 1
+              memory:
+                maxLength: 20
+                pattern: ^([0-9]+(?:\.[0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                type: string
+                description: What each executor may use for weights, cache and its own running, such as `8Gi`. With
+                  CUDA it is GPU memory. By default it is worked out from the model.
+              cpu:
+                maximum: 1024
+                minimum: 1
+                type: integer
+                description: 'Whole cores for each executor: its CPU request and its thread count. By default it
+                  requests a quarter of a core and uses whichever are idle.'
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: Labels that an executor's node must have.
+                type: object
+              tolerations:
+                description: Taints that the pods accept. With CUDA, `nvidia.com/gpu` is accepted without being
+                  listed.
+                items:
+                  properties:
+                    key:
+                      type: string
+                      description: 'The taint''s key. Left out, with `operator: Exists`, it matches every taint.'
+                    operator:
+                      default: Equal
+                      description: Whether the taint must have `value`, or may have any.
+                      enum:
+                      - Equal
+                      - Exists
+                      type: string
+                    value:
+                      type: string
+                      description: The taint's value.
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                      description: The taint's effect. By default any.
+                    tolerationSeconds:
+                      type: integer
+                      description: How long a pod stays after a `NoExecute` taint appears. By default for ever.
+                  type: object
+                type: array
+              model:
+                properties:
+                  id:
+                    maxLength: 200
+                    pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*(/[A-Za-z0-9_][A-Za-z0-9_.-]*)?$
+                    type: string
+                    description: A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`.
+                  revision:
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    description: A branch, tag or commit of `id`. By default the main branch, as it is when the
+                      scheduler starts.
+                  tokenSecret:
+                    properties:
+                      name:
+                        description: A Secret in the network's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      key:
+                        default: token
+                        description: The key that holds the token.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: The Hub token for a gated or private `id`.
+                  path:
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    description: The folder that holds a safetensors checkpoint, as the pods see it.
+                  volume:
+                    properties:
+                      persistentVolumeClaim:
+                        properties:
+                          claimName:
+                            description: A PersistentVolumeClaim in the network's namespace, which several nodes
+                              can read at once.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - claimName
+                        type: object
+                        description: The claim that holds the checkpoint.
+                      subPath:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: The checkpoint's folder within the volume. By default its root.
+                    required:
+                    - persistentVolumeClaim
+                    type: object
+                    description: What is mounted, read-only, at `path`.
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of id and path
+                  rule: has(self.id) != has(self.path)
+                - message: revision and tokenSecret go with id, not with path
+                  rule: has(self.id) || !(has(self.revision) || has(self.tokenSecret))
+                - message: 'path and volume go together: the volume is mounted at path'
+                  rule: has(self.path) == has(self.volume)
+                - message: path must be an absolute folder, such as /models/chat
+                  rule: '!has(self.path) || self.path.matches(''^(/[^/:]+)+/?$'')'
+                description: The model to serve.
+              stages:
+                maximum: 999
+                minimum: 1
+                type: integer
+                description: Pipeline stages. By default the fewest that fit.
+              replicas:
+                default: 1
+                description: Copies of each stage. With 0, only ShardGroups written by hand run executors.
+                maximum: 999
+                minimum: 0
+                type: integer
+              device:
+                enum: &id002
+                - auto
+                - cpu
+                - cuda
+                type: string
+                default: auto
+                description: What executors compute on. `auto` takes GPUs if the model fits on the free ones, otherwise
+                  CPUs.
+              dtype:
+                enum: &id001
+                - auto
+                - float32
+                - bfloat16
+                - float16
+                type: string
+                default: auto
+                description: The type of the weights and activations.
+            required:
+            - model
+            type: object
+          status:
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that the operator last acted on.
+              conditions:
+                description: The state of the resource.
+                items:
+                  properties:
+                    type:
+                      description: '`Ready`, or on a network also `Serving`.'
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    reason:
+                      description: The cause, as one word for programs.
+                      type: string
+                    message:
+                      description: The cause and what to do about it, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this is about.
+                      type: integer
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              replicas:
+                default: 0
+                description: Copies that have their pods.
+                type: integer
+              readyReplicas:
+                default: 0
+                description: Copies that are loaded and attached to the scheduler.
+                type: integer
+              selector:
+                type: string
+                description: The label selector of the executor pods, for the scale subresource.
+              model:
+                properties:
+                  specDigest:
+                    description: Identifies the `spec.model` and `spec.dtype` that this was read for.
+                    type: string
+                  fingerprint:
+                    description: Identifies the weights, the config and the dtype.
+                    type: string
+                  revision:
+                    type: string
+                    description: The Hub commit that every executor loads.
+                  dtype:
+                    enum: *id001
+                    type: string
+                    description: The dtype that every executor uses.
+                  layers:
+                    description: How many layers the model has.
+                    type: integer
+                required:
+                - specDigest
+                - fingerprint
+                - dtype
+                - layers
+                type: object
+                description: The model as the scheduler found it.
+              split:
+                properties:
+                  id:
+                    description: Identifies what the split was made from. It is made anew only when that changes.
+                    type: string
+                  device:
+                    enum: *id002
+                    type: string
+                    description: What the executors compute on.
+                  stages:
+                    description: The stages, in the order that a token passes them.
+                    items:
+                      properties:
+                        layerStart:
+                          description: The first layer.
+                          type: integer
+                        layerEnd:
+                          description: The last layer, inclusive.
+                          type: integer
+                        memory:
+                          type: string
+                          description: What each executor may use. Left out where it has a whole GPU.
+                        nodes:
+                          description: The nodes that had room when the split was made, one for each replica.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - layerStart
+                      - layerEnd
+                      - nodes
+                      type: object
+                    type: array
+                required:
+                - id
+                - device
+                - stages
+                type: object
+                description: Who holds which layers. The network's ShardGroups are made from this.
+              stages:
+                type: integer
+                description: How many stages the split has.
+              url:
+                type: string
+                description: The base URL for OpenAI clients inside the cluster.
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: 'the name is also its Service''s: start it with a letter, use no dots, and keep it to 48 characters'
+          rule: self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$') && size(self.metadata.name) <= 48
+        - message: the name must not end in -scheduler, which is kept for the networks' own Services
+          rule: '!self.metadata.name.endsWith(''-scheduler'')'

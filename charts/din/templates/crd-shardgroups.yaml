@@ -1,0 +1,249 @@
+# Generated from runtime/din/spec by `make generate`. Do not edit.
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  name: shardgroups.din.dev
+  annotations:
+    helm.sh/resource-policy: keep
+spec:
+  group: din.dev
+  scope: Namespaced
+  names:
+    kind: ShardGroup
+    singular: shardgroup
+    plural: shardgroups
+  versions:
+  - name: v1alpha1
+    served: true
+    storage: true
+    subresources:
+      status: {}
+      scale:
+        specReplicasPath: .spec.replicas
+        statusReplicasPath: .status.replicas
+        labelSelectorPath: .status.selector
+    additionalPrinterColumns:
+    - name: Network
+      type: string
+      jsonPath: .spec.network
+    - name: First
+      type: integer
+      jsonPath: .spec.layerStart
+    - name: Last
+      type: integer
+      jsonPath: .spec.layerEnd
+    - name: Memory
+      type: string
+      jsonPath: .spec.memory
+    - name: Replicas
+      type: integer
+      jsonPath: .spec.replicas
+    - name: Ready
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].status
+    - name: Reason
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].reason
+    - name: Age
+      type: date
+      jsonPath: .metadata.creationTimestamp
+    - name: Message
+      type: string
+      jsonPath: .status.conditions[?(@.type=="Ready")].message
+      priority: 1
+    schema:
+      openAPIV3Schema:
+        description: 'One stage of an InferenceNetwork: a range of layers, and the executor pods that hold it.'
+        properties:
+          apiVersion:
+            type: string
+          kind:
+            type: string
+          metadata:
+            type: object
+          spec:
+            properties:
+              tensorParallel:
+                default: 1
+                description: Ranks in a stage. Only 1 is supported.
+                type: integer
+                x-kubernetes-validations:
+                - message: 'only 1 is supported: a stage cannot yet be split into ranks'
+                  rule: self == 1
+              memory:
+                maxLength: 20
+                pattern: ^([0-9]+(?:\.[0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                type: string
+                description: What each executor may use for weights, cache and its own running, such as `8Gi`. With
+                  CUDA it is GPU memory. By default it is worked out from the model.
+              cpu:
+                maximum: 1024
+                minimum: 1
+                type: integer
+                description: 'Whole cores for each executor: its CPU request and its thread count. By default it
+                  requests a quarter of a core and uses whichever are idle.'
+              nodeSelector:
+                additionalProperties:
+                  type: string
+                description: Labels that an executor's node must have.
+                type: object
+              tolerations:
+                description: Taints that the pods accept. With CUDA, `nvidia.com/gpu` is accepted without being
+                  listed.
+                items:
+                  properties:
+                    key:
+                      type: string
+                      description: 'The taint''s key. Left out, with `operator: Exists`, it matches every taint.'
+                    operator:
+                      default: Equal
+                      description: Whether the taint must have `value`, or may have any.
+                      enum:
+                      - Equal
+                      - Exists
+                      type: string
+                    value:
+                      type: string
+                      description: The taint's value.
+                    effect:
+                      enum:
+                      - NoSchedule
+                      - PreferNoSchedule
+                      - NoExecute
+                      type: string
+                      description: The taint's effect. By default any.
+                    tolerationSeconds:
+                      type: integer
+                      description: How long a pod stays after a `NoExecute` taint appears. By default for ever.
+                  type: object
+                type: array
+              network:
+                description: The InferenceNetwork, in the same namespace, whose model and scheduler the executors
+                  use.
+                maxLength: 48
+                pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                type: string
+              layerStart:
+                description: The first layer, counted from 0.
+                minimum: 0
+                type: integer
+              layerEnd:
+                description: The last layer, inclusive.
+                minimum: 0
+                type: integer
+              replicas:
+                default: 1
+                description: Executors, each with a copy of the layers.
+                maximum: 999
+                minimum: 0
+                type: integer
+              device:
+                enum:
+                - auto
+                - cpu
+                - cuda
+                type: string
+                default: auto
+                description: What they compute on. `auto` is the network's device, or the CPU if the network has
+                  chosen none.
+              preferredNodes:
+                description: Where new executors go if there is room, one for each replica.
+                items:
+                  maxLength: 253
+                  pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                  type: string
+                type: array
+            required:
+            - network
+            - layerStart
+            - layerEnd
+            type: object
+            x-kubernetes-validations:
+            - message: layerEnd must not be less than layerStart
+              rule: self.layerStart <= self.layerEnd
+            - message: network cannot be changed; make a new ShardGroup
+              rule: self.network == oldSelf.network
+          status:
+            properties:
+              observedGeneration:
+                type: integer
+                description: The generation of the spec that the operator last acted on.
+              conditions:
+                description: The state of the resource.
+                items:
+                  properties:
+                    type:
+                      description: '`Ready`, or on a network also `Serving`.'
+                      type: string
+                    status:
+                      description: Whether the condition holds.
+                      enum:
+                      - 'True'
+                      - 'False'
+                      type: string
+                    reason:
+                      description: The cause, as one word for programs.
+                      type: string
+                    message:
+                      description: The cause and what to do about it, for people.
+                      type: string
+                    observedGeneration:
+                      description: The generation of the spec that this is about.
+                      type: integer
+                    lastTransitionTime:
+                      description: When `status` last changed.
+                      format: date-time
+                      type: string
+                  required:
+                  - type
+                  - status
+                  - reason
+                  - message
+                  - observedGeneration
+                  - lastTransitionTime
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              replicas:
+                default: 0
+                description: Copies that have their pods.
+                type: integer
+              readyReplicas:
+                default: 0
+                description: Copies that are loaded and attached to the scheduler.
+                type: integer
+              selector:
+                type: string
+                description: The label selector of the executor pods, for the scale subresource.
+              endpoints:
+                description: The executors that have an address.
+                items:
+                  properties:
+                    pod:
+                      description: The executor's pod.
+                      type: string
+                    node:
+                      description: The node that it runs on.
+                      type: string
+                    address:
+                      description: Its gRPC address.
+                      type: string
+                    ready:
+                      description: Whether it is loaded and attached to the scheduler.
+                      type: boolean
+                  required:
+                  - pod
+                  - node
+                  - address
+                  - ready
+                  type: object
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: 'the name labels its pods: keep it to 63 characters'
+          rule: size(self.metadata.name) <= 63

@@ -1,0 +1,47 @@
+"""Reads the manifest that `kubectl apply` takes, for `din serve -f`."""
+
+from pathlib import Path
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from din.errors import DinError
+from din.spec.resources import InferenceNetwork
+
+
+def load_network(path: Path) -> InferenceNetwork:
+    """The file's one InferenceNetwork. Other documents, such as a Secret or a claim, are passed over."""
+    try:
+        documents = list(yaml.safe_load_all(path.read_bytes()))
+    except OSError as error:
+        raise DinError(f"cannot read {path}: {error.strerror}") from None
+    except (yaml.YAMLError, ValueError) as error:  # ValueError is for a date such as 2025-13-01
+        raise DinError(f"{path} is not valid YAML: {_one_line(error)}") from None
+
+    networks = [
+        each for each in documents if isinstance(each, dict) and each.get("kind") == "InferenceNetwork"
+    ]
+    if len(networks) != 1:
+        raise DinError(
+            f"{path} must hold one document with `kind: InferenceNetwork`, but has {len(networks)}"
+        )
+    try:
+        network = InferenceNetwork.model_validate(networks[0], by_name=False)
+    except ValidationError as error:
+        raise DinError(f"{path}: {'; '.join(map(_explain, error.errors()))}") from None
+    if network.spec.replicas == 0:
+        raise DinError(f"{path}: spec.replicas: outside a cluster, 0 leaves nothing to serve")
+    return network
+
+
+def _one_line(error: Exception) -> str:
+    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
+        return f"line {error.problem_mark.line + 1}: {error.problem}"
+    return str(error).splitlines()[0]
+
+
+def _explain(error: ErrorDetails) -> str:
+    plainer = {"extra_forbidden": "unknown field", "model_type": "should be a mapping of fields"}
+    message = plainer.get(error["type"], error["msg"].removeprefix("Value error, "))
+    return f"{'.'.join(map(str, error['loc']))}: {message}"

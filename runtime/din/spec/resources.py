@@ -1,0 +1,213 @@
+"""The two resources that users write."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import ConfigDict, Field, StrictInt, field_validator, model_validator
+
+from din.spec.choices import Device, DType
+from din.spec.layers import LayerRange
+from din.spec.quantity import MEMORY_PATTERN
+from din.spec.schema import ApiVersion, ObjectName, Schema, rules
+from din.spec.status import NetworkStatus, ShardGroupStatus
+
+# Leaves room for the suffixes of its children, whose names must fit in a label's 63 characters.
+MAX_NETWORK_NAME = 48
+SCHEDULER_SUFFIX = "-scheduler"
+
+# The API server and `din serve -f` both refuse these, in the same words.
+_ONE_SOURCE = "give exactly one of id and path"
+_HUB_ONLY = "revision and tokenSecret go with id, not with path"
+_ONE_RANK = "only 1 is supported: a stage cannot yet be split into ranks"
+
+_Text = Annotated[str, Field(min_length=1, max_length=1024)]
+_NETWORK_NAME = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
+_HUB_NAME = "[A-Za-z0-9_][A-Za-z0-9_.-]*"
+
+
+class Metadata(Schema):
+    model_config = ConfigDict(extra="ignore")
+
+    name: str
+    namespace: str = "default"
+    uid: str = ""
+    generation: int = 1
+
+
+class Claim(Schema):
+    claim_name: ObjectName
+    """A PersistentVolumeClaim in the network's namespace, which several nodes can read at once."""
+
+
+class ModelVolume(Schema):
+    persistent_volume_claim: Claim
+    """The claim that holds the checkpoint."""
+    sub_path: _Text | None = None
+    """The checkpoint's folder within the volume. By default its root."""
+
+
+class SecretKey(Schema):
+    name: ObjectName
+    """A Secret in the network's namespace."""
+    key: _Text = "token"
+    """The key that holds the token."""
+
+
+class ModelSpec(Schema):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("has(self.id) != has(self.path)", _ONE_SOURCE),
+            ("has(self.id) || !(has(self.revision) || has(self.tokenSecret))", _HUB_ONLY),
+            (
+                "has(self.path) == has(self.volume)",
+                "path and volume go together: the volume is mounted at path",
+            ),
+            (
+                "!has(self.path) || self.path.matches('^(/[^/:]+)+/?$')",
+                "path must be an absolute folder, such as /models/chat",
+            ),
+        )
+    )
+
+    id: Annotated[str, Field(max_length=200, pattern=f"^{_HUB_NAME}(/{_HUB_NAME})?$")] | None = None
+    """A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`."""
+    revision: _Text | None = None
+    """A branch, tag or commit of `id`. By default the main branch, as it is when the scheduler starts."""
+    token_secret: SecretKey | None = None
+    """The Hub token for a gated or private `id`."""
+    path: _Text | None = None
+    """The folder that holds a safetensors checkpoint, as the pods see it."""
+    volume: ModelVolume | None = None
+    """What is mounted, read-only, at `path`."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.id is None) == (self.path is None):
+            raise ValueError(_ONE_SOURCE)
+        if self.path and (self.revision or self.token_secret):
+            raise ValueError(_HUB_ONLY)
+        return self
+
+    @property
+    def source(self) -> str:
+        """The Hub id or the folder."""
+        return self.id or str(self.path)
+
+
+class Toleration(Schema):
+    key: str | None = None
+    """The taint's key. Left out, with `operator: Exists`, it matches every taint."""
+    operator: Literal["Equal", "Exists"] = "Equal"
+    """Whether the taint must have `value`, or may have any."""
+    value: str | None = None
+    """The taint's value."""
+    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
+    """The taint's effect. By default any."""
+    toleration_seconds: StrictInt | None = None
+    """How long a pod stays after a `NoExecute` taint appears. By default for ever."""
+
+
+class ExecutorSettings(Schema):
+    """What a network says for all of its stages, and a ShardGroup for one."""
+
+    tensor_parallel: Annotated[StrictInt, Field(json_schema_extra=rules(("self == 1", _ONE_RANK)))] = 1
+    """Ranks in a stage. Only 1 is supported."""
+    memory: Annotated[str, Field(max_length=20, pattern=MEMORY_PATTERN)] | None = None
+    """What each executor may use for weights, cache and its own running, such as `8Gi`. With CUDA it is
+    GPU memory. By default it is worked out from the model."""
+    cpu: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
+    """Whole cores for each executor: its CPU request and its thread count. By default it requests a
+    quarter of a core and uses whichever are idle."""
+    node_selector: dict[str, str] = {}
+    """Labels that an executor's node must have."""
+    tolerations: list[Toleration] = []
+    """Taints that the pods accept. With CUDA, `nvidia.com/gpu` is accepted without being listed."""
+
+    @field_validator("tensor_parallel")
+    @classmethod
+    def _has_one_rank(cls, ranks: int) -> int:
+        if ranks != 1:
+            raise ValueError(_ONE_RANK)
+        return ranks
+
+
+class NetworkSpec(ExecutorSettings):
+    model: ModelSpec
+    """The model to serve."""
+    stages: Annotated[StrictInt, Field(ge=1, le=999)] | None = None
+    """Pipeline stages. By default the fewest that fit."""
+    replicas: Annotated[StrictInt, Field(ge=0, le=999)] = 1
+    """Copies of each stage. With 0, only ShardGroups written by hand run executors."""
+    device: Device = Device.AUTO
+    """What executors compute on. `auto` takes GPUs if the model fits on the free ones, otherwise CPUs."""
+    dtype: DType = DType.AUTO
+    """The type of the weights and activations."""
+
+
+class InferenceNetwork(Schema):
+    """One language model, split into stages and served through an OpenAI-compatible API."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            (
+                f"self.metadata.name.matches('{_NETWORK_NAME}') "
+                f"&& size(self.metadata.name) <= {MAX_NETWORK_NAME}",
+                "the name is also its Service's: start it with a letter, use no dots, "
+                f"and keep it to {MAX_NETWORK_NAME} characters",
+            ),
+            (
+                f"!self.metadata.name.endsWith('{SCHEDULER_SUFFIX}')",
+                f"the name must not end in {SCHEDULER_SUFFIX}, which is kept for the networks' own Services",
+            ),
+        )
+    )
+
+    api_version: ApiVersion
+    kind: Literal["InferenceNetwork"]
+    metadata: Metadata
+    spec: NetworkSpec
+    status: NetworkStatus = NetworkStatus()
+
+
+class ShardGroupSpec(ExecutorSettings):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("self.layerStart <= self.layerEnd", "layerEnd must not be less than layerStart"),
+            ("self.network == oldSelf.network", "network cannot be changed; make a new ShardGroup"),
+        )
+    )
+
+    network: Annotated[str, Field(max_length=MAX_NETWORK_NAME, pattern=_NETWORK_NAME)]
+    """The InferenceNetwork, in the same namespace, whose model and scheduler the executors use."""
+    layer_start: Annotated[StrictInt, Field(ge=0)]
+    """The first layer, counted from 0."""
+    layer_end: Annotated[StrictInt, Field(ge=0)]
+    """The last layer, inclusive."""
+    replicas: Annotated[StrictInt, Field(ge=0, le=999)] = 1
+    """Executors, each with a copy of the layers."""
+    device: Device = Device.AUTO
+    """What they compute on. `auto` is the network's device, or the CPU if the network has chosen none."""
+    preferred_nodes: list[ObjectName] = []
+    """Where new executors go if there is room, one for each replica."""
+
+    @property
+    def layers(self) -> LayerRange:
+        return LayerRange(self.layer_start, self.layer_end)
+
+
+class ShardGroup(Schema):
+    """One stage of an InferenceNetwork: a range of layers, and the executor pods that hold it."""
+
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("size(self.metadata.name) <= 63", "the name labels its pods: keep it to 63 characters")
+        )
+    )
+
+    api_version: ApiVersion
+    kind: Literal["ShardGroup"]
+    metadata: Metadata
+    spec: ShardGroupSpec
+    status: ShardGroupStatus = ShardGroupStatus()
+
+
+Resource = InferenceNetwork | ShardGroup

@@ -1,0 +1,35 @@
+"""What every part of a resource has in common."""
+
+from typing import Annotated, Any, Literal, get_args
+
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+from pydantic.json_schema import JsonDict
+
+ApiVersion = Literal["din.dev/v1alpha1"]
+API_VERSION: str = get_args(ApiVersion)[0]
+GROUP, VERSION = API_VERSION.split("/")
+RULES_KEY = "x-kubernetes-validations"
+
+_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+ObjectName = Annotated[str, Field(max_length=253, pattern=rf"^{_DNS_LABEL}(\.{_DNS_LABEL})*$")]
+
+
+class Schema(BaseModel):
+    """camelCase in YAML and snake_case in Python. A field's docstring is its published description."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel,
+        validate_by_name=True,
+        extra="forbid",
+        frozen=True,
+        use_attribute_docstrings=True,
+    )
+
+    def to_json(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", by_alias=True, exclude_none=True)
+
+
+def rules(*checks: tuple[str, str]) -> JsonDict:
+    """Checks for the API server: each is a CEL expression, and the message for when it is false."""
+    return {RULES_KEY: [{"rule": rule, "message": message} for rule, message in checks]}
