@@ -197,7 +197,7 @@ spec:
                 minimum: 0
                 type: integer
               device:
-                enum: &id002
+                enum:
                 - auto
                 - cpu
                 - cuda
@@ -206,7 +206,7 @@ spec:
                 description: What executors compute on. `auto` takes GPUs if the model fits on the free ones, otherwise
                   CPUs.
               dtype:
-                enum: &id001
+                enum:
                 - auto
                 - float32
                 - bfloat16
@@ -283,7 +283,11 @@ spec:
                     type: string
                     description: The Hub commit that every executor loads.
                   dtype:
-                    enum: *id001
+                    enum:
+                    - auto
+                    - float32
+                    - bfloat16
+                    - float16
                     type: string
                     description: The dtype that every executor uses.
                   layers:
@@ -301,8 +305,14 @@ spec:
                   id:
                     description: Identifies what the split was made from. It is made anew only when that changes.
                     type: string
+                  fingerprint:
+                    description: The model that it was made for.
+                    type: string
                   device:
-                    enum: *id002
+                    enum:
+                    - auto
+                    - cpu
+                    - cuda
                     type: string
                     description: What the executors compute on.
                   stages:
@@ -331,6 +341,7 @@ spec:
                     type: array
                 required:
                 - id
+                - fingerprint
                 - device
                 - stages
                 type: object

@@ -1,5 +1,6 @@
 """Turns a resource's pydantic model into its CustomResourceDefinition."""
 
+from copy import deepcopy
 from typing import Any
 
 from din.spec.resources import InferenceNetwork, Resource, ShardGroup
@@ -94,7 +95,7 @@ def _flatten(node: Json, named: Json) -> Json:
         (option,) = (option for option in node.pop("anyOf") if option != {"type": "null"})
         node = option | node
     if "$ref" in node:
-        node = named[node.pop("$ref").rpartition("/")[2]] | node
+        node = deepcopy(named[node.pop("$ref").rpartition("/")[2]]) | node
 
     node.pop("title", None)
     if node.get("default") in (None, [], {}):

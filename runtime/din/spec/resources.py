@@ -117,9 +117,9 @@ class ExecutorSettings(Schema):
     cpu: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
     """Whole cores for each executor: its CPU request and its thread count. By default it requests a
     quarter of a core and uses whichever are idle."""
-    node_selector: dict[str, str] = {}
+    node_selector: dict[str, str] = Field(default={})
     """Labels that an executor's node must have."""
-    tolerations: list[Toleration] = []
+    tolerations: list[Toleration] = Field(default=[])
     """Taints that the pods accept. With CUDA, `nvidia.com/gpu` is accepted without being listed."""
 
     @field_validator("tensor_parallel")
@@ -186,7 +186,7 @@ class ShardGroupSpec(ExecutorSettings):
     """Executors, each with a copy of the layers."""
     device: Device = Device.AUTO
     """What they compute on. `auto` is the network's device, or the CPU if the network has chosen none."""
-    preferred_nodes: list[ObjectName] = []
+    preferred_nodes: list[ObjectName] = Field(default=[])
     """Where new executors go if there is room, one for each replica."""
 
     @property

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
-from pydantic.json_schema import JsonDict
 
 ApiVersion = Literal["din.dev/v1alpha1"]
 API_VERSION: str = get_args(ApiVersion)[0]
@@ -30,6 +29,6 @@ class Schema(BaseModel):
         return self.model_dump(mode="json", by_alias=True, exclude_none=True)
 
 
-def rules(*checks: tuple[str, str]) -> JsonDict:
+def rules(*checks: tuple[str, str]) -> dict[str, Any]:
     """Checks for the API server: each is a CEL expression, and the message for when it is false."""
     return {RULES_KEY: [{"rule": rule, "message": message} for rule, message in checks]}

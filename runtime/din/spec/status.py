@@ -69,6 +69,8 @@ class PlannedStage(Schema):
 class Split(Schema):
     id: str
     """Identifies what the split was made from. It is made anew only when that changes."""
+    fingerprint: str
+    """The model that it was made for."""
     device: Device
     """What the executors compute on."""
     stages: list[PlannedStage]
@@ -98,5 +100,5 @@ class Endpoint(Schema):
 
 
 class ShardGroupStatus(Status):
-    endpoints: list[Endpoint] = []
+    endpoints: list[Endpoint] = Field(default=[])
     """The executors that have an address."""

@@ -1,0 +1,27 @@
+# The runtime: `din scheduler` and `din executor`. Build it from the repository's root.
+#
+#   docker build -f images/Dockerfile -t din-cpu:0.1.0 .
+#   docker build -f images/Dockerfile -t din-cuda:0.1.0 --build-arg TORCH_INDEX= .
+#
+# An empty TORCH_INDEX takes torch from pip's usual index, whose Linux build brings CUDA's libraries.
+ARG BASE=python:3.11-slim
+FROM ${BASE}
+ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
+WORKDIR /src
+
+ARG TORCH=torch==2.13.0
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+RUN pip install "$TORCH" ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
+
+COPY pyproject.toml ./
+RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
+    > requirements.txt && pip install --requirement requirements.txt
+
+COPY README.md ./
+COPY runtime runtime
+COPY operator operator
+RUN pip install --no-deps .
+
+WORKDIR /
+USER 65532:65532
+ENTRYPOINT ["din"]

@@ -1,0 +1,90 @@
+"""The few calls that the operator makes to the API server, on plain dictionaries."""
+
+from http import HTTPStatus
+
+from kubernetes.aio.client import ApiClient
+from kubernetes.aio.dynamic import DynamicClient
+from kubernetes.aio.dynamic.exceptions import DynamicApiError
+
+from din_operator.kinds import Body, Kind, name_of
+from din_operator.names import MANAGER
+
+_TIMEOUT_SECONDS = 30
+_PAGE_SIZE = 500
+
+
+class ApiError(Exception):
+    """The API server's answer, in its own words."""
+
+    def __init__(self, code: int, message: str) -> None:
+        super().__init__(message)
+        self.code = code
+
+
+class Api:
+    def __init__(self, client: ApiClient) -> None:
+        self._client = DynamicClient(client)
+
+    async def list_all(self, kind: Kind, label_selector: str | None = None) -> list[Body]:
+        items: list[Body] = []
+        token = None
+        while True:
+            page = await self._call(
+                "get", _path(kind), label_selector=label_selector, limit=_PAGE_SIZE, _continue=token
+            )
+            items += [kind.header | item for item in page["items"]]
+            if not (token := page["metadata"].get("continue")):
+                return items
+
+    async def find(self, body: Body) -> Body | None:
+        """What the server has under this object's name."""
+        return await self._call_unless(HTTPStatus.NOT_FOUND, "get", _path_of(body))
+
+    async def create(self, body: Body) -> Body | None:
+        """None if the name is taken."""
+        path = _path(Kind.of(body), body["metadata"]["namespace"])
+        return await self._call_unless(HTTPStatus.CONFLICT, "post", path, body=body, field_manager=MANAGER)
+
+    async def apply(self, body: Body, subresource: str = "") -> Body:
+        return await self._call(
+            "patch",
+            _path_of(body) + subresource,
+            body=body,
+            content_type="application/apply-patch+yaml",
+            field_manager=MANAGER,
+            force_conflicts=True,
+        )
+
+    async def delete(self, body: Body) -> None:
+        """Deletes this very object, never a newer one of the same name."""
+        options = {"preconditions": {"uid": body["metadata"]["uid"]}}
+        await self._call_unless(HTTPStatus.NOT_FOUND, "delete", _path_of(body), body=options)
+
+    async def _call_unless(
+        self, expected: HTTPStatus, method: str, path: str, **options: object
+    ) -> Body | None:
+        try:
+            return await self._call(method, path, **options)
+        except ApiError as error:
+            if error.code != expected:
+                raise
+            return None
+
+    async def _call(self, method: str, path: str, **options: object) -> Body:
+        try:
+            reply: Body = await self._client.request(
+                method, path, serializer=lambda _, body: body, _request_timeout=_TIMEOUT_SECONDS, **options
+            )
+        except DynamicApiError as error:
+            raise ApiError(error.status, error.summary()) from None
+        return reply
+
+
+def _path(kind: Kind, namespace: str | None = None) -> str:
+    root = "/apis" if "/" in kind.api_version else "/api"
+    scope = f"/namespaces/{namespace}" if namespace else ""
+    return f"{root}/{kind.api_version}{scope}/{kind.plural}"
+
+
+def _path_of(body: Body) -> str:
+    return f"{_path(Kind.of(body), body['metadata']['namespace'])}/{name_of(body)}"

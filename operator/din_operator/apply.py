@@ -1,0 +1,99 @@
+"""Writes a plan: the children first, then the status, then an Event if there is news."""
+
+import logging
+from datetime import datetime
+from http import HTTPStatus
+
+from din.spec.resources import Resource
+from din.spec.status import Status
+from din_operator.api import Api, ApiError
+from din_operator.cache import Cache
+from din_operator.kinds import EVENT, POD, Body, Kind, controller_uid, name_of
+from din_operator.manifests.child import reference_to
+from din_operator.names import MANAGER
+from din_operator.plan.changes import Plan
+from din_operator.plan.conditions import Reason, Verdict, as_condition
+
+log = logging.getLogger(__name__)
+
+# A quota, a policy or an invalid value: for the user to mend, so it goes in a condition.
+_REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSABLE_ENTITY)
+
+
+async def apply_plan(api: Api, cache: Cache, resource: Resource, plan: Plan, now: datetime) -> None:
+    try:
+        await _write_children(api, cache, plan)
+    except ApiError as error:
+        if error.code in _REFUSALS:
+            refused = as_condition(resource, "Ready", Verdict(Reason.REFUSED, str(error)), now)
+            conditions = [refused if each.type == "Ready" else each for each in plan.status.conditions]
+            await _write_status(
+                api, cache, resource, plan.status.model_copy(update={"conditions": conditions}), now
+            )
+        raise
+    await _write_status(api, cache, resource, plan.status, now)
+
+
+async def _write_children(api: Api, cache: Cache, plan: Plan) -> None:
+    for body in plan.delete:
+        _announce("deleting", body)
+        await api.delete(body)
+    for body in plan.create:
+        _announce("creating", body)
+        if created := await api.create(body):
+            await cache.catch_up(created)
+        elif Kind.of(body) == POD:  # whereas a Secret that the user made beforehand holds their own key
+            await _refuse_to_adopt(api, body)
+    for body in plan.apply:
+        await _refuse_to_adopt(api, body)
+        _announce("applying", body)
+        await cache.catch_up(await api.apply(body))
+
+
+async def _refuse_to_adopt(api: Api, body: Body) -> None:
+    """Server-side apply would take over a stranger's object, and delete it with the network."""
+    existing = await api.find(body)
+    if existing and controller_uid(existing) != controller_uid(body):
+        message = f"{body['kind']} {name_of(body)} belongs to something else; remove it or use another name"
+        raise ApiError(HTTPStatus.FORBIDDEN, message)
+
+
+async def _write_status(api: Api, cache: Cache, resource: Resource, status: Status, now: datetime) -> None:
+    if status == resource.status:
+        return
+    header = Kind(resource.api_version, resource.kind).header
+    identity = resource.metadata.model_dump(include={"name", "namespace", "uid"})
+    await cache.catch_up(
+        await api.apply(header | {"metadata": identity, "status": status.to_json()}, "/status")
+    )
+
+    before, after = resource.status.condition("Ready"), status.condition("Ready")
+    if after and (before is None or before.reason != after.reason):
+        log.info(
+            "%s %s/%s: %s: %s",
+            resource.kind,
+            identity["namespace"],
+            identity["name"],
+            after.reason,
+            after.message,
+        )
+        await api.create(_event(resource, Verdict(Reason(after.reason), after.message), now))
+
+
+def _event(resource: Resource, verdict: Verdict, now: datetime) -> Body:
+    namespace = resource.metadata.namespace
+    return EVENT.header | {
+        "metadata": {"generateName": f"{resource.metadata.name}-", "namespace": namespace},
+        "involvedObject": reference_to(resource) | {"namespace": namespace},
+        "type": "Warning" if verdict.reason.is_fault else "Normal",
+        "reason": verdict.reason.value,
+        "message": verdict.message,
+        "source": {"component": MANAGER},
+        "firstTimestamp": now.isoformat(),
+        "lastTimestamp": now.isoformat(),
+        "count": 1,
+    }
+
+
+def _announce(action: str, body: Body) -> None:
+    log.info("%s %s %s/%s", action, body["kind"], body["metadata"]["namespace"], name_of(body))

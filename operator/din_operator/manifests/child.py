@@ -1,0 +1,31 @@
+"""What every object that the operator makes starts from."""
+
+from din.spec.resources import InferenceNetwork, Resource
+from din_operator.kinds import Body, Kind
+from din_operator.names import MANAGED_BY_LABEL, MANAGER, NETWORK_LABEL
+
+
+def reference_to(resource: Resource) -> Body:
+    identity = resource.metadata
+    return {
+        "apiVersion": resource.api_version,
+        "kind": resource.kind,
+        "name": identity.name,
+        "uid": identity.uid,
+    }
+
+
+def common_labels(owner: Resource) -> dict[str, str]:
+    network = owner.metadata.name if isinstance(owner, InferenceNetwork) else owner.spec.network
+    return {"app.kubernetes.io/name": "din", MANAGED_BY_LABEL: MANAGER, NETWORK_LABEL: network}
+
+
+def child(owner: Resource, kind: Kind, name: str, **fields: object) -> Body:
+    """An object that Kubernetes deletes with its owner, whether or not the operator is running."""
+    metadata = {
+        "name": name,
+        "namespace": owner.metadata.namespace,
+        "labels": common_labels(owner),
+        "ownerReferences": [reference_to(owner) | {"controller": True, "blockOwnerDeletion": True}],
+    }
+    return kind.header | {"metadata": metadata, **fields}

@@ -1,0 +1,86 @@
+"""What the scheduler's pod and the executors' have in common. It passes the `restricted` level."""
+
+from collections.abc import Sequence
+
+from din.spec.resources import ModelSpec
+from din_operator.kinds import Body
+from din_operator.settings import RuntimeSettings
+
+# Kubernetes would wait five minutes before it gives up on a pod whose node is silent or not ready. It
+# obeys the first toleration that matches a taint, so these go before the user's.
+_LEAVE_A_DEAD_NODE = [
+    {
+        "key": f"node.kubernetes.io/{state}",
+        "operator": "Exists",
+        "effect": "NoExecute",
+        "tolerationSeconds": 5,
+    }
+    for state in ("not-ready", "unreachable")
+]
+# Only /tmp is writable, and the uid may be one that the image has no account for.
+_HOME = {"HOME": "/tmp", "USER": "din", "HF_HOME": "/tmp/huggingface", "NUMBA_CACHE_DIR": "/tmp/numba"}
+
+
+def literal(text: str) -> str:
+    """Keeps the kubelet from expanding `$(NAME)` in a user's text."""
+    return text.replace("$", "$$")
+
+
+def secret_variable(name: str, secret: str, key: str) -> Body:
+    return {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
+
+
+def probes(port: int, ready_service: str = "") -> Body:
+    """The unnamed gRPC service is healthy once the process listens, so a long load never kills it."""
+    alive = {"grpc": {"port": port}, "timeoutSeconds": 5}
+    ready = alive | {"grpc": {"port": port, "service": ready_service}}
+    return {
+        "startupProbe": alive | {"periodSeconds": 1, "failureThreshold": 300},
+        "livenessProbe": alive | {"periodSeconds": 5, "failureThreshold": 6},
+        "readinessProbe": ready | {"periodSeconds": 2, "failureThreshold": 2},
+    }
+
+
+def runtime_pod_spec(
+    container: Body,
+    options: Sequence[str],
+    model: ModelSpec,
+    tolerations: list[Body],
+    settings: RuntimeSettings,
+) -> Body:
+    """Completes a container that is named after the `din` command which it runs."""
+    env = [{"name": name, "value": value} for name, value in _HOME.items()] + settings.env + container["env"]
+    if model.token_secret:
+        env.append(secret_variable("HF_TOKEN", model.token_secret.name, model.token_secret.key))
+
+    volumes: list[Body] = [{"name": "tmp", "emptyDir": {}}]
+    mounts: list[Body] = [{"name": "tmp", "mountPath": "/tmp"}]
+    if model.volume:
+        claim = model.volume.persistent_volume_claim.to_json() | {"readOnly": True}
+        folder = {"subPath": model.volume.sub_path} if model.volume.sub_path else {}
+        volumes.append({"name": "model", "persistentVolumeClaim": claim})
+        mounts.append({"name": "model", "mountPath": model.path, "readOnly": True, **folder})
+
+    container = container | {
+        "imagePullPolicy": settings.image_pull_policy,
+        "command": ["din", container["name"]],
+        "args": [*options, "--", literal(model.source)],
+        "env": list({variable["name"]: variable for variable in env}.values()),
+        "volumeMounts": mounts,
+        "terminationMessagePolicy": "FallbackToLogsOnError",
+        "securityContext": {
+            "allowPrivilegeEscalation": False,
+            "capabilities": {"drop": ["ALL"]},
+            "readOnlyRootFilesystem": True,
+        },
+    }
+    return {
+        "containers": [container],
+        "volumes": volumes,
+        "tolerations": _LEAVE_A_DEAD_NODE + tolerations,
+        "imagePullSecrets": settings.image_pull_secrets,
+        "automountServiceAccountToken": False,
+        "enableServiceLinks": False,  # a network named `din` would otherwise set DIN_PORT
+        "terminationGracePeriodSeconds": 10,
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+    }

@@ -1,0 +1,65 @@
+"""One pass for one object: observe, plan, apply."""
+
+import asyncio
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from din.spec.resources import InferenceNetwork, ShardGroup
+from din_operator.api import Api
+from din_operator.apply import apply_plan
+from din_operator.cache import Cache, FamilyKey
+from din_operator.kinds import is_terminating, name_of
+from din_operator.observe import observe_group, observe_network, survey_cluster
+from din_operator.plan.group import plan_group
+from din_operator.plan.network import needs_split, plan_network
+from din_operator.plan.observed import Family, ObservedNetwork
+from din_operator.settings import RuntimeSettings
+
+
+class Target(NamedTuple):
+    family: FamilyKey
+    group: str | None = None  # None for the network itself
+
+    def __str__(self) -> str:
+        kind = "ShardGroup" if self.group else "InferenceNetwork"
+        return f"{kind} {self.family.namespace}/{self.group or self.family.network}"
+
+
+@dataclass(frozen=True)
+class Reconciler:
+    api: Api
+    cache: Cache
+    settings: RuntimeSettings
+    # Splits are made one at a time, so that each sees the room that the one before it took.
+    _splitting: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    async def reconcile(self, target: Target) -> float | None:
+        """Returns the seconds until the next pass, or None if the object is gone."""
+        family = self.cache.family(target.family)
+        if target.group is None:
+            return await self._network(family.network, family) if family.network else None
+        for body in family.groups:
+            if name_of(body) == target.group and not is_terminating(body):
+                return await self._group(ShardGroup.model_validate(body), family)
+        return None
+
+    async def _network(self, network: InferenceNetwork, family: Family) -> float:
+        seen = await observe_network(network, family, self.settings)
+        if not needs_split(seen):
+            return await self._carry_out(seen)
+        async with self._splitting:
+            return await self._carry_out(replace(seen, survey=await survey_cluster(self.api, self.cache)))
+
+    async def _carry_out(self, seen: ObservedNetwork) -> float:
+        now = datetime.now(UTC)
+        plan = plan_network(seen, self.settings, now)
+        await apply_plan(self.api, self.cache, seen.network, plan, now)
+        return plan.again_in
+
+    async def _group(self, group: ShardGroup, family: Family) -> float:
+        seen = await observe_group(group, family, self.settings)
+        now = datetime.now(UTC)
+        plan = plan_group(seen, self.settings, now)
+        await apply_plan(self.api, self.cache, group, plan, now)
+        return plan.again_in

@@ -1,0 +1,51 @@
+"""Runs each object's passes one after another, however many events ask for them."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable, Hashable
+from contextlib import suppress
+from typing import Generic, TypeVar
+
+from din_operator.api import ApiError
+
+log = logging.getLogger(__name__)
+Key = TypeVar("Key", bound=Hashable)
+
+_LONGEST_BACKOFF_SECONDS = 60.0
+
+
+class WorkQueue(Generic[Key]):
+    """`work` returns the seconds until it wants to run again, or None to be forgotten."""
+
+    def __init__(self, work: Callable[[Key], Awaitable[float | None]], first_backoff: float = 0.5) -> None:
+        self._work = work
+        self._first_backoff = first_backoff
+        self._wakeups: dict[Key, asyncio.Event] = {}
+        self._tasks: dict[Key, asyncio.Task[None]] = {}
+
+    def add(self, key: Key) -> None:
+        if key not in self._tasks:
+            self._wakeups[key] = asyncio.Event()
+            self._tasks[key] = asyncio.create_task(self._serve(key))
+        self._wakeups[key].set()
+
+    async def close(self) -> None:
+        for task in self._tasks.values():
+            task.cancel()
+        await asyncio.gather(*self._tasks.values(), return_exceptions=True)
+
+    async def _serve(self, key: Key) -> None:
+        wakeup, backoff = self._wakeups[key], self._first_backoff
+        delay: float | None = 0
+        while delay is not None or wakeup.is_set():
+            with suppress(TimeoutError):
+                await asyncio.wait_for(wakeup.wait(), delay)
+            wakeup.clear()
+            try:
+                delay, backoff = await self._work(key), self._first_backoff
+            except Exception as error:
+                log.warning(
+                    "%s: %s; retrying in %g s", key, error, backoff, exc_info=not isinstance(error, ApiError)
+                )
+                delay, backoff = backoff, min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
+        del self._wakeups[key], self._tasks[key]
