@@ -31,6 +31,10 @@ class Room:
     free: Amounts
     gpu_memory: int | None
 
+    @property
+    def memory(self) -> int:
+        return int(self.free["memory"])
+
     def fits(self, requests: Body) -> int:
         """How many pods with these requests."""
         return int(min(self.free[key] // amount for key, amount in _amounts(requests).items() if amount > 0))

@@ -4,6 +4,8 @@ A split is kept in the status and named by a digest of what the user asked for. 
 of replicas and the operator's release are not in that digest, so none of them ever moves a layer.
 """
 
+from collections import Counter
+
 from din.errors import DinError
 from din.planner.profile import ModelProfile
 from din.planner.split import Machine, plan_stages
@@ -25,64 +27,71 @@ def split_id(spec: NetworkSpec, fingerprint: str) -> str:
 
 def make_split(network: InferenceNetwork, profile: ModelProfile, survey: Survey) -> Split:
     """Raises DinError, with the numbers, if there is none."""
-    if network.spec.device is not Device.AUTO:
-        return _split_on(network.spec.device, network, profile, survey)
-    try:
-        return _split_on(Device.CUDA, network, profile, survey)
-    except DinError:
-        return _split_on(Device.CPU, network, profile, survey)
+    devices = [network.spec.device]
+    if network.spec.device is Device.AUTO:
+        has_gpus = any(node["status"]["allocatable"].get(GPU, "0") != "0" for node in survey.nodes)
+        devices = [Device.CUDA, Device.CPU] if has_gpus else [Device.CPU]
+    errors = []
+    for device in devices:
+        try:
+            return _split_on(device, network.spec, profile, rooms(network, device, survey))
+        except DinError as error:
+            errors.append(f"on {device}, {error}" if len(devices) > 1 else str(error))
+    raise DinError("; ".join(errors))
 
 
-def _split_on(device: Device, network: InferenceNetwork, profile: ModelProfile, survey: Survey) -> Split:
-    spec = network.spec
-    nodes = rooms(network, device, survey)
-    if not nodes:
-        raise DinError(
-            "no node is ready, matches spec.nodeSelector and has only taints that spec.tolerations accept"
-        )
-
-    # A GPU, or a set amount of memory, is a seat for one executor. Otherwise the planner shares out nodes.
-    seated = device is Device.CUDA or spec.memory is not None
-    requests = executor_resources(spec, device, spec.memory)["requests"]
-    seats = _seats(nodes, requests, device, spec, most=profile.layer_count * spec.replicas)
-    if len(seats) < (needed := min(spec.stages or 1, profile.layer_count) * spec.replicas):
-        raise DinError(_too_few_seats(needed, len(seats), requests))
-    machines = (
-        seats
-        if seated
-        else [Machine(room.node, int(room.free["memory"])) for room in nodes if room.fits(requests)]
-    )
-
+def _split_on(device: Device, spec: NetworkSpec, profile: ModelProfile, nodes: list[Room]) -> Split:
+    # With more stages than layers, the planner's complaint is the one to hear.
+    too_many = (spec.stages or 1) > profile.layer_count
+    machines = [] if too_many else _machines(device, spec, nodes, most=profile.layer_count * spec.replicas)
     stages = [
         PlannedStage(
             layer_start=stage.layers.start,
             layer_end=stage.layers.end,
-            memory=spec.memory if seated else memory_quantity(stage.memory),
+            memory=spec.memory if spec.memory or device is Device.CUDA else memory_quantity(stage.memory),
             nodes=[machine.partition("#")[0] for machine in stage.machines],
         )
         for stage in plan_stages(profile, machines, spec.stages, spec.replicas)
     ]
-    return Split(
-        id=split_id(spec, profile.fingerprint), fingerprint=profile.fingerprint, device=device, stages=stages
+    fingerprint = profile.fingerprint
+    return Split(id=split_id(spec, fingerprint), fingerprint=fingerprint, device=device, stages=stages)
+
+
+def _machines(device: Device, spec: NetworkSpec, nodes: list[Room], most: int) -> list[Machine]:
+    """Whole nodes, or where a request settles how many executors a node takes, one machine for each."""
+    if not nodes:
+        raise DinError(
+            "no node is ready, matches spec.nodeSelector and has only taints that spec.tolerations accept"
+        )
+    requests = executor_resources(spec, device, spec.memory)["requests"]
+    nodes = sorted(nodes, key=lambda room: -room.memory)
+    # Every node's first seat comes before any node's second, which spreads the stages.
+    seats = sorted(
+        ((turn, room) for room in nodes for turn in range(min(room.fits(requests), most))),
+        key=lambda seat: seat[0],
     )
+    needed = (spec.stages or 1) * spec.replicas
+    if len(seats) < needed:
+        each = ", ".join(f"{key}: {amount}" for key, amount in requests.items() if amount)
+        advice = "add GPUs, or use fewer" if device is Device.CUDA else "add nodes, or ask for less"
+        raise DinError(
+            f"{needed} executor(s) each request {each}, but the nodes have room for {len(seats)}; {advice}"
+        )
+
+    if spec.memory or device is Device.CUDA:
+        return [Machine(f"{room.node}#{turn}", _seat_memory(device, spec, room)) for turn, room in seats]
+    whole = [Machine(room.node, room.memory) for turn, room in seats if turn == 0]
+    if needed <= len(whole) or spec.cpu is None:
+        return whole
+    # The planner would share nodes by their memory alone, and could overfill their cores.
+    tenants = Counter(room.node for _, room in seats[:needed])
+    return [
+        Machine(f"{room.node}#{turn}", room.memory // tenants[room.node]) for turn, room in seats[:needed]
+    ]
 
 
-def _seats(
-    nodes: list[Room], requests: dict[str, str], device: Device, spec: NetworkSpec, most: int
-) -> list[Machine]:
-    """Every node's first seat comes before any node's second, which spreads the stages."""
-    allowed = parse_memory(spec.memory) if spec.memory else None
-    seats = []
-    for room in sorted(nodes, key=lambda room: -room.free["memory"]):
-        limits = [allowed, room.gpu_memory if device is Device.CUDA else None]
-        memory = min((limit for limit in limits if limit is not None), default=UNLABELLED_GPU_MEMORY)
-        seats += [
-            (turn, Machine(f"{room.node}#{turn}", memory)) for turn in range(min(room.fits(requests), most))
-        ]
-    return [machine for _, machine in sorted(seats, key=lambda seat: seat[0])]
-
-
-def _too_few_seats(needed: int, found: int, requests: dict[str, str]) -> str:
-    each = ", ".join(f"{key}: {amount}" for key, amount in requests.items() if amount)
-    advice = "add GPUs, or set spec.device to cpu" if GPU in requests else "add nodes, or ask for less"
-    return f"{needed} executor(s) each request {each}, but the nodes have room for {found}; {advice}"
+def _seat_memory(device: Device, spec: NetworkSpec, room: Room) -> int:
+    limits = [parse_memory(spec.memory)] if spec.memory else []
+    if device is Device.CUDA and room.gpu_memory:
+        limits.append(room.gpu_memory)
+    return min(limits, default=UNLABELLED_GPU_MEMORY)
