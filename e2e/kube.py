@@ -1,0 +1,75 @@
+"""kubectl, as a user would run it, and a way to wait."""
+
+import json
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+
+
+class CommandError(Exception):
+    pass
+
+
+def run(*command, stdin=None):
+    done = subprocess.run(command, input=stdin, capture_output=True, text=True, timeout=280)
+    if done.returncode:
+        raise CommandError(f"{' '.join(map(str, command))}: {done.stderr}")
+    return done.stdout
+
+
+def eventually(check, timeout=180):
+    """Repeats `check` until it returns something true without failing an assertion, and returns that."""
+    deadline = time.monotonic() + timeout
+    while True:
+        try:
+            result = check()
+            assert result, f"still {result!r} after {timeout} s"
+            return result
+        except (AssertionError, CommandError):
+            if time.monotonic() > deadline:
+                raise
+        time.sleep(1)
+
+
+def name_of(body):
+    return body["metadata"]["name"]
+
+
+def is_ready(body):
+    conditions = body.get("status", {}).get("conditions", [])
+    return any(each["type"] == "Ready" and each["status"] == "True" for each in conditions)
+
+
+@dataclass(frozen=True)
+class Kubectl:
+    namespace: str = "default"
+
+    def __call__(self, *arguments, stdin=None):
+        return run("kubectl", "--namespace", self.namespace, *arguments, stdin=stdin)
+
+    def get(self, *arguments):
+        return json.loads(self("get", *arguments, "--output=json"))
+
+    def items(self, kinds, selector=""):
+        return self.get(kinds, f"--selector={selector}")["items"]
+
+    def apply(self, body, *options):
+        return self("apply", "--filename=-", *options, stdin=json.dumps(body))
+
+    def patch(self, target, body, *options):
+        self("patch", target, "--type=merge", "--patch", json.dumps(body), *options)
+
+    def condition(self, target, reason, type="Ready"):
+        """Waits for the present spec to have a condition with this reason, and returns its message."""
+
+        def message():
+            body = self.get(target)
+            found = [each for each in body.get("status", {}).get("conditions", []) if each["type"] == type]
+            wanted = (reason, body["metadata"]["generation"])
+            assert [(each["reason"], each["observedGeneration"]) for each in found] == [wanted], found
+            return found[0]["message"]
+
+        return eventually(message)

@@ -1,0 +1,31 @@
+"""A mistake that only shows after `kubectl apply` gets a condition that names it, and can be mended."""
+
+import openai
+import pytest
+
+from e2e.model import MODEL
+from e2e.network import Network
+
+
+def test_one_mistake_after_another(kubectl):
+    network = Network(kubectl, "typo")
+    kubectl("create", "service", "clusterip", "typo", "--tcp=80")
+    network.apply(model={"id": "nobody/no-such-model", "tokenSecret": {"name": "hub-token"}})
+    assert "Service typo belongs to something else" in network.condition("Refused")
+    assert "ownerReferences" not in kubectl.get("service/typo")["metadata"]
+
+    kubectl("delete", "service/typo")
+    assert 'secret "hub-token" not found' in network.condition("CannotStart")
+
+    network.apply(model={"id": "nobody/no-such-model"})
+    assert "nobody/no-such-model" in network.condition("ModelUnavailable")
+    with pytest.raises(openai.InternalServerError, match="nobody/no-such-model"):
+        network.answer()
+    assert [restarts for *_, restarts in network.processes("scheduler")] == [0]
+
+    network.apply(model={"id": MODEL}, memory="300Mi")
+    assert "too little memory" in network.condition("CannotSplit")
+
+    network.apply(nodeSelector={"disk": "none-has-this"})
+    assert "spec.nodeSelector" in network.condition("CannotSplit")
+    assert network.pods("executor") == []

@@ -1,0 +1,56 @@
+"""A user keeps the model on a volume, brings their own key, and writes the ShardGroups themselves."""
+
+import pytest
+
+from e2e.kube import eventually
+from e2e.model import MODEL
+from e2e.network import Network, manifest
+
+
+@pytest.fixture
+def claim(kubectl, hub):
+    """The folder that the stand-in Hub serves, as a PersistentVolumeClaim."""
+    name = kubectl.namespace
+    common = {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}
+    on_its_node = {
+        "matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [hub["node"]]}]
+    }
+    volume = {
+        "capacity": {"storage": "1Gi"},
+        "hostPath": {"path": hub["folder"]},
+        "nodeAffinity": {"required": {"nodeSelectorTerms": [on_its_node]}},
+    }
+    wish = {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}}
+    for kind, spec in (("PersistentVolume", volume), ("PersistentVolumeClaim", wish)):
+        kubectl.apply({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": common | spec})
+    yield name
+    kubectl("delete", "persistentvolume", name, "--wait=false")
+
+
+def test_they_serve_the_network_that_they_name(kubectl, claim):
+    def write(name, first, last, **more):
+        kubectl.apply(
+            manifest("ShardGroup", name, {"network": "own", "layerStart": first, "layerEnd": last} | more)
+        )
+
+    write("front", 0, 19)
+    assert "no InferenceNetwork own" in kubectl.condition("shardgroup/front", "NetworkNotFound")
+
+    kubectl("create", "secret", "generic", "own-api-key", "--from-literal=api-key=my-own-key")
+    network = Network(kubectl, "own")
+    volume = {"persistentVolumeClaim": {"claimName": claim}, "subPath": MODEL}
+    network.apply(model={"path": "/models/$(HOME) stays text", "volume": volume}, replicas=0)
+
+    write("back", 20, 30)
+    assert "layers are 0 to 29" in kubectl.condition("shardgroup/back", "LayersOutOfRange")
+    write("back", 20, 29, memory="700Mi")
+    assert "memory" in network.condition("Crashed")
+
+    write("back", 20, 29, memory="1500Mi")
+    network.wait_until_ready()
+    assert "Paris" in network.answer()
+    with network.client() as client:
+        assert client.api_key == "my-own-key"
+
+    kubectl("delete", network.target)
+    eventually(lambda: kubectl.items("pods") == [])

@@ -1,0 +1,46 @@
+"""The operator is upgraded, and so restarted, under a running network."""
+
+import time
+
+from din_operator.plan.changes import RESYNC_SECONDS
+from e2e.kube import ROOT, eventually, name_of, run
+
+
+def test_it_restarts_nothing_and_writes_nothing(chat, operator):
+    def versions():
+        kinds = "din,shardgroups,deployments,services,secrets"
+        return {
+            body["metadata"]["uid"]: body["metadata"]["resourceVersion"] for body in chat.kubectl.items(kinds)
+        }
+
+    before = chat.processes("executor"), chat.processes("scheduler"), versions()
+    old = set(map(name_of, operator.items("pods")))
+
+    changes = [
+        "--set=operator.resources.requests.cpu=60m",
+        "--set=runtime.cudaImage=localhost/din-cuda:absent-too",
+    ]
+    run(
+        "helm",
+        "upgrade",
+        "din",
+        ROOT / "charts/din",
+        "-n",
+        operator.namespace,
+        "--reuse-values",
+        "--wait",
+        *changes,
+    )
+    (new,) = eventually(lambda: set(map(name_of, operator.items("pods"))) - old)
+    time.sleep(RESYNC_SECONDS + 2)  # its first pass and a resync
+
+    assert (chat.processes("executor"), chat.processes("scheduler"), versions()) == before
+    assert chat.kubectl.namespace not in operator(
+        "logs", new
+    )  # it logs every write, also one that changes nothing
+
+
+def test_it_may_read_no_secret(operator):
+    account = f"system:serviceaccount:{operator.namespace}:din-operator"
+    rights = operator("auth", "can-i", "--list", "--as", account).splitlines()
+    assert [line.split()[-1] for line in rights if line.startswith(("secrets", "*"))] == ["[create]"]

@@ -1,0 +1,42 @@
+"""A user applies the seven-line example and calls it with the official client."""
+
+import openai
+import pytest
+
+from e2e.kube import eventually, name_of
+from e2e.model import LAYERS, MODEL
+from e2e.network import QUESTION
+
+
+def test_the_answer_is_streamed_from_layers_on_two_nodes(chat):
+    with chat.client() as client:
+        stream = client.chat.completions.create(
+            model=MODEL, messages=QUESTION, temperature=0, max_tokens=16, stream=True
+        )
+        pieces = [chunk.choices[0].delta.content or "" for chunk in stream if chunk.choices]
+    assert "".join(pieces).startswith("The capital of France is Paris")
+    assert len(pieces) > 5
+
+    first, second = (group["spec"] for group in chat.groups())
+    assert (first["layerStart"], first["layerEnd"] + 1, second["layerEnd"] + 1) == (
+        0,
+        second["layerStart"],
+        LAYERS,
+    )
+    assert len({pod["spec"]["nodeName"] for pod in chat.pods("executor")}) == 2
+
+
+def test_it_is_closed_to_strangers(chat):
+    with chat.client() as client, pytest.raises(openai.AuthenticationError):
+        client.with_options(api_key="wrong").models.list()
+    assert [port["port"] for port in chat.kubectl.get("service/chat")["spec"]["ports"]] == [8000]
+
+
+def test_kubectl_shows_its_state(chat):
+    assert chat.kubectl("get", "din", "--no-headers").split()[:6] == ["chat", MODEL, "cpu", "2", "1", "True"]
+
+    listed = {
+        (each["pod"], each["address"]) for group in chat.groups() for each in group["status"]["endpoints"]
+    }
+    assert listed == {(name_of(pod), f"{pod['status']['podIP']}:50052") for pod in chat.pods("executor")}
+    eventually(lambda: "every executor is loaded" in chat.kubectl("events", "--for", chat.target))
