@@ -23,6 +23,7 @@ class ModelProfile:
     embedding_bytes: int
     head_bytes: int
     kv_bytes_per_layer: int  # for one token
+    boundary_bytes: int  # one token's activations, which a stage keeps for the next one's recovery
     working_bytes: int  # a step's activations, or the copies made while a module loads
 
     @property
@@ -40,9 +41,12 @@ class ModelProfile:
 
     def memory_needed(self, layers: LayerRange, kv_tokens: int) -> int:
         """All that an executor uses to hold these layers with a cache of this many tokens."""
-        cache = kv_tokens * self.kv_bytes_per_layer * len(layers.indices)
+        cache = kv_tokens * self._token_bytes(layers)
         return RUNTIME_BYTES + self.working_bytes + self.weight_bytes(layers) + cache
 
     def kv_tokens_within(self, layers: LayerRange, memory: int) -> int:
-        spare = memory - self.memory_needed(layers, 0)
-        return spare // (self.kv_bytes_per_layer * len(layers.indices))
+        return (memory - self.memory_needed(layers, 0)) // self._token_bytes(layers)
+
+    def _token_bytes(self, layers: LayerRange) -> int:
+        kept = self.boundary_bytes if layers.end < self.layer_count - 1 else 0
+        return self.kv_bytes_per_layer * len(layers.indices) + kept

@@ -50,12 +50,12 @@ def plan_stages(
         raise DinError("there is no machine that the model may run on")
     most = max(1, min(profile.layer_count, len(machines) // replicas))
     counts = [stages] if stages else range(1, most + 1)
-    for floor in (min(profile.context, ROOMY_KV_TOKENS), profile.min_kv_tokens):
+    for floor in kv_floors(profile):
         for count in counts:
             seats = _seat_executors(machines, count * replicas)
             groups = [seats[first : first + replicas] for first in range(0, len(seats), replicas)]
             room = [group[-1].memory for group in groups]
-            if ranges := _balance(profile, room, floor):
+            if ranges := balance(profile, LayerRange(0, profile.layer_count - 1), room, floor):
                 wanted = kv_tokens or max(DEFAULT_KV_TOKENS, profile.context)
                 tokens = min(wanted, *map(profile.kv_tokens_within, ranges, room))
                 return [
@@ -63,6 +63,11 @@ def plan_stages(
                     for layers, group in zip(ranges, groups, strict=True)
                 ]
     raise DinError(_shortage(profile, machines, counts[-1], replicas))
+
+
+def kv_floors(profile: ModelProfile) -> tuple[int, int]:
+    """The KV room, in tokens, that a split should leave, and that it must."""
+    return min(profile.context, ROOMY_KV_TOKENS), profile.min_kv_tokens
 
 
 def _seat_executors(machines: Sequence[Machine], executors: int) -> list[Machine]:
@@ -75,12 +80,14 @@ def _seat_executors(machines: Sequence[Machine], executors: int) -> list[Machine
     return sorted(shares, key=lambda share: -share.memory)
 
 
-def _balance(profile: ModelProfile, room: list[int], kv_tokens: int) -> list[LayerRange] | None:
-    """Of the splits that fit, the one with the least sum of squared stage costs: the most even."""
-    count = profile.layer_count
+def balance(
+    profile: ModelProfile, span: LayerRange, room: list[int], kv_tokens: int
+) -> list[LayerRange] | None:
+    """Of the splits of `span` that fit, the most even: that with the least sum of squared stage costs."""
+    count = span.end + 1
     work: list[float] = [0, *accumulate(profile.layer_bytes)]
     work[-1] += HEAD_SHARE * profile.head_bytes
-    best: dict[int, tuple[float, list[LayerRange]]] = {0: (0.0, [])}  # by the first layer not yet placed
+    best: dict[int, tuple[float, list[LayerRange]]] = {span.start: (0.0, [])}  # by the next layer to place
     for memory in room:
         reached: dict[int, tuple[float, list[LayerRange]]] = {}
         for start, (before, ranges) in best.items():

@@ -5,6 +5,7 @@ import grpc
 from din.errors import DinError
 
 SERVICE_NAME = "din.InferenceService"
+LEADER_SERVICE = "din.Leader"  # healthy on the one scheduler that executors and callers should reach
 MAX_MESSAGE_BYTES = 256 * 2**20
 
 _COMMON: list[tuple[str, int]] = [

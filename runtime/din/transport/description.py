@@ -1,5 +1,8 @@
 """What a scheduler tells `din serve` and the operator about its network."""
 
+from collections.abc import AsyncIterator
+from contextlib import suppress
+
 import grpc
 from pydantic import BaseModel
 
@@ -13,7 +16,7 @@ from din.transport.din_pb2_grpc import InferenceServiceStub
 class ExecutorDescription(BaseModel):
     node_id: str
     address: str
-    layers: LayerRange
+    layers: LayerRange  # more than it was started with, while it stands in for a lost stage
     ready: bool
     activity: str  # while it is not ready: starting, downloading, loading or compiling
     done: int  # of `total` bytes, in that activity
@@ -27,6 +30,7 @@ class Description(BaseModel):
     model_error: str | None  # why it could not be; the scheduler keeps trying
     missing: str | None  # why no request can be served; None while one can
     executors: list[ExecutorDescription]
+    lost: dict[str, str] = {}  # by node id, why each was put out; it leaves this when it registers again
 
 
 async def describe(address: str, timeout: float = 3.0) -> Description | None:
@@ -37,3 +41,11 @@ async def describe(address: str, timeout: float = 3.0) -> Description | None:
         except grpc.RpcError:
             return None
     return Description.model_validate_json(reply.json)
+
+
+async def watch(address: str) -> AsyncIterator[Description]:
+    """The description now, and whenever it changes. Ends when the scheduler cannot be reached."""
+    async with grpc.aio.insecure_channel(address, CHANNEL_OPTIONS) as channel:
+        with suppress(grpc.RpcError):
+            async for reply in InferenceServiceStub(channel).Watch(din_pb2.DescribeRequest()):
+                yield Description.model_validate_json(reply.json)

@@ -7,28 +7,46 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class RegisterRequest(_message.Message):
-    __slots__ = ("node_id", "address", "layer_start", "layer_end", "fingerprint")
+    __slots__ = ("node_id", "address", "layer_start", "layer_end", "fingerprint", "home", "memory")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     LAYER_START_FIELD_NUMBER: _ClassVar[int]
     LAYER_END_FIELD_NUMBER: _ClassVar[int]
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    HOME_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
     node_id: str
     address: str
     layer_start: int
     layer_end: int
     fingerprint: str
-    def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ..., layer_start: _Optional[int] = ..., layer_end: _Optional[int] = ..., fingerprint: _Optional[str] = ...) -> None: ...
+    home: Layers
+    memory: int
+    def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ..., layer_start: _Optional[int] = ..., layer_end: _Optional[int] = ..., fingerprint: _Optional[str] = ..., home: _Optional[_Union[Layers, _Mapping]] = ..., memory: _Optional[int] = ...) -> None: ...
+
+class Layers(_message.Message):
+    __slots__ = ("start", "end")
+    START_FIELD_NUMBER: _ClassVar[int]
+    END_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    end: int
+    def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
 
 class RegisterResponse(_message.Message):
-    __slots__ = ("success", "refusal", "term")
+    __slots__ = ("success", "refusal", "term", "hold", "stall_seconds", "idle_channel_seconds")
     SUCCESS_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
+    HOLD_FIELD_NUMBER: _ClassVar[int]
+    STALL_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_CHANNEL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     success: bool
     refusal: str
     term: int
-    def __init__(self, success: _Optional[bool] = ..., refusal: _Optional[str] = ..., term: _Optional[int] = ...) -> None: ...
+    hold: Layers
+    stall_seconds: float
+    idle_channel_seconds: float
+    def __init__(self, success: _Optional[bool] = ..., refusal: _Optional[str] = ..., term: _Optional[int] = ..., hold: _Optional[_Union[Layers, _Mapping]] = ..., stall_seconds: _Optional[float] = ..., idle_channel_seconds: _Optional[float] = ...) -> None: ...
 
 class ForwardRequest(_message.Message):
     __slots__ = ("data", "layer_id", "request_id")
@@ -71,7 +89,7 @@ class DescribeResponse(_message.Message):
     def __init__(self, json: _Optional[str] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("term", "epoch", "id", "starts", "counts", "hops", "draws", "token_ids", "activations")
+    __slots__ = ("term", "epoch", "id", "starts", "counts", "hops", "draws", "token_ids", "activations", "replay", "compute_times_ms")
     TERM_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -81,6 +99,8 @@ class Step(_message.Message):
     DRAWS_FIELD_NUMBER: _ClassVar[int]
     TOKEN_IDS_FIELD_NUMBER: _ClassVar[int]
     ACTIVATIONS_FIELD_NUMBER: _ClassVar[int]
+    REPLAY_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
     term: int
     epoch: int
     id: int
@@ -90,7 +110,9 @@ class Step(_message.Message):
     draws: _containers.RepeatedCompositeFieldContainer[Draw]
     token_ids: _containers.RepeatedScalarFieldContainer[int]
     activations: TensorHeader
-    def __init__(self, term: _Optional[int] = ..., epoch: _Optional[int] = ..., id: _Optional[int] = ..., starts: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., draws: _Optional[_Iterable[_Union[Draw, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., activations: _Optional[_Union[TensorHeader, _Mapping]] = ...) -> None: ...
+    replay: bool
+    compute_times_ms: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, term: _Optional[int] = ..., epoch: _Optional[int] = ..., id: _Optional[int] = ..., starts: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., draws: _Optional[_Iterable[_Union[Draw, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., activations: _Optional[_Union[TensorHeader, _Mapping]] = ..., replay: _Optional[bool] = ..., compute_times_ms: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Hop(_message.Message):
     __slots__ = ("address", "pages")
@@ -139,20 +161,22 @@ class RelayResponse(_message.Message):
     def __init__(self) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("node_id", "progress", "ready", "result", "failure", "broken_link")
+    __slots__ = ("node_id", "progress", "ready", "result", "failure", "broken_link", "draining")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
     RESULT_FIELD_NUMBER: _ClassVar[int]
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     BROKEN_LINK_FIELD_NUMBER: _ClassVar[int]
+    DRAINING_FIELD_NUMBER: _ClassVar[int]
     node_id: str
     progress: Progress
     ready: Capacity
     result: Result
     failure: Failure
     broken_link: str
-    def __init__(self, node_id: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., ready: _Optional[_Union[Capacity, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., broken_link: _Optional[str] = ...) -> None: ...
+    draining: bool
+    def __init__(self, node_id: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., ready: _Optional[_Union[Capacity, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., broken_link: _Optional[str] = ..., draining: _Optional[bool] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("activity", "done", "total")
@@ -173,12 +197,14 @@ class Capacity(_message.Message):
     def __init__(self, kv_pages: _Optional[int] = ..., step_tokens: _Optional[int] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("step", "tokens")
+    __slots__ = ("step", "tokens", "compute_times_ms")
     STEP_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
+    COMPUTE_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
     step: int
     tokens: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, step: _Optional[int] = ..., tokens: _Optional[_Iterable[int]] = ...) -> None: ...
+    compute_times_ms: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, step: _Optional[int] = ..., tokens: _Optional[_Iterable[int]] = ..., compute_times_ms: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("step", "message")

@@ -55,6 +55,11 @@ class InferenceServiceStub:
                 request_serializer=din_dot_transport_dot_din__pb2.DescribeRequest.SerializeToString,
                 response_deserializer=din_dot_transport_dot_din__pb2.DescribeResponse.FromString,
                 _registered_method=True)
+        self.Watch = channel.unary_stream(
+                '/din.InferenceService/Watch',
+                request_serializer=din_dot_transport_dot_din__pb2.DescribeRequest.SerializeToString,
+                response_deserializer=din_dot_transport_dot_din__pb2.DescribeResponse.FromString,
+                _registered_method=True)
         self.Attach = channel.stream_stream(
                 '/din.InferenceService/Attach',
                 request_serializer=din_dot_transport_dot_din__pb2.Report.SerializeToString,
@@ -99,6 +104,13 @@ class InferenceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Watch(self, request, context):
+        """Scheduler. The same, now and whenever it changes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
     def Attach(self, request_iterator, context):
         """Scheduler. Held open by a registered executor, which takes part in serving for as long as it lasts.
         """
@@ -133,6 +145,11 @@ def add_InferenceServiceServicer_to_server(servicer, server):
             ),
             'Describe': grpc.unary_unary_rpc_method_handler(
                     servicer.Describe,
+                    request_deserializer=din_dot_transport_dot_din__pb2.DescribeRequest.FromString,
+                    response_serializer=din_dot_transport_dot_din__pb2.DescribeResponse.SerializeToString,
+            ),
+            'Watch': grpc.unary_stream_rpc_method_handler(
+                    servicer.Watch,
                     request_deserializer=din_dot_transport_dot_din__pb2.DescribeRequest.FromString,
                     response_serializer=din_dot_transport_dot_din__pb2.DescribeResponse.SerializeToString,
             ),
@@ -254,6 +271,33 @@ class InferenceService:
             request,
             target,
             '/din.InferenceService/Describe',
+            din_dot_transport_dot_din__pb2.DescribeRequest.SerializeToString,
+            din_dot_transport_dot_din__pb2.DescribeResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Watch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/din.InferenceService/Watch',
             din_dot_transport_dot_din__pb2.DescribeRequest.SerializeToString,
             din_dot_transport_dot_din__pb2.DescribeResponse.FromString,
             options,

@@ -1,0 +1,3 @@
+from din.cli.main import main
+
+main()

@@ -1,0 +1,46 @@
+"""What /metrics shows."""
+
+from collections.abc import Iterator
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from din.scheduling.batcher import Batcher
+
+
+class Metrics(Collector):
+    def __init__(self, batcher: Batcher) -> None:
+        self._batcher = batcher
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+        self._tokens = Counter("din_tokens", "Tokens of ended requests", ["kind"], registry=self._registry)
+        self.first_token_seconds = Histogram(
+            "din_time_to_first_token_seconds", "From a request to its first token", registry=self._registry
+        )
+
+    def count(self, prompt: int, completion: int) -> None:
+        self._tokens.labels("prompt").inc(prompt)
+        self._tokens.labels("completion").inc(completion)
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)
+
+    def collect(self) -> Iterator[Metric]:
+        batcher = self._batcher
+        running = len(batcher.running)
+        yield GaugeMetricFamily("din_requests_running", "Requests that have a route", running)
+        yield GaugeMetricFamily(
+            "din_requests_waiting", "Requests that have none", len(batcher.requests) - running
+        )
+        yield CounterMetricFamily("din_preemptions", "Requests that gave up their KV", batcher.preemptions)
+        used = GaugeMetricFamily("din_kv_pages_used", "KV pages in use", labels=["executor"])
+        size = GaugeMetricFamily("din_kv_pages", "KV pages in all", labels=["executor"])
+        computed = CounterMetricFamily(
+            "din_computed_tokens", "Tokens run through its layers", labels=["executor"]
+        )
+        for replica in batcher.replicas:
+            used.add_metric([replica.name], replica.pool.size - replica.pool.free)
+            size.add_metric([replica.name], replica.pool.size)
+            computed.add_metric([replica.name], replica.computed_tokens)
+        yield from (used, size, computed)

@@ -1,0 +1,78 @@
+"""The processes that `din serve` starts."""
+
+import asyncio
+import os
+import signal
+import sys
+from asyncio.subprocess import PIPE, Process
+from collections.abc import Callable
+from contextlib import suppress
+
+from din.cli.process import ERROR_PREFIX
+from din.errors import DinError
+
+
+class Child:
+    def __init__(self, process: Process, name: str, say: Callable[[str], None]) -> None:
+        self.name = name
+        self.process = process
+        self.ended = asyncio.create_task(self._follow(say))  # its result says why
+
+    async def read_line(self) -> str:
+        assert self.process.stdout
+        if line := await self.process.stdout.readline():
+            return line.decode().strip()
+        raise DinError(await self.ended)
+
+    def write_line(self, line: str) -> None:
+        assert self.process.stdin
+        self.process.stdin.write(f"{line}\n".encode())
+
+    def kill(self) -> None:
+        with suppress(ProcessLookupError):
+            self.process.kill()
+
+    async def _follow(self, say: Callable[[str], None]) -> str:
+        assert self.process.stderr
+        error = None
+        async for raw in self.process.stderr:
+            line = raw.decode(errors="replace").rstrip()
+            if line.startswith(ERROR_PREFIX):
+                error = line.removeprefix(ERROR_PREFIX)  # kept, so that several children's are said once
+            else:
+                say(f"{self.name}: {line}")
+        status = await self.process.wait()
+        if status == -signal.SIGKILL:
+            return f"{self.name} was killed, perhaps for lack of memory"
+        return error or f"{self.name} exited with status {status}"
+
+
+class Children:
+    def __init__(self, say: Callable[[str], None]) -> None:
+        self._say = say
+        self._running: set[Child] = set()
+
+    async def start(
+        self, name: str, arguments: list[str], environment: dict[str, str] | None = None
+    ) -> Child:
+        # -P keeps the current folder off the import path. In a group of its own, Ctrl-C does not reach it.
+        process = await asyncio.create_subprocess_exec(
+            *(sys.executable, "-P", "-m", "din", *arguments),
+            stdin=PIPE,
+            stdout=PIPE,
+            stderr=PIPE,
+            env=os.environ | (environment or {}),
+            process_group=0,
+            limit=2**24,
+        )
+        child = Child(process, name, self._say)
+        self._running.add(child)
+        child.ended.add_done_callback(lambda _: self._running.discard(child))
+        return child
+
+    async def end_all(self) -> None:
+        """They keep nothing that needs saving."""
+        running = list(self._running)
+        for child in running:
+            child.kill()
+        await asyncio.gather(*(child.process.wait() for child in running))

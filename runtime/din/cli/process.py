@@ -1,0 +1,43 @@
+"""What the scheduler's process and an executor's have in common."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from queue import SimpleQueue
+from typing import NoReturn
+
+ERROR_PREFIX = "error: "
+
+# The lines that `din serve` writes to this process.
+orders: SimpleQueue[bytes] = SimpleQueue()
+
+
+def prepare_process(supervised: bool) -> None:
+    """Call this before the heavy imports."""
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy multiplies nothing here
+    os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+    logging.basicConfig(format="%(message)s" if supervised else "%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("din").setLevel(logging.WARNING if supervised else logging.INFO)
+    # Without a handler, a container's first process ignores these.
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: exit_now(0))
+    if supervised:
+        threading.Thread(target=_follow_supervisor, daemon=True).start()
+
+
+def exit_now(status: int) -> NoReturn:
+    """Does not wait for threads, which may be in a download or a long import."""
+    try:
+        sys.stdout.flush()
+        sys.stderr.flush()
+    finally:
+        os._exit(status)
+
+
+def _follow_supervisor() -> None:
+    for line in sys.stdin.buffer:
+        orders.put(line)
+    os._exit(0)  # the pipe closes however the supervisor ends, even by SIGKILL

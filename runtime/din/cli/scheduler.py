@@ -1,0 +1,153 @@
+"""`din scheduler`: the HTTP API and the gRPC service, on one event loop."""
+
+import asyncio
+import errno
+import gc
+import logging
+import signal
+import socket
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import grpc
+import uvicorn
+import uvloop
+
+from din.access.api import Api
+from din.access.keys import generate_key, needs_key
+from din.access.served import ServedModel
+from din.access.tokenizer import Tokenizer
+from din.cli.process import exit_now
+from din.errors import DinError
+from din.planner.profile import ModelProfile
+from din.scheduling.service import SchedulerService
+from din.spec.choices import DType
+from din.spec.resilience import Resilience
+from din.transport.channels import SERVER_OPTIONS, join_address, listen
+
+if TYPE_CHECKING:
+    from din.scheduling.lease import Lease
+
+MAX_RETRY_SECONDS = 30
+# Longer than the clients' and proxies' own, so that it is never this side that closes under a request.
+KEEP_ALIVE_SECONDS = 75
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class SchedulerOptions:
+    model: str
+    revision: str | None = None
+    dtype: DType = DType.AUTO
+    name: str | None = None
+    key: str | None = None
+    host: str = "127.0.0.1"
+    port: int = 0
+    grpc_host: str = "127.0.0.1"
+    grpc_port: int = 0
+    resilience: Resilience = Resilience()  # noqa: RUF009  # frozen
+    lease: str | None = None
+
+
+class Scheduler:
+    """Listens from the moment that it is made, which must be on the event loop."""
+
+    def __init__(self, options: SchedulerOptions) -> None:
+        self._options = options
+        self._socket = _bind(options.host, options.port)
+        bound_host, port = self._socket.getsockname()[:2]
+        self.url = f"http://{join_address(options.host, port)}"
+        self.key = options.key or (generate_key() if needs_key(bound_host) else None)
+        self.service = SchedulerService(options.model, options.resilience)
+        self._grpc = grpc.aio.server(options=SERVER_OPTIONS)
+        self.service.add_to(self._grpc)
+        self.address = join_address(
+            options.grpc_host, listen(self._grpc, options.grpc_host, options.grpc_port)
+        )
+        names = list(dict.fromkeys([options.model, options.name or options.model]))
+        self._api = Api(names, self.key, self.service.missing)
+        config = uvicorn.Config(
+            self._api.app, log_config=None, access_log=False, lifespan="off", ws="none",
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+        )  # fmt: skip
+        self._http = uvicorn.Server(config)
+
+    async def run(self, lease: "Lease | None" = None) -> None:
+        """After `stop` or SIGTERM, it takes no new request and returns when the open ones have ended."""
+        await self._grpc.start()
+        leading = asyncio.create_task(self._lead(lease))
+        serving = asyncio.create_task(self._http.serve([self._socket]))
+        try:
+            done, _ = await asyncio.wait([leading, serving], return_when=asyncio.FIRST_COMPLETED)
+            done.pop().result()
+        finally:
+            leading.cancel()
+            if lease and self.service.leading:
+                await lease.release()
+            await self._grpc.stop(grace=None)
+
+    def stop(self) -> None:
+        self._http.should_exit = True
+
+    async def _lead(self, lease: "Lease | None") -> None:
+        profile, tokenizer = await self._open_model()
+        gc.freeze()  # a full collection over the imported modules would stall every stream
+        if lease:
+            self.service.stand_by(f"another scheduler holds the Lease {self._options.lease}")
+            await lease.acquire()
+        self._api.model = ServedModel(self.service.lead(profile), tokenizer)
+        await (lease.keep() if lease else asyncio.Future())
+        raise DinError(f"the Lease {self._options.lease} could not be renewed, so another scheduler may lead")
+
+    async def _open_model(self) -> tuple[ModelProfile, Tokenizer]:
+        """Keeps trying: the Hub may come back, or the files may arrive."""
+        delay = 1
+        while True:
+            try:
+                return await asyncio.to_thread(_read_model, self._options)
+            except DinError as error:
+                log.info("cannot open the model: %s", error)
+                self.service.cannot_open(str(error))
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, MAX_RETRY_SECONDS)
+
+
+def run_scheduler(options: SchedulerOptions) -> None:
+    async def run() -> None:
+        scheduler = Scheduler(options)
+        print(f"HTTP on {scheduler.url}, gRPC on {scheduler.address}", flush=True)
+        print(f"API key: {scheduler.key}" if scheduler.key != options.key else "", flush=True)
+        # uvicorn raises a signal again when it has drained, which must not cut the rest short.
+        for number in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(number, lambda *_: scheduler.stop())
+        if options.lease:
+            from din.scheduling.lease import Lease
+
+            await scheduler.run(Lease(options.lease))
+        else:
+            await scheduler.run()
+        exit_now(0)
+
+    uvloop.run(run())
+
+
+def _read_model(options: SchedulerOptions) -> tuple[ModelProfile, Tokenizer]:
+    from din.execution.model import open_model  # takes seconds, so the ports are bound first
+
+    model = open_model(options.model, options.revision, options.dtype)
+    return model.profile, Tokenizer(options.model, model.checkpoint.folder)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise DinError(f"cannot listen on {join_address(host, port)}: {_reason(error)}") from None
+
+
+def _reason(error: OSError) -> str:
+    if error.errno == errno.EADDRINUSE:
+        return "the port is in use; choose another with --port"
+    return str(error.strerror).partition(" (while")[0]

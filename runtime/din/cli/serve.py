@@ -1,0 +1,177 @@
+"""`din serve`: what the operator does for a cluster, for one machine. Starts, watches and replaces."""
+
+import asyncio
+import itertools
+import json
+import os
+import re
+import signal
+from collections.abc import Callable
+from contextlib import suppress
+
+from din import machine
+from din.cli.children import Child, Children
+from din.cli.display import Display
+from din.cli.seats import Order, seat_executors
+from din.errors import DinError
+from din.spec.resilience import Resilience
+from din.spec.resources import NetworkSpec
+from din.transport.description import Description, watch
+
+# An executor that was put out by mistake registers again within this time, and keeps its weights.
+RETURN_SECONDS = 1.0
+MAX_BACKOFF_SECONDS = 30.0
+# The next spare's imports wait this long, to leave the cores to the recovery or the first request.
+SPARE_DELAY_SECONDS = 1.0
+
+
+def serve_locally(spec: NetworkSpec, name: str | None, host: str, port: int) -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+    asyncio.run(Supervisor(spec, name, host, port).run())
+
+
+class Supervisor:
+    def __init__(self, spec: NetworkSpec, name: str | None, host: str, port: int) -> None:
+        self._spec = spec
+        self._display = Display()
+        self._children = Children(self._display.say)
+        self._scheduler_options = {
+            "name": name,
+            "host": host,
+            "port": port,
+            "grpc-port": 0,
+            "resilience": spec.model_dump_json(include=set(Resilience.model_fields), by_alias=True),
+        }
+        self._revision = spec.model.revision
+        self._generated_key = ""
+        self._spares: list[Child] = []
+        self._description: Description | None = None
+        self._changed = asyncio.Condition()
+        self._started = False
+
+    async def run(self) -> None:
+        """Until a signal asks it to stop."""
+        work = asyncio.create_task(self._supervise())
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+            if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup
+                asyncio.get_running_loop().add_signal_handler(number, work.cancel)
+        try:
+            with suppress(asyncio.CancelledError):
+                await work
+        except* DinError as errors:
+            raise errors.exceptions[0] from None
+        finally:
+            self._display.close()
+            await self._children.end_all()
+
+    async def _supervise(self) -> None:
+        spec, memory = self._spec, machine.usable_memory()
+        scheduler, url, address = await self._start_scheduler()
+        self._display.open(spec.model.source)
+        # These import while the scheduler reads the model. Any more wait until the plan is known to fit.
+        for _ in range(min((spec.stages or 1) * spec.replicas, 1 + machine.core_quota())):
+            self._spares.append(await self._start_executor())
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._keep_scheduler(scheduler, address))
+            opened = await self._until(lambda seen: bool(seen.profile or seen.model_error))
+            if opened.profile is None:
+                raise DinError(opened.model_error)
+            self._revision = opened.profile.revision
+            gpus = json.loads(await self._spares[0].read_line())
+            orders = seat_executors(spec, opened.profile, address, memory, gpus)
+            for order in orders:
+                tasks.create_task(self._keep_seated(order))
+            await self._until(lambda seen: sum(executor.ready for executor in seen.executors) >= len(orders))
+            self._started = True
+            self._display.close()
+            if self._generated_key:
+                print(f"API key: {self._generated_key}")
+            print(f"Serving {spec.model.source} at {url}/v1 (gRPC on {address})", flush=True)
+            await self._keep_spare()
+
+    async def _start_scheduler(self) -> tuple[Child, str, str]:
+        environment = {"DIN_API_KEY": self._generated_key} if self._generated_key else None
+        child = await self._children.start(
+            "scheduler", self._command("scheduler", self._scheduler_options), environment
+        )
+        url, address = re.findall(r" on ([^ ,]+)", await child.read_line())
+        self._generated_key = (await child.read_line()).removeprefix("API key: ") or self._generated_key
+        # A scheduler that is started again must be where its executors and callers look for it.
+        self._scheduler_options |= {"port": url.rpartition(":")[2], "grpc-port": address.rpartition(":")[2]}
+        return child, url, address
+
+    async def _start_executor(self) -> Child:
+        return await self._children.start("spare", self._command("executor", {"device": self._spec.device}))
+
+    def _command(self, command: str, options: dict[str, object]) -> list[str]:
+        options = options | {"revision": self._revision, "dtype": self._spec.dtype}
+        given = [f"--{option}={value}" for option, value in options.items() if value is not None]
+        return [command, "--supervised", *given, "--", self._spec.model.source]
+
+    async def _keep_scheduler(self, child: Child, address: str) -> None:
+        while True:
+            while not child.ended.done():
+                async for description in watch(address):
+                    await self._see(description)
+                await asyncio.wait([child.ended], timeout=0.05)
+            if not self._started:
+                raise DinError(child.ended.result())
+            self._display.say(f"{child.ended.result()}; starting it again")
+            child, _, _ = await self._start_scheduler()
+
+    async def _keep_seated(self, order: Order) -> None:
+        backoff = 0.0
+        for count in itertools.count():
+            self._spares = [spare for spare in self._spares if not spare.ended.done()]
+            child = self._spares.pop(0) if self._spares else await self._start_executor()
+            child.name = f"{order.node_id}-{count}" if count else order.node_id
+            child.write_line(order.model_copy(update={"node_id": child.name}).model_dump_json())
+            reason = await self._until_gone(child)
+            if not self._started:
+                raise DinError(reason)
+            # One that stops by itself will do so again; one that was killed is replaced at once.
+            failed = (child.process.returncode or 0) > 0
+            backoff = min(MAX_BACKOFF_SECONDS, 2 * backoff or 1) if failed else 0
+            self._display.say(f"{reason}; replacing it" + (f" in {backoff:.0f} s" if backoff else ""))
+            await asyncio.sleep(backoff)
+
+    async def _until_gone(self, child: Child) -> str:
+        """Returns why. An executor that the scheduler has given up on is killed."""
+        condemned = asyncio.create_task(self._until_condemned(child.name))
+        try:
+            await asyncio.wait([child.ended, condemned], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            condemned.cancel()
+        if child.ended.done():
+            return child.ended.result()
+        child.kill()
+        return f"{child.name} is lost: {condemned.result()}"
+
+    async def _until_condemned(self, name: str) -> str:
+        while True:
+            reason = (await self._until(lambda seen: name in seen.lost)).lost[name]
+            try:
+                await asyncio.wait_for(self._until(lambda seen: name not in seen.lost), RETURN_SECONDS)
+            except TimeoutError:
+                return reason
+
+    async def _keep_spare(self) -> None:
+        """A replacement then has only its weights to load."""
+        while True:
+            await self._until(
+                lambda seen: not seen.missing and all(spare.ended.done() for spare in self._spares)
+            )
+            await asyncio.sleep(SPARE_DELAY_SECONDS)
+            self._spares.append(await self._start_executor())
+
+    async def _see(self, description: Description) -> None:
+        self._display.show(description)
+        async with self._changed:
+            self._description = description
+            self._changed.notify_all()
+
+    async def _until(self, holds: Callable[[Description], bool]) -> Description:
+        async with self._changed:
+            while self._description is None or not holds(self._description):
+                await self._changed.wait()
+            return self._description

@@ -1,0 +1,83 @@
+"""A decoder layer in four matrix products and a few kernels, for the architectures that it knows."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from din.execution.attention import LayerContext
+from din.execution.kernels.base import Activation, Attention, Kernels, Norm, Rotation
+from din.execution.linear import Arithmetic, pack_together
+from din.execution.packing import pack_module
+
+# Recognised by class, never by shape: a look-alike may compute something else.
+KNOWN_LAYERS = {
+    f"{family}DecoderLayer" for family in ("Llama", "Mistral", "Qwen2", "Qwen3", "Qwen3Moe", "Phi3", "Gemma3")
+}
+ACTIVATIONS = {"silu": Activation.SILU, "gelu_pytorch_tanh": Activation.GELU_TANH}
+
+
+def _activation(layer: Any) -> Activation | None:
+    config = layer.self_attn.config
+    return ACTIVATIONS.get(getattr(config, "hidden_activation", None) or config.hidden_act)
+
+
+def can_fuse(layer: nn.Module) -> bool:
+    return type(layer).__name__ in KNOWN_LAYERS and _activation(layer) is not None
+
+
+class FusedLayer:
+    def __init__(self, layer: Any, window: int, arithmetic: Arithmetic) -> None:
+        gemma = type(layer).__name__.startswith("Gemma")
+        attention, config = layer.self_attn, layer.self_attn.config
+
+        def norm(owner: Any, name: str) -> Norm:
+            weight = getattr(owner, name).weight.to(arithmetic.device, torch.float32, copy=True)
+            return Norm(weight + 1 if gemma else weight, config.rms_norm_eps)
+
+        has_head_norms = hasattr(attention, "q_norm")
+        self._attention = Attention(
+            config.num_attention_heads,
+            config.num_key_value_heads,
+            attention.head_dim,
+            attention.scaling,
+            window,
+            query_norm=norm(attention, "q_norm") if has_head_norms else None,
+            key_norm=norm(attention, "k_norm") if has_head_norms else None,
+        )
+        self._qkv = pack_together(_linears(attention, "qkv_proj", "q_proj", "k_proj", "v_proj"), arithmetic)
+        self._output = pack_together([attention.o_proj], arithmetic)
+        self._feed_forward = _feed_forward(layer, arithmetic)
+        self._before_attention = norm(layer, "input_layernorm")
+        self._before_mlp = norm(layer, "pre_feedforward_layernorm" if gemma else "post_attention_layernorm")
+        self._after_attention = norm(layer, "post_attention_layernorm") if gemma else None
+        self._after_mlp = norm(layer, "post_feedforward_layernorm") if gemma else None
+
+    def __call__(
+        self, hidden: Tensor, *, din: LayerContext, position_embeddings: Rotation, **_: Any
+    ) -> Tensor:
+        """Updates `hidden` in place."""
+        kernels = din.kernels
+        qkv = self._qkv(kernels.norm(hidden, self._before_attention))
+        update = self._output(kernels.attend(qkv, self._attention, din.cache, position_embeddings))
+        if self._after_attention:
+            update = kernels.norm(update, self._after_attention)
+        update = self._feed_forward(kernels.norm(hidden, self._before_mlp, add=update), kernels)
+        if self._after_mlp:
+            update = kernels.norm(update, self._after_mlp)
+        return hidden.add_(update)
+
+
+def _linears(owner: nn.Module, *names: str) -> list[nn.Linear]:
+    return [getattr(owner, name) for name in names if hasattr(owner, name)]
+
+
+def _feed_forward(layer: Any, arithmetic: Arithmetic) -> Callable[[Tensor, Kernels], Tensor]:
+    if hasattr(layer.mlp, "experts"):
+        mixture = pack_module(layer.mlp, arithmetic)
+        return lambda x, _kernels: mixture(x)
+    gate_up = pack_together(_linears(layer.mlp, "gate_up_proj", "gate_proj", "up_proj"), arithmetic)
+    down, activation = pack_together([layer.mlp.down_proj], arithmetic), _activation(layer)
+    assert activation is not None
+    return lambda x, kernels: down(kernels.gate(gate_up(x), activation))

@@ -1,0 +1,53 @@
+"""Settles which device an executor computes on, with how many threads and how much memory."""
+
+import numba
+import torch
+
+from din import machine
+from din.errors import DinError
+from din.planner.profile import ModelProfile
+from din.spec.choices import Device
+from din.spec.layers import LayerRange
+from din.spec.quantity import format_memory
+from din.transport.steps import MAX_STEP_SEQUENCES, pages_for
+
+
+def choose_device(device: Device) -> torch.device:
+    if device == Device.CUDA and not torch.cuda.is_available():
+        raise DinError(f"the device is cuda, but torch {torch.__version__} finds no GPU")
+    return torch.device("cuda" if device != Device.CPU and torch.cuda.is_available() else "cpu")
+
+
+def gpu_memory(device: Device) -> list[int]:
+    """What executors may use of each GPU; empty if they compute on the CPU. Takes none of it itself."""
+    count = torch.cuda.device_count() if choose_device(device).type == "cuda" else 0
+    sizes = (torch.cuda.get_device_properties(index).total_memory for index in range(count))
+    return [int(machine.FREE_MEMORY_SHARE * size) for size in sizes]
+
+
+def use_threads(threads: int | None) -> None:
+    """Holds for the calling thread, which must be the one that computes."""
+    count = threads or min(torch.get_num_threads(), machine.core_quota())
+    numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
+    torch.set_num_threads(count)
+
+
+def free_memory(device: torch.device) -> int:
+    if device.type == "cuda":
+        return int(machine.FREE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0])
+    return machine.usable_memory()
+
+
+def cache_pages(profile: ModelProfile, layers: LayerRange, memory: int) -> int:
+    """As many as fit beside the weights, up to as many as could ever be used."""
+    if layers.end >= profile.layer_count:
+        raise DinError(f"layers {layers} were asked for, but the model's are 0-{profile.layer_count - 1}")
+    tokens = profile.kv_tokens_within(layers, memory)
+    if tokens < profile.min_kv_tokens:
+        needed = profile.memory_needed(layers, profile.min_kv_tokens)
+        raise DinError(
+            f"too little memory: layers {layers} need {format_memory(needed)} "
+            f"({format_memory(profile.weight_bytes(layers))} of it weights), "
+            f"but the executor may use {format_memory(memory)}"
+        )
+    return pages_for(min(tokens, MAX_STEP_SEQUENCES * profile.context))

@@ -1,0 +1,64 @@
+"""Opens a model and measures it, without reading a weight."""
+
+import hashlib
+from dataclasses import dataclass
+
+import torch
+
+from din.execution.architecture import Architecture, read_architecture
+from din.execution.checkpoint import Checkpoint, open_checkpoint
+from din.execution.linear import BLOCK_ELEMENTS
+from din.execution.weights import Weights
+from din.planner.profile import ModelProfile
+from din.spec.choices import DType
+from din.transport.steps import MAX_STEP_SEQUENCES, MAX_STEP_TOKENS
+
+FLOAT32_BYTES = 4
+
+
+@dataclass(frozen=True)
+class Model:
+    checkpoint: Checkpoint
+    architecture: Architecture
+    weights: Weights
+    profile: ModelProfile
+
+
+def open_model(name: str, revision: str | None = None, dtype: DType = DType.AUTO) -> Model:
+    checkpoint = open_checkpoint(name, revision)
+    architecture = read_architecture(checkpoint)
+    weights = Weights(checkpoint, architecture.model)
+    for path in (*architecture.embeddings, *architecture.layers, *architecture.head):
+        weights.stored_names(path)  # a missing tensor is reported now, before any download
+    if dtype == DType.AUTO:
+        # Weights trained in float32 need float16's precision more than bfloat16's range.
+        dtype = DType.BFLOAT16 if architecture.config.dtype == torch.bfloat16 else DType.FLOAT16
+    return Model(checkpoint, architecture, weights, _measure(checkpoint, architecture, dtype))
+
+
+def _measure(checkpoint: Checkpoint, architecture: Architecture, dtype: DType) -> ModelProfile:
+    model, itemsize = architecture.model, getattr(torch, dtype).itemsize
+
+    def size(*paths: str) -> int:
+        return int(itemsize * sum(map(architecture.parameter_count, paths)))
+
+    layer_bytes = tuple(map(size, architecture.layers))
+    in_layer = model.get_submodule(architecture.layers[-1]).parameters()
+    widest = max(max(parameter.shape) for parameter in in_layer)
+    stepping = MAX_STEP_TOKENS * FLOAT32_BYTES * (3 * widest + 8 * model.config.hidden_size)
+    sampling = MAX_STEP_SEQUENCES * model.config.vocab_size * (itemsize + FLOAT32_BYTES)
+    largest = max(parameter.numel() for parameter in model.parameters())
+    loading = max(layer_bytes) + FLOAT32_BYTES * min(largest, BLOCK_ELEMENTS)
+    return ModelProfile(
+        fingerprint=hashlib.sha256(checkpoint.identity() + dtype.encode()).hexdigest()[:16],
+        revision=checkpoint.revision,
+        dtype=dtype,
+        context=architecture.context,
+        vocabulary=model.config.vocab_size,
+        layer_bytes=layer_bytes,
+        embedding_bytes=size(*architecture.embeddings),
+        head_bytes=size(*architecture.head),
+        kv_bytes_per_layer=2 * architecture.kv_heads * architecture.head_dim * itemsize,
+        boundary_bytes=FLOAT32_BYTES * model.config.hidden_size,
+        working_bytes=max(stepping, sampling, loading),
+    )

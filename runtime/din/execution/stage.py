@@ -1,0 +1,163 @@
+"""Runs a range of a model's layers.
+
+The model's own `forward` runs on every stage, so that positions, embedding scales and logit caps stay
+transformers' business. Its layers are replaced by slots: those before the range do nothing, the first in
+the range takes the incoming activations, and the last ends the pass unless logits are wanted.
+"""
+
+import copy
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from din.execution.attention import LayerContext
+from din.execution.batch import Batch, Integers
+from din.execution.checkpoint import Progress
+from din.execution.fused_layer import FusedLayer, can_fuse
+from din.execution.kernels import kernels_for
+from din.execution.kernels.base import Kernels
+from din.execution.linear import Arithmetic
+from din.execution.model import Model
+from din.execution.packing import pack_module
+from din.spec.layers import LayerRange
+
+
+@dataclass(frozen=True)
+class _Pass:
+    contexts: dict[int, LayerContext]  # of the layers to run
+    entry: int
+    activations: Tensor | None  # for the entry layer; None when the embedding feeds it
+    exit: int | None  # None to run on into the head
+    stage: "Stage"
+
+
+class _EndOfStage(Exception):
+    def __init__(self, hidden: Tensor) -> None:
+        self.hidden = hidden
+
+
+class _Slot(nn.Module):
+    def __init__(self, index: int, layer: Callable[..., Tensor] | None) -> None:
+        super().__init__()
+        self.index = index
+        self.layer = layer
+
+    # Not `forward`: a slot has no hooks, and looking for them would cost as much as a kernel.
+    def __call__(self, hidden: Tensor, *args: Any, din: _Pass, **kwargs: Any) -> Tensor:
+        if self.layer is None or self.index < din.entry:
+            return hidden
+        if self.index == din.entry and din.activations is not None:
+            hidden = din.activations
+        hidden = self.layer(hidden, *args, din=din.contexts[self.index], **kwargs)
+        din.stage.progressed_at = time.monotonic()
+        if self.index == din.exit:
+            raise _EndOfStage(hidden)
+        return hidden
+
+
+class _Absent(nn.Module):
+    """Stands in for an embedding or a head that another stage holds."""
+
+    def forward(self, ids: Tensor, *_args: Any, **_kwargs: Any) -> Tensor:
+        return torch.zeros((), device=ids.device)
+
+
+class Stage:
+    """Holds nothing until `hold` is called."""
+
+    def __init__(self, model: Model, arithmetic: Arithmetic) -> None:
+        self.layers = LayerRange(0, -1)
+        self.profile = model.profile
+        self.arithmetic = arithmetic
+        self.kernels: type[Kernels] = kernels_for(arithmetic.device)
+        self.hidden_size = int(model.architecture.config.hidden_size)
+        self.progressed_at = 0.0  # when a layer last finished
+        self._source = model
+        self._model = copy.deepcopy(model.architecture.model)
+        self._held: set[str] = set()
+        self._kv_shape = (model.architecture.kv_heads, model.architecture.head_dim)
+        self._windows = [model.architecture.window(index) for index in range(self.profile.layer_count)]
+        _compute_buffers(self._model, self._model, arithmetic.device)
+
+    @property
+    def is_last(self) -> bool:
+        return self.layers.end == self.profile.layer_count - 1
+
+    def hold(self, layers: LayerRange, progress: Progress) -> None:
+        """Drops what it holds outside these layers, and loads what it lacks of them."""
+        self.layers = layers
+        parts, weights = self._source.architecture, self._source.weights
+        wanted = [
+            *(parts.embeddings if layers.start == 0 else []),
+            *parts.layers[layers.start : layers.end + 1],
+            *(parts.head if self.is_last else []),
+        ]
+        for path in {*parts.embeddings, *parts.layers, *parts.head} - set(wanted):
+            self._model.set_submodule(path, _Slot(-1, None) if path in parts.layers else _Absent())
+        lacking, self._held = [path for path in wanted if path not in self._held], set(wanted)
+        self._source.checkpoint.fetch(
+            [name for path in lacking for name in weights.stored_names(path)], progress
+        )
+
+        sizes = [parts.parameter_count(path) * self.arithmetic.storage.itemsize for path in lacking]
+        for count, path in enumerate(lacking):
+            progress("loading", sum(sizes[:count]), sum(sizes))
+            self._model.set_submodule(path, self._load(path))
+
+    def allocate_cache(self, pages: int) -> Any:
+        """The KV cache of one layer."""
+        return self.kernels.allocate(pages, *self._kv_shape, self.arithmetic.storage, self.arithmetic.device)
+
+    @torch.inference_mode()
+    def run(
+        self, inputs: Tensor, batch: Batch, caches: Sequence[Any], entry: int, logit_rows: Integers | None
+    ) -> Tensor:
+        """From token ids (layer 0) or activations, to activations, or to the logits of `logit_rows`.
+
+        Activations are [tokens, hidden], and the input may be overwritten.
+        """
+        device, kernels = self.arithmetic.device, self.kernels(batch)
+        contexts = {
+            index: LayerContext(kernels, cache, self._kv_shape, self._windows[index])
+            for index, cache in zip(self.layers.indices, caches, strict=True)
+        }
+        hidden = inputs.to(device, self.arithmetic.activations).contiguous()[None] if entry else None
+        try:
+            output = self._model(
+                input_ids=None if entry else inputs.to(device)[None],
+                inputs_embeds=hidden,
+                position_ids=torch.from_numpy(batch.positions).to(device)[None],
+                use_cache=False,
+                logits_to_keep=0 if logit_rows is None else torch.from_numpy(logit_rows).to(device),
+                din=_Pass(contexts, entry, hidden, self.layers.end if logit_rows is None else None, self),
+            )
+        except _EndOfStage as end:
+            return end.hidden[0]
+        logits: Tensor = output.logits[0]
+        return logits
+
+    def _load(self, path: str) -> nn.Module:
+        parts = self._source.architecture
+        module = copy.deepcopy(parts.model.get_submodule(path))
+        _compute_buffers(module, self._model, self.arithmetic.device)
+        self._source.weights.load_into(module, path)
+        if path not in parts.layers:
+            return pack_module(module, self.arithmetic)
+        index = parts.layers.index(path)
+        if can_fuse(module):
+            return _Slot(index, FusedLayer(module, self._windows[index], self.arithmetic))
+        return _Slot(index, pack_module(module, self.arithmetic))
+
+
+def _compute_buffers(root: nn.Module, model: Any, device: torch.device) -> None:
+    """Fills in what no checkpoint stores, such as the rotation's frequencies."""
+    for module in root.modules():
+        for name in list(module._non_persistent_buffers_set):
+            if (buffer := getattr(module, name)) is not None:
+                setattr(module, name, torch.empty_like(buffer, device=device))
+        if module._non_persistent_buffers_set:
+            model._init_weights(module)

@@ -1,0 +1,60 @@
+"""The cores and memory that this process may use, which in a container are not the machine's."""
+
+import ctypes
+import math
+import os
+from collections import defaultdict
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+
+PROCESSORS = Path("/sys/devices/system/cpu")
+CGROUP = Path("/sys/fs/cgroup")
+# Of the memory that is free, the share that executors take when they are given no amount.
+FREE_MEMORY_SHARE = 0.9
+
+
+def usable_cores() -> list[list[int]]:
+    """Each core's logical processors. Two threads on one core multiply no faster than one."""
+    allowed = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
+    cores = defaultdict(list)
+    for processor in sorted(allowed):
+        siblings = _read(PROCESSORS / f"cpu{processor}/topology/thread_siblings_list")
+        cores[siblings[0] if siblings else processor].append(processor)
+    return list(cores.values())
+
+
+def core_quota() -> int:
+    """How many threads can compute at once without being throttled."""
+    words = _read(CGROUP / "cpu.max") or [
+        *_read(CGROUP / "cpu/cpu.cfs_quota_us"),
+        *_read(CGROUP / "cpu/cpu.cfs_period_us"),
+    ]
+    limit = math.ceil(int(words[0]) / int(words[1])) if words and words[0].isdigit() else math.inf
+    return int(min(limit, len(usable_cores())))
+
+
+def usable_memory() -> int:
+    words = _read(CGROUP / "memory.max") or _read(CGROUP / "memory/memory.limit_in_bytes")
+    limit = int(words[0]) if words and words[0].isdigit() else math.inf
+    return int(min(limit, FREE_MEMORY_SHARE * psutil.virtual_memory().available))
+
+
+def pin_to(processors: list[int]) -> None:
+    """Applies to every thread of this process. Does nothing where the system cannot pin, as on macOS."""
+    if hasattr(os, "sched_setaffinity"):
+        for thread in psutil.Process().threads():
+            with suppress(ProcessLookupError):
+                os.sched_setaffinity(thread.id, processors)
+
+
+def return_freed_memory() -> None:
+    """glibc keeps what was freed between blocks still in use, where it counts against the memory limit."""
+    if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
+        trim(0)
+
+
+def _read(path: Path) -> list[str]:
+    """Empty where this system has no such setting: cgroups come in two versions, or not at all."""
+    return path.read_text().split() if path.is_file() else []

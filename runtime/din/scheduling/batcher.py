@@ -1,0 +1,237 @@
+"""Continuous batching over a pipeline. Holds no tensor, does no I/O and reads no clock."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Sequence
+from itertools import count
+
+from din.scheduling.replica import Holding, Replica
+from din.scheduling.request import Ending, Need, Request
+from din.scheduling.routes import cheapest_route, longest_request
+from din.scheduling.step import Entry, Path, Step
+from din.transport.steps import INVALID_TOKEN, MAX_STEP_SEQUENCES, MAX_STEP_TOKENS, PAGE_TOKENS, pages_for
+
+# What it costs to put one more request on a replica. Routes take the least.
+RoutingCost = Callable[[Replica], float]
+# These outweigh any routing cost. KV that a request has is never given up for a faster replica,
+# but it is to get away from an avoided one.
+KEPT_COST = -1e9
+AVOIDED_COST = 1e13
+
+
+class Batcher:
+    def __init__(self, layer_count: int, cost: RoutingCost = lambda replica: len(replica.holdings)) -> None:
+        self.layer_count = layer_count
+        self.replicas: list[Replica] = []
+        self.longest = 0  # the most tokens that one request may have; 0 while there is no route
+        self.requests: dict[Request, None] = {}  # unfinished, oldest first
+        self.running: set[Request] = set()  # those with a whole route
+        self.in_flight: dict[int, Step] = {}
+        self.epoch = 0
+        self.preemptions = 0
+        self._cost = cost
+        self._step_ids = count()
+        self._turns = count(1)
+
+    def add_replica(self, replica: Replica) -> None:
+        self.replicas.append(replica)
+        self.longest = longest_request(self.replicas, self.layer_count)
+        self.reroute_avoided()
+
+    def remove_replica(self, replica: Replica) -> None:
+        """Its requests keep their KV on the other stages, and wait for a replica to fill the gap."""
+        self.replicas.remove(replica)
+        self.longest = longest_request(self.replicas, self.layer_count)
+        self.abandon_steps()
+        for request in self.requests:
+            if any(holding.replica is replica for holding in request.route):
+                self._keep_only(request, [h for h in request.route if h.replica is not replica])
+
+    def reroute_avoided(self) -> None:
+        """Moves requests off avoided replicas, where their layers are held by others."""
+        avoided = sum(replica.avoided for replica in self.replicas)
+        best = (
+            cheapest_route(self.replicas, self.layer_count, lambda replica: replica.avoided)
+            if avoided
+            else None
+        )
+        fewest = sum(replica.avoided for replica in best or ())
+        movers = [r for r in self.running if sum(h.replica.avoided for h in r.route) > fewest]
+        if movers:
+            self.abandon_steps()
+            self.running.difference_update(movers)
+
+    def add(self, request: Request) -> None:
+        self.requests[request] = None
+
+    def finish(self, request: Request, ending: Ending, error: str = "") -> None:
+        request.ending, request.error = ending, error
+        self._keep_only(request, [])
+        del self.requests[request]
+
+    def schedule(self) -> list[Step]:
+        """The steps to send now."""
+        if self._make_room():
+            self._admit()
+        paths: dict[Path, list[tuple[Request, Need]]] = defaultdict(list)
+        for request in self.requests:
+            if request in self.running:
+                need = request.need()
+                path = Path(tuple(holding.replica for holding in need.hops), need.source is not None)
+                paths[path].append((request, need))
+        busy = Counter(step.path for step in self.in_flight.values())
+        steps = []
+        for path, members in paths.items():
+            # A micro-batch for every stage, each with an equal share of the requests.
+            depth = len(path.replicas)
+            share = math.ceil(len(members) / depth)
+            for _ in range(depth - busy[path]):
+                if not (entries := _fill(members, share, min(r.step_tokens for r in path.replicas))):
+                    break
+                steps.append(self._launch(path, entries))
+                members = [(request, request.need()) for request, _ in members]
+        return steps
+
+    def complete(self, step_id: int, tokens: Sequence[int]) -> list[Request]:
+        """Takes a step's result, and returns the requests that got a token or ended."""
+        drawn, changed = iter(tokens), []
+        for entry in self._land(step_id):
+            request, token = entry.request, next(drawn, INVALID_TOKEN) if entry.draws else None
+            if entry.need.holdings[0].released:  # it was cancelled or preempted meanwhile
+                continue
+            request.ahead -= entry.tokens
+            request.furthest = max(request.furthest, entry.end)
+            for holding in entry.need.holdings:
+                holding.computed = entry.end
+                holding.replica.computed_tokens += entry.tokens
+            if token is None:
+                continue
+            changed.append(request)
+            if token == INVALID_TOKEN:
+                self.finish(request, Ending.FAILED, "the model's output overflowed; try a wider dtype")
+            elif ending := request.append(token):
+                self.finish(request, ending)
+        return changed
+
+    def fail(self, step_id: int, error: str) -> list[Request]:
+        """Ends the requests of a step that an executor could not run, and returns them."""
+        failed = [entry.request for entry in self._land(step_id) if not entry.need.holdings[0].released]
+        for request in failed:
+            self.finish(request, Ending.FAILED, error)
+        return failed
+
+    def abandon_steps(self) -> None:
+        """Gives up on all that is in flight, which will be sent again.
+
+        Its pages may be reused at once: an executor that has seen the new epoch drops the old one's steps.
+        """
+        self.epoch += 1
+        for step_id in list(self.in_flight):
+            for entry in self._land(step_id):
+                entry.request.ahead = 0
+
+    def _launch(self, path: Path, entries: list[Entry]) -> Step:
+        for entry in entries:
+            entry.request.ahead += entry.tokens
+            for holding in entry.need.hops:
+                holding.steps += 1
+        step = Step(next(self._step_ids), self.epoch, path, entries)
+        self.in_flight[step.id] = step
+        return step
+
+    def _land(self, step_id: int) -> list[Entry]:
+        step = self.in_flight.pop(step_id, None)
+        entries = step.entries if step else []
+        for entry in entries:
+            for holding in entry.need.hops:
+                holding.step_ended()
+        return entries
+
+    def _keep_only(self, request: Request, kept: list[Holding]) -> None:
+        for holding in request.route:
+            if holding not in kept:
+                holding.release()
+        request.route, request.ahead = kept, 0
+        self.running.discard(request)
+
+    def _make_room(self) -> bool:
+        """Gives every running request pages for its newest token. False if one has to wait for them."""
+        # A list, so that one request's lack of pages does not keep the later ones from theirs.
+        grown = [self._grow(request) for request in self.requests if request in self.running]
+        return all(grown)
+
+    def _grow(self, request: Request) -> bool:
+        """Takes pages from younger requests if need be, so the oldest always gets on."""
+        wanted, satisfied = pages_for(len(request.tokens)), True
+        for holding in request.route:
+            pool, missing = holding.replica.pool, wanted - len(holding.pages)
+            while pool.free + pool.returning < missing:
+                victim = next(r for r in reversed(self.requests) if holding.replica in _replicas(r.route))
+                self._preempt(victim)
+                if victim is request:
+                    return False
+            if missing > pool.free:
+                satisfied = False
+            elif missing:
+                holding.pages += pool.take(missing)
+        return satisfied
+
+    def _preempt(self, request: Request) -> None:
+        self.preemptions += 1
+        self._keep_only(request, [])
+
+    def _admit(self) -> None:
+        """Routes waiting requests in order of age, until one finds no room."""
+        for request in self.requests:
+            if request in self.running or len(request.tokens) > self.longest or self._route(request):
+                continue
+            # What younger requests kept through a loss must not lock the older one out.
+            hoarders = [r for r in self.requests if r.route and r not in self.running]
+            if not self.running and not self.in_flight and hoarders:
+                self._preempt(hoarders[-1])
+                self._admit()
+            return
+
+    def _route(self, request: Request) -> bool:
+        kept, wanted = {holding.replica: holding for holding in request.route}, pages_for(len(request.tokens))
+
+        def has_room(replica: Replica) -> bool:
+            # A spare page for each request already there, or this one would soon be preempted again.
+            tenants = len(replica.holdings)
+            return tenants < MAX_STEP_SEQUENCES and wanted + tenants <= replica.pool.free
+
+        def cost(replica: Replica) -> float:
+            return AVOIDED_COST * replica.avoided + (KEPT_COST if replica in kept else self._cost(replica))
+
+        candidates = [replica for replica in self.replicas if replica in kept or has_room(replica)]
+        if (chain := cheapest_route(candidates, self.layer_count, cost)) is None:
+            return False
+        turn = next(self._turns)
+        for replica in chain:
+            replica.last_routed = turn
+        self._keep_only(request, [kept.get(r) or Holding(r, r.pool.take(wanted)) for r in chain])
+        self.running.add(request)
+        self._grow(request)  # what it kept may lack a page for its newest token
+        return True
+
+
+def _replicas(route: Iterable[Holding]) -> list[Replica]:
+    return [holding.replica for holding in route]
+
+
+def _fill(members: list[tuple[Request, Need]], share: int, step_tokens: int) -> list[Entry]:
+    """Decoding goes first, so that a long prompt holds nobody up. Prompts get the rest, oldest first."""
+    ready = [
+        (request, need)
+        for request, need in members
+        if need.start < need.goal and all(need.goal <= len(h.pages) * PAGE_TOKENS for h in need.holdings)
+    ]
+    decoding = [(request, need) for request, need in ready if need.goal - need.start == 1][:share]
+    entries = [Entry(request, need, 1, need.goal == len(request.tokens)) for request, need in decoding]
+    budget = min(max(step_tokens - len(entries), step_tokens // 2), MAX_STEP_TOKENS - len(entries))
+    for request, need in ready:
+        if budget and need.goal - need.start > 1:
+            tokens = min(budget, need.goal - need.start)
+            entries.append(Entry(request, need, tokens, need.start + tokens == len(request.tokens)))
+            budget -= tokens
+    return entries

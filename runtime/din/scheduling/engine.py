@@ -1,0 +1,149 @@
+"""Drives the batcher from one event loop: requests and steps' outcomes go in, steps and tokens come out."""
+
+import asyncio
+import logging
+import secrets
+import time
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from din.planner.profile import ModelProfile
+from din.scheduling.batcher import Batcher
+from din.scheduling.generation import Generation
+from din.scheduling.replica import Replica
+from din.scheduling.request import Ending, Request
+from din.scheduling.step import Step
+from din.scheduling.timing import Timings
+from din.spec.resilience import Resilience
+from din.transport import din_pb2
+
+TICK_SECONDS = 0.1
+BROKEN_LINK_PAUSE_SECONDS = 0.2
+# A scheduler that has only just started waits this long for executors that are loaded already.
+REATTACH_SECONDS = 3.0
+
+log = logging.getLogger(__name__)
+
+
+class Executors(Protocol):
+    def send(self, replica: Replica, step: din_pb2.Step) -> None: ...
+    def suspect(self, replica: Replica) -> None: ...
+    def missing(self) -> str | None: ...
+
+
+class Engine:
+    def __init__(self, profile: ModelProfile, settings: Resilience, executors: Executors) -> None:
+        self.term = secrets.randbits(64)
+        self._timings = Timings(settings)
+        self.batcher = Batcher(profile.layer_count, self._timings.routing_cost)
+        self._settings = settings
+        self._executors = executors
+        self._generations: dict[Request, Generation] = {}
+        self._outage_ends = time.monotonic() + REATTACH_SECONDS  # when requests stop waiting for a route
+        self._loop = asyncio.get_running_loop()
+        self._timers: dict[Callable[[], None], asyncio.Handle] = {}
+
+    def submit(self, request: Request) -> Generation:
+        generation = self._generations[request] = Generation(request)
+        self.batcher.add(request)
+        self._soon(self._schedule)
+        self._soon(self._tick, TICK_SECONDS if self.batcher.longest else 0)
+        return generation
+
+    def cancel(self, request: Request) -> None:
+        if request.ending is None:
+            self.batcher.finish(request, Ending.CANCELLED)
+            self._notify([request])
+            self._soon(self._schedule)
+
+    def add_replica(self, replica: Replica) -> None:
+        self.batcher.add_replica(replica)
+        self._soon(self._schedule)
+
+    def remove_replica(self, replica: Replica, reason: str) -> None:
+        if self.batcher.longest:
+            self._outage_ends = time.monotonic() + self._settings.recovery.wait_seconds
+        affected = [r for r in self.batcher.running if any(h.replica is replica for h in r.route)]
+        self.batcher.remove_replica(replica)
+        self._hold_up(affected, f"layers {replica.layers} keep being lost: {reason}")
+        self._soon(self._schedule)
+
+    def reroute(self) -> None:
+        self.batcher.reroute_avoided()
+        self._soon(self._schedule)
+
+    def complete(self, result: din_pb2.Result) -> None:
+        if step := self.batcher.in_flight.get(result.step):
+            changed = self.batcher.complete(result.step, result.tokens)
+            self._schedule()  # first, so that the stages work while the tokens go out
+            self._notify(changed)
+            for replica in self._timings.observe(step, result.compute_times_ms):
+                self._set_breaker(replica, True)
+                self._loop.call_later(self._settings.breaker.retry_seconds, self._set_breaker, replica, False)
+
+    def fail(self, step: int, error: str) -> None:
+        self._notify(self.batcher.fail(step, error))
+        self._soon(self._schedule)
+
+    def link_broke(self, sender: Replica, address: str) -> None:
+        """Steps are lost with a link, though both its ends may be well."""
+        steps = [step for step in self.batcher.in_flight.values() if step.path.crosses(sender, address)]
+        if steps:
+            self.batcher.abandon_steps()
+            requests = dict.fromkeys(entry.request for step in steps for entry in step.entries)
+            self._hold_up(requests, f"{sender.name} cannot reach the next stage at {address}")
+            self._loop.call_later(BROKEN_LINK_PAUSE_SECONDS, self._schedule)
+
+    def _set_breaker(self, replica: Replica, tripped: bool) -> None:
+        log.warning("the breaker of %s is %s", replica.name, "open" if tripped else "closed again")
+        replica.tripped = tripped
+        self.reroute()
+
+    def _schedule(self) -> None:
+        for step in self.batcher.schedule():
+            step.sent_at = time.monotonic()
+            self._executors.send(step.path.replicas[0], step.encode(self.term))
+
+    def _tick(self) -> None:
+        """Runs only while there are requests."""
+        now = time.monotonic()
+        for step in self.batcher.in_flight.values():
+            if self._is_overdue(step, now):
+                step.sent_at = now  # if its executors prove well, they are asked again after another deadline
+                for replica in step.path.replicas:
+                    self._executors.suspect(replica)
+        if unroutable := [r for r in self.batcher.requests if len(r.tokens) > self.batcher.longest]:
+            shrunk = f"the KV cache now holds only {self.batcher.longest} tokens"
+            self._hold_up(unroutable, self._executors.missing() or shrunk)
+        if self.batcher.requests:
+            self._soon(self._tick, TICK_SECONDS)
+
+    def _is_overdue(self, step: Step, now: float) -> bool:
+        waited = now - step.sent_at
+        return waited > self._settings.deadline.floor_seconds and waited > self._timings.deadline(step)
+
+    def _hold_up(self, requests: Iterable[Request], reason: str) -> None:
+        """Ends those that have made no progress for as long as a request may wait."""
+        now = time.monotonic()
+        give_up_at = now + self._settings.recovery.wait_seconds if self.batcher.longest else self._outage_ends
+        for request in requests:
+            if request.ending is None and self._generations[request].is_hopeless(now, give_up_at):
+                self.batcher.finish(request, Ending.UNAVAILABLE, reason)
+                self._notify([request])
+                self._soon(self._schedule)
+
+    def _notify(self, requests: list[Request]) -> None:
+        for request in requests:
+            self._generations[request].changed.set()
+            if request.ending:
+                del self._generations[request]
+
+    def _soon(self, action: Callable[[], None], delay: float = 0) -> None:
+        """Once, however often it is asked for meanwhile."""
+
+        def act() -> None:
+            del self._timers[action]
+            action()
+
+        if action not in self._timers:
+            self._timers[action] = self._loop.call_later(delay, act)

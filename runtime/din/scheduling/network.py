@@ -1,0 +1,172 @@
+"""Who is in the network: executors join, report, are put out, and stand in for one another."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Callable
+
+from din.planner.profile import ModelProfile
+from din.scheduling.checkups import check_until_lost
+from din.scheduling.engine import Engine
+from din.scheduling.registry import Member, Registry
+from din.scheduling.replica import PagePool, Replica
+from din.scheduling.routes import first_gap
+from din.scheduling.takeover import cover_gap, hand_back
+from din.spec.layers import LayerRange
+from din.spec.resilience import Resilience
+from din.transport import din_pb2
+from din.transport.pool import ChannelPool
+
+LOST_REMEMBERED = 256
+DRAIN_POLL_SECONDS = 0.1
+
+log = logging.getLogger(__name__)
+
+
+class Network:
+    def __init__(self, profile: ModelProfile, settings: Resilience, on_change: Callable[[], None]) -> None:
+        self.profile = profile
+        self.registry = Registry()
+        self.lost: dict[str, str] = {}
+        self.engine = Engine(profile, settings, self)
+        self.channels = ChannelPool(settings.routing.idle_channel_seconds)
+        self._settings = settings
+        self._on_change = on_change
+        self._assignments: dict[str, LayerRange] = {}  # told to each executor when it next registers
+        self._takeover: asyncio.TimerHandle | None = None
+        self._has_served = False
+
+    def missing(self) -> str | None:
+        """Why no request can be served; None while one can."""
+        gap = first_gap(
+            (replica.layers for replica in self.engine.batcher.replicas), self.profile.layer_count
+        )
+        if gap is None:
+            return None
+        for member in self.registry.holders(gap.start):
+            if member.attached and member.replica is None:
+                return f"layers {member.layers} are not ready: {member.node_id} is {member.progress.activity}"
+        return f"no executor serves layers {gap} (held: {self.registry.held()})"
+
+    def send(self, replica: Replica, step: din_pb2.Step) -> None:
+        self.registry[replica.name].outbox.put_nowait(din_pb2.Frame(step=step))
+
+    def suspect(self, replica: Replica) -> None:
+        self.registry[replica.name].suspected.set()
+
+    def register(self, request: din_pb2.RegisterRequest) -> din_pb2.RegisterResponse:
+        layers = LayerRange(request.layer_start, request.layer_end)
+        if refusal := self._refusal(request, layers):
+            return din_pb2.RegisterResponse(refusal=refusal)
+        if (assigned := self._assignments.pop(request.node_id, layers)) != layers:
+            hold = din_pb2.Layers(start=assigned.start, end=assigned.end)
+            return din_pb2.RegisterResponse(refusal=f"it is to hold layers {assigned}", hold=hold)
+        for other in list(self.registry.values()):
+            if other.node_id == request.node_id or (other.attached and other.address == request.address):
+                self.remove(other, "another executor registered in its place")
+        home = LayerRange(request.home.start, request.home.end) if request.HasField("home") else layers
+        self.registry[request.node_id] = Member(
+            request.node_id, request.address, layers, home, request.memory
+        )
+        self.lost.pop(request.node_id, None)
+        self._on_change()
+        return din_pb2.RegisterResponse(
+            success=True,
+            term=self.engine.term,
+            stall_seconds=self._settings.health.limits.stall_seconds,
+            idle_channel_seconds=self._settings.routing.idle_channel_seconds,
+        )
+
+    def remove(self, member: Member, reason: str, lost: bool = True) -> None:
+        """Fences it: its stream ends, and nothing that it still says is heard."""
+        if self.registry.get(member.node_id) is not member:
+            return
+        log.log(logging.WARNING if lost else logging.INFO, "%s is out: %s", member.node_id, reason)
+        del self.registry[member.node_id]
+        member.outbox.put_nowait(None)
+        self.channels.drop(member.address)
+        if member.checkups:
+            member.checkups.cancel()
+        if lost:
+            self.lost[member.node_id] = reason
+            if len(self.lost) > LOST_REMEMBERED:
+                del self.lost[next(iter(self.lost))]
+        if member.replica:
+            self.engine.remove_replica(member.replica, reason)
+        self._plan_takeover()
+        self._on_change()
+
+    def hear(self, member: Member, report: din_pb2.Report) -> None:
+        if self.registry.get(member.node_id) is not member:
+            return
+        member.heard_at = time.monotonic()
+        match report.WhichOneof("kind"), member.replica:
+            case "result", _:
+                self.engine.complete(report.result)
+            case "failure", _:
+                self.engine.fail(
+                    report.failure.step, f"layers {member.layers} failed: {report.failure.message}"
+                )
+            case "broken_link", Replica() as replica:
+                self.engine.link_broke(replica, report.broken_link)
+            case "draining", Replica() as replica:
+                replica.draining = True
+                self.engine.reroute()
+                self._dismiss_when_idle(member, replica)
+            case "progress", _:
+                member.progress = report.progress
+                self._on_change()
+            case "ready", None:
+                self._enlist(member, report.ready)
+
+    def _refusal(self, request: din_pb2.RegisterRequest, layers: LayerRange) -> str | None:
+        if not request.node_id or not request.address:
+            return "node_id and address are needed"
+        if not 0 <= layers.start <= layers.end < self.profile.layer_count:
+            return f"layers {layers} are not a range within the model's, 0-{self.profile.layer_count - 1}"
+        if request.fingerprint not in ("", self.profile.fingerprint):
+            return "its model, revision or dtype is not the scheduler's"
+        return None
+
+    def _enlist(self, member: Member, capacity: din_pb2.Capacity) -> None:
+        log.info("%s is ready with layers %s", member.node_id, member.layers)
+        pool = PagePool(capacity.kv_pages)
+        member.replica = Replica(member.node_id, member.address, member.layers, capacity.step_tokens, pool)
+        member.progress = din_pb2.Progress(activity="ready")
+        member.checkups = asyncio.create_task(self._check_up(member))
+        self.engine.add_replica(member.replica)
+        self._has_served |= self.missing() is None
+        self._reassign(hand_back(self.profile, self._staying()))
+        self._plan_takeover()
+        self._on_change()
+
+    async def _check_up(self, member: Member) -> None:
+        self.remove(member, await check_until_lost(member, self._settings.health.limits, self.channels))
+
+    def _dismiss_when_idle(self, member: Member, replica: Replica) -> None:
+        if not replica.holdings:
+            self.remove(member, "it was asked to stop", lost=False)
+        else:
+            asyncio.get_running_loop().call_later(
+                DRAIN_POLL_SECONDS, self._dismiss_when_idle, member, replica
+            )
+
+    def _staying(self) -> list[Member]:
+        return [member for member in self.registry.values() if member.replica and not member.replica.draining]
+
+    def _plan_takeover(self) -> None:
+        if self._takeover:
+            self._takeover.cancel()
+        if self._has_served and self.missing():
+            delay = self._settings.recovery.takeover_seconds
+            self._takeover = asyncio.get_running_loop().call_later(delay, self._take_over)
+
+    def _take_over(self) -> None:
+        # An executor that is still loading may close the gap; this runs again when it is ready or out.
+        if not any(member.attached and member.replica is None for member in self.registry.values()):
+            self._reassign(cover_gap(self.profile, self._staying()))
+
+    def _reassign(self, moves: dict[Member, LayerRange]) -> None:
+        for member, layers in moves.items():
+            self._assignments[member.node_id] = layers
+            self.remove(member, f"it changes from layers {member.layers} to {layers}", lost=False)

@@ -1,0 +1,75 @@
+"""A request, and the one rule that says what it needs next.
+
+A request has known tokens, and on each stage a count of computed ones. Work lets the counts catch up.
+Prefill, decoding, resuming after preemption and rebuilding a lost stage are all cases of that.
+"""
+
+from dataclasses import dataclass, field
+from enum import StrEnum
+from itertools import takewhile
+from typing import NamedTuple
+
+from din.scheduling.replica import Holding
+
+
+class Ending(StrEnum):
+    STOP = "stop"
+    LENGTH = "length"
+    CANCELLED = "cancelled"
+    FAILED = "failed"
+    UNAVAILABLE = "unavailable"
+
+
+@dataclass(frozen=True)
+class Sampling:
+    temperature: float = 0.0
+    top_p: float = 1.0
+    top_k: int = 0
+    min_p: float = 0.0
+    seed: int = 0
+
+
+class Need(NamedTuple):
+    """Tokens `start` to `goal` are to run on `holdings`."""
+
+    source: Holding | None  # passes on the activations that it kept; None to start from the tokens
+    holdings: list[Holding]
+    start: int
+    goal: int
+
+    @property
+    def hops(self) -> list[Holding]:
+        return [self.source, *self.holdings] if self.source else self.holdings
+
+
+@dataclass(eq=False)
+class Request:
+    tokens: list[int]  # the prompt, and then what has been drawn
+    max_length: int
+    sampling: Sampling = Sampling()
+    stop_tokens: frozenset[int] = frozenset()
+    route: list[Holding] = field(default_factory=list)  # in layer order; has gaps while it waits
+    ahead: int = 0  # tokens in flight
+    furthest: int = 0  # the most that has ever been computed
+    ending: Ending | None = None
+    error: str = ""
+
+    def need(self) -> Need:
+        """The answer changes only when nothing is in flight, so a request's steps never overtake each other."""
+        route = self.route
+        level = max(holding.computed for holding in route)
+        first = next((i for i, holding in enumerate(route) if holding.computed < level), None)
+        if first is None:
+            return Need(None, route, level + self.ahead, len(self.tokens))
+        # Some stages are new to the route. The earliest catch up first, since they feed the later ones.
+        computed = route[first].computed
+        behind = list(takewhile(lambda holding: holding.computed == computed, route[first:]))
+        after = route[first + len(behind) :]
+        goal = after[0].computed if after and after[0].computed > computed else level
+        return Need(route[first - 1] if first else None, behind, computed + self.ahead, goal)
+
+    def append(self, token: int) -> Ending | None:
+        self.tokens.append(token)
+        if token in self.stop_tokens:
+            return Ending.STOP
+        return Ending.LENGTH if len(self.tokens) >= self.max_length else None

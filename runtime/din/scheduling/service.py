@@ -1,0 +1,140 @@
+"""The calls that a scheduler answers. It listens before its model is open, so that it can say why it is not."""
+
+import asyncio
+import itertools
+from collections.abc import AsyncIterator
+from typing import Any
+
+import grpc
+
+from din.planner.profile import ModelProfile
+from din.scheduling.network import Network
+from din.scheduling.registry import Member
+from din.spec.resilience import Resilience
+from din.transport import din_pb2, din_pb2_grpc
+from din.transport.channels import LEADER_SERVICE, SERVICE_NAME
+from din.transport.description import Description
+from din.transport.health import HealthService
+
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
+    def __init__(self, model: str, settings: Resilience) -> None:
+        self.model = model
+        self.network: Network | None = None
+        self._settings = settings
+        self._model_error: str | None = None
+        self._waiting_for = f"{model} is being opened"
+        self._changed = asyncio.Event()
+        self._turns = itertools.count()
+
+    def add_to(self, server: grpc.aio.Server) -> None:
+        din_pb2_grpc.add_InferenceServiceServicer_to_server(self, server)
+        checks = {
+            "": lambda: True,
+            LEADER_SERVICE: lambda: self.leading,
+            SERVICE_NAME: lambda: not self.missing(),
+        }
+        HealthService(checks).add_to(server)
+
+    @property
+    def leading(self) -> bool:
+        return self.network is not None
+
+    def lead(self, profile: ModelProfile) -> Network:
+        self.network, self._model_error = Network(profile, self._settings, self._announce), None
+        self._announce()
+        return self.network
+
+    def stand_by(self, reason: str) -> None:
+        self._waiting_for, self._model_error = reason, None
+        self._announce()
+
+    def cannot_open(self, error: str) -> None:
+        self._model_error = error
+        self._announce()
+
+    def missing(self) -> str | None:
+        return self.network.missing() if self.network else self._model_error or self._waiting_for
+
+    async def Register(self, request: din_pb2.RegisterRequest, context: Context) -> din_pb2.RegisterResponse:
+        if self.network is None:
+            return din_pb2.RegisterResponse(refusal=self.missing())
+        return self.network.register(request)
+
+    async def Health(self, request: din_pb2.HealthRequest, context: Context) -> din_pb2.HealthResponse:
+        return din_pb2.HealthResponse(healthy=not self.missing())
+
+    async def Describe(self, request: din_pb2.DescribeRequest, context: Context) -> din_pb2.DescribeResponse:
+        network = self.network
+        description = Description(
+            model=self.model,
+            profile=network.profile if network else None,
+            model_error=self._model_error,
+            missing=self.missing(),
+            executors=[member.describe() for member in network.registry.values()] if network else [],
+            lost=network.lost if network else {},
+        )
+        return din_pb2.DescribeResponse(json=description.model_dump_json())
+
+    async def Watch(
+        self, request: din_pb2.DescribeRequest, context: Context
+    ) -> AsyncIterator[din_pb2.DescribeResponse]:
+        while True:
+            changed = self._changed
+            yield await self.Describe(request, context)
+            await changed.wait()
+
+    async def Forward(self, request: din_pb2.ForwardRequest, context: Context) -> din_pb2.ForwardResponse:
+        network = await self._opened(context)
+        if not (holders := network.registry.holders(request.layer_id)):
+            message = f"no executor holds layer {request.layer_id}; held: {network.registry.held()}"
+            await context.abort(grpc.StatusCode.NOT_FOUND, message)
+        first = next(self._turns) % len(holders)
+        for member in holders[first:] + holders[:first]:
+            stub = din_pb2_grpc.InferenceServiceStub(network.channels.get(member.address))
+            try:
+                reply: din_pb2.ForwardResponse = await stub.Forward(request, timeout=context.time_remaining())
+                return reply
+            except grpc.aio.AioRpcError as error:
+                code, message = error.code(), f"{member.node_id}: {error.details()}"
+            if code != grpc.StatusCode.UNAVAILABLE:
+                break
+            if not member.attached:  # no stream will ever say that it has gone
+                network.remove(member, "it cannot be reached")
+        await context.abort(code, message)
+
+    async def Attach(
+        self, reports: AsyncIterator[din_pb2.Report], context: Context
+    ) -> AsyncIterator[din_pb2.Frame]:
+        network = await self._opened(context)
+        hello = await anext(reports, din_pb2.Report())
+        member = network.registry.get(hello.node_id)
+        if member is None or member.attached:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "call Register first")
+        member.attached = True
+        listening = asyncio.create_task(_listen(network, member, reports))
+        try:
+            while frame := await member.outbox.get():
+                yield frame
+        finally:
+            listening.cancel()
+            network.remove(member, "its stream broke")
+
+    async def _opened(self, context: Context) -> Network:
+        if self.network is None:
+            await context.abort(grpc.StatusCode.UNAVAILABLE, self.missing() or "")
+        return self.network
+
+    def _announce(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
+
+
+async def _listen(network: Network, member: Member, reports: AsyncIterator[din_pb2.Report]) -> None:
+    try:
+        async for report in reports:
+            network.hear(member, report)
+    finally:
+        member.outbox.put_nowait(None)

@@ -1,0 +1,60 @@
+"""A micro-batch: a run of tokens from each of several requests, all on the same path."""
+
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import NamedTuple
+
+from din.scheduling.replica import Replica
+from din.scheduling.request import Need, Request
+from din.transport import din_pb2
+from din.transport.steps import pages_for
+
+
+class Path(NamedTuple):
+    replicas: tuple[Replica, ...]
+    replay: bool  # the first replica only passes on the activations that it kept
+
+    @property
+    def computing(self) -> tuple[Replica, ...]:
+        return self.replicas[self.replay :]
+
+    def crosses(self, sender: Replica, address: str) -> bool:
+        return any(one is sender and other.address == address for one, other in pairwise(self.replicas))
+
+
+class Entry(NamedTuple):
+    request: Request
+    need: Need
+    tokens: int
+    draws: bool
+
+    @property
+    def end(self) -> int:
+        return self.need.start + self.tokens
+
+
+@dataclass(eq=False)
+class Step:
+    id: int
+    epoch: int
+    path: Path
+    entries: list[Entry]
+    sent_at: float = 0.0
+
+    @property
+    def tokens(self) -> int:
+        return sum(entry.tokens for entry in self.entries)
+
+    def encode(self, term: int) -> din_pb2.Step:
+        message = din_pb2.Step(term=term, epoch=self.epoch, id=self.id, replay=self.path.replay)
+        hops = [message.hops.add(address=replica.address) for replica in self.path.replicas]
+        for index, entry in enumerate(self.entries):
+            message.starts.append(entry.need.start)
+            message.counts.append(entry.tokens)
+            if not self.path.replay:
+                message.token_ids.extend(entry.request.tokens[entry.need.start : entry.end])
+            for hop, holding in zip(hops, entry.need.hops, strict=True):
+                hop.pages.extend(holding.pages[: pages_for(entry.end)])
+            if entry.draws:
+                message.draws.add(sequence=index, **vars(entry.request.sampling))
+        return message

@@ -1,0 +1,88 @@
+"""How long steps take on each replica, and what follows: deadlines, breakers and routing. Reads no clock."""
+
+import math
+import statistics
+from collections import defaultdict, deque
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from weakref import WeakKeyDictionary
+
+from din.scheduling.replica import Replica
+from din.scheduling.step import Step
+from din.spec.resilience import Resilience
+from din.transport.steps import PAGE_TOKENS
+
+SAMPLES_PER_SIZE = 200
+# Reading a stage's weights takes about as long as computing this share of a full step.
+FIXED_SHARE = 1 / 8
+
+# Steps are alike when their tokens, and the keys that those attend to, are within a factor of two.
+Size = tuple[int, int]
+
+
+@dataclass
+class _Record:
+    scaled_ms: deque[float]  # of the last steps, as if each had been a single token's
+    by_size: dict[Size, deque[float]] = field(
+        default_factory=lambda: defaultdict(lambda: deque(maxlen=SAMPLES_PER_SIZE))
+    )
+    timeouts: int = 0  # in a row
+
+
+class Timings:
+    def __init__(self, settings: Resilience) -> None:
+        self._settings = settings
+        self._records: WeakKeyDictionary[Replica, _Record] = WeakKeyDictionary()
+
+    def routing_cost(self, replica: Replica) -> float:
+        routing = self._settings.routing
+        if routing.policy == "roundRobin":
+            return replica.last_routed
+        times = self._record(replica).scaled_ms
+        speed = (
+            statistics.median(times)
+            if len(times) >= min(routing.min_calls, routing.window)
+            else routing.initial_ms
+        )
+        prompts = sum(max(0, (len(h.pages) - 1) * PAGE_TOKENS - h.computed) for h in replica.holdings)
+        return speed * (1 + len(replica.holdings) + prompts / replica.step_tokens)
+
+    def deadline(self, step: Step) -> float:
+        """Seconds for its whole trip."""
+        size, rule = _size(step), self._settings.deadline
+        known = (self._usual_seconds(replica, size) or 0 for replica in step.path.computing)
+        return max(rule.floor_seconds, rule.factor * sum(known))
+
+    def observe(self, step: Step, compute_times_ms: Sequence[float]) -> list[Replica]:
+        """Returns the replicas whose breaker this step opens."""
+        size, rule, tripped = _size(step), self._settings.deadline, []
+        for replica, ms in zip(step.path.computing, compute_times_ms[step.path.replay :], strict=False):
+            record, seconds = self._record(replica), ms / 1000
+            record.scaled_ms.append(ms / (1 + step.tokens / (FIXED_SHARE * replica.step_tokens)))
+            usual = self._usual_seconds(replica, size) if seconds > rule.floor_seconds else None
+            if usual is None or seconds <= rule.factor * usual:
+                # A timeout is not recorded: it would raise the next step's deadline to its own length.
+                record.by_size[size].append(seconds)
+                record.timeouts = 0
+                continue
+            record.timeouts += 1
+            if record.timeouts >= self._settings.breaker.timeouts:
+                del self._records[replica]  # when it is tried again, it is measured anew
+                tripped.append(replica)
+        return tripped
+
+    def _usual_seconds(self, replica: Replica, size: Size) -> float | None:
+        times = self._record(replica).by_size[size]
+        if len(times) < min(self._settings.routing.min_calls, SAMPLES_PER_SIZE):
+            return None
+        return sorted(times)[math.ceil(len(times) * self._settings.deadline.percentile / 100) - 1]
+
+    def _record(self, replica: Replica) -> _Record:
+        if replica not in self._records:
+            self._records[replica] = _Record(deque(maxlen=self._settings.routing.window))
+        return self._records[replica]
+
+
+def _size(step: Step) -> Size:
+    keys = sum(entry.tokens * entry.end for entry in step.entries)
+    return step.tokens.bit_length(), (keys // 1024).bit_length()
