@@ -8,9 +8,9 @@ def test_it_is_replaced_and_the_open_stream_goes_on(chat):
     victim = name_of(chat.pods("executor")[-1])
 
     with chat.client() as client:
-        stream = client.completions.create(
+        stream = client.chat.completions.create(
             model="chat",
-            prompt="Once upon a time",
+            messages=[{"role": "user", "content": "Tell me a long story."}],
             max_tokens=300,
             stream=True,
             stream_options={"include_usage": True},

@@ -1,8 +1,12 @@
 """A user edits a network: fewer stages, more replicas, and then a split that cannot be made."""
 
-from e2e.kube import name_of
+from e2e.kube import eventually, name_of
 from e2e.model import LAYERS
 from e2e.network import Network
+
+
+def layer_ranges(network):
+    return [(group["spec"]["layerStart"], group["spec"]["layerEnd"]) for group in network.groups()]
 
 
 def test_each_edit_takes_effect_and_a_bad_one_leaves_it_serving(kubectl):
@@ -11,11 +15,9 @@ def test_each_edit_takes_effect_and_a_bad_one_leaves_it_serving(kubectl):
     network.placed_executors(2)
 
     network.apply(stages=1, cpu=1, memory="1800Mi")
+    eventually(lambda: layer_ranges(network) == [(0, LAYERS - 1)])
     (pod,) = network.placed_executors(1)
     assert pod["spec"]["containers"][0]["resources"]["requests"] == {"cpu": "1", "memory": "1800Mi"}
-    assert [(group["spec"]["layerStart"], group["spec"]["layerEnd"]) for group in network.groups()] == [
-        (0, LAYERS - 1)
-    ]
 
     kubectl("scale", network.target, "--replicas=2")
     network.wait_until_ready()
