@@ -74,10 +74,10 @@ class ServedModel:
             return self._within_limits(
                 body, tokens, "messages", body.max_completion_tokens or body.max_tokens
             )
-        prompt = body.prompt
-        tokens = (
-            await self._encode(prompt, "prompt", True) if prompt and isinstance(prompt, str) else list(prompt)
-        )
+        if isinstance(body.prompt, str):
+            tokens = await self._encode(body.prompt, "prompt", add_special_tokens=True) if body.prompt else []
+        else:
+            tokens = body.prompt
         return self._within_limits(body, tokens, "prompt", body.max_tokens, DEFAULT_COMPLETION_TOKENS)
 
     async def _encode(self, text: str, param: str, add_special_tokens: bool) -> list[int]:

@@ -27,6 +27,8 @@ class Tokenizer:
             raise DinError(f"the tokenizer of {name} cannot be loaded: {error!r}") from None
         self._backend.no_truncation()
         self._backend.no_padding()
+        added = self._backend.get_added_tokens_decoder()
+        self.special_tokens = frozenset(number for number, token in added.items() if token.special)
         self.longest_token = max(map(len, self._backend.get_vocab()))
 
     def encode(self, text: str, add_special_tokens: bool = True) -> list[int]:
@@ -56,30 +58,28 @@ class Detokenizer:
     """
 
     def __init__(self, tokenizer: Tokenizer, before: list[int]) -> None:
-        self._decode = tokenizer.decode
-        self._window = before[-4:]
-        self._given = self._decode(self._window)  # the part of the window's text that is not new
-        self._given_tokens = len(self._window)
-        if self._given.endswith(REPLACEMENT):
-            self._window, self._given, self._given_tokens = [], "", 0
+        self._decode, self._silent = tokenizer.decode, tokenizer.special_tokens
+        endings = (before[-count:] for count in range(1, 5))
+        self._start_from(next((end for end in endings if REPLACEMENT not in self._decode(end)), []))
 
     def add(self, token: int) -> str:
-        self._window.append(token)
-        text = self._decode(self._window)
-        # No character takes more than four tokens, so a longer run of broken ones is the model's own.
-        if text.endswith(REPLACEMENT) and not text[len(self._given) :].endswith(REPLACEMENT * 16):
+        if token in self._silent:
             return ""
-        fresh = text[len(self._given) :]
-        if fresh:
-            self._window = self._window[self._given_tokens :]
-            self._given, self._given_tokens = self._decode(self._window), len(self._window)
-        else:
-            self._window.pop()  # a special token, which has no text
+        self._window.append(token)
+        fresh = self._decode(self._window)[len(self._given) :]
+        # No character takes more than four tokens, so a long run of broken ones is the model's own.
+        if not fresh or (fresh.endswith(REPLACEMENT) and len(self._window) - self._given_tokens < 32):
+            return ""
+        self._start_from(self._window[self._given_tokens :])
         return fresh
 
     def flush(self) -> str:
         """What was held back, less the character that the last token left unfinished."""
         return self._decode(self._window)[len(self._given) :].rstrip(REPLACEMENT)
+
+    def _start_from(self, tokens: list[int]) -> None:
+        self._window = tokens
+        self._given, self._given_tokens = self._decode(tokens), len(tokens)  # its text that is not new
 
 
 def _stop_tokens(folder: Path, tokenizer_eos: int | None) -> frozenset[int]:

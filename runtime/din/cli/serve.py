@@ -35,7 +35,7 @@ class Supervisor:
         self._spec = spec
         self._display = Display()
         self._children = Children(self._display.say)
-        self._scheduler_options = {
+        self._scheduler_options: dict[str, object] = {
             "name": name,
             "host": host,
             "port": port,

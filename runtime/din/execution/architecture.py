@@ -9,14 +9,21 @@ import transformers
 from torch import nn
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING
+from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING
 
 from din.errors import DinError
 from din.execution.attention import ATTENTION_NAME
 from din.execution.checkpoint import Checkpoint
-from din.execution.experts import is_gated_experts
 
 ATTENTION_LAYER_TYPES = {"full_attention", "sliding_attention"}
+# Each is tested against transformers. Others may split without an error and still answer wrongly: one
+# attends twice in a layer, another ignores the positions that it is given.
+MODEL_TYPES = {
+    *("apertus", "arcee", "cohere", "cohere2", "ernie4_5", "exaone4", "gemma", "gemma2", "gemma3_text"),
+    *("glm", "glm4", "glm4_moe", "gpt2", "granite", "helium", "hunyuan_v1_dense", "llama", "ministral"),
+    *("ministral3", "mistral", "mixtral", "olmo", "olmo2", "olmo3", "olmoe", "phi", "phi3", "qwen2"),
+    *("qwen2_moe", "qwen3", "qwen3_moe", "seed_oss", "smollm3", "starcoder2"),
+}
 
 
 @dataclass(frozen=True)
@@ -66,42 +73,31 @@ class Architecture:
 
 
 def read_architecture(checkpoint: Checkpoint) -> Architecture:
-    """Refuses, by name, whatever is not a stack of causal attention layers."""
     config = _read_config(checkpoint)
-
-    def refuse_if(unsupported: object, reason: str) -> None:
-        if unsupported:
-            raise DinError(f"{checkpoint.name} ({config.model_type}) is not supported: {reason}")
-
-    refuse_if(getattr(config, "is_encoder_decoder", False), "it is an encoder-decoder model")
-    refuse_if(getattr(config, "quantization_config", None), "its weights are quantized")
-    dtype, config = config.dtype, config.get_text_config()
-    refuse_if(type(config) not in MODEL_FOR_CAUSAL_LM_MAPPING, "it is not a causal language model")
-    model_class: Any = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)]
-    is_encoder = not getattr(config, "is_decoder", True) or getattr(
-        config, "use_bidirectional_attention", False
-    )
-    refuse_if(is_encoder, "it is an encoder")
-    others = set(getattr(config, "layer_types", None) or ()) - ATTENTION_LAYER_TYPES
-    refuse_if(others, f"it has state-space or other special layers ({', '.join(sorted(others))})")
-    refuse_if(getattr(config, "kv_lora_rank", None), "it uses latent attention")
-    refuse_if(getattr(config, "num_kv_shared_layers", None), "its layers share their keys and values")
-    refuse_if(not model_class._supports_attention_backend, "transformers cannot replace its attention")
-
+    if reason := _why_unsupported(config):
+        raise DinError(f"{checkpoint.name} ({config.model_type}) is not supported: {reason}")
+    dtype = config.dtype or config.get_text_config().dtype
     with torch.device("meta"):
         model = AutoModelForCausalLM.from_config(
-            config, dtype=torch.float32, attn_implementation=ATTENTION_NAME
+            config.get_text_config(), dtype=torch.float32, attn_implementation=ATTENTION_NAME
         ).eval()
     model.config.dtype = dtype
-    architecture = _find_parts(model)
-    refuse_if(not architecture.layers, "it has no single stack of layers")
-    refuse_if(len(architecture.head) > 2, f"it has {', '.join(architecture.head)} outside its layers")
-    for name, module in model.named_modules():
-        own = dict(module.named_parameters(recurse=False))
-        refuse_if("sinks" in own, "it uses attention sinks")
-        stacked = any(parameter.ndim > 2 for parameter in own.values())
-        refuse_if(stacked and not is_gated_experts(module), f"{name} is a {type(module).__name__}")
-    return architecture
+    return _find_parts(model)
+
+
+def _why_unsupported(config: Any) -> str | None:
+    text = config.get_text_config()
+    if getattr(config, "is_encoder_decoder", False):
+        return "it is an encoder-decoder model"
+    if getattr(config, "quantization_config", None):
+        return "its weights are quantized"
+    if special := set(getattr(text, "layer_types", None) or ()) - ATTENTION_LAYER_TYPES:
+        return f"it has state-space or other special layers ({', '.join(sorted(special))})"
+    if type(text) in MODEL_FOR_MASKED_LM_MAPPING or getattr(text, "use_bidirectional_attention", False):
+        return "it is an encoder"
+    if text.model_type not in MODEL_TYPES:
+        return f"the supported model types are {', '.join(sorted(MODEL_TYPES))}"
+    return None
 
 
 def _read_config(checkpoint: Checkpoint) -> Any:
@@ -119,22 +115,20 @@ def _read_config(checkpoint: Checkpoint) -> Any:
 
 
 def _find_parts(model: Any) -> Architecture:
-    stacks = [
+    [stack] = [
         f"{model.base_model_prefix}.{name}."
         for name, module in model.base_model.named_children()
         if isinstance(module, nn.ModuleList) and len(module) == model.config.num_hidden_layers
     ]
-    if len(stacks) != 1:
-        return Architecture(model, [], [], [])
     owners = dict.fromkeys(
         name.rpartition(".")[0]
         for name, _ in model.named_parameters(remove_duplicate=False)
-        if not name.startswith(stacks[0])
+        if not name.startswith(stack)
     )
     embeddings = [name for name in owners if isinstance(model.get_submodule(name), nn.Embedding)]
     return Architecture(
         model,
-        layers=[f"{stacks[0]}{index}" for index in range(model.config.num_hidden_layers)],
+        layers=[f"{stack}{index}" for index in range(model.config.num_hidden_layers)],
         embeddings=embeddings,
         head=[name for name in owners if name not in embeddings],
     )

@@ -36,12 +36,9 @@ def paged_attention(
 ) -> tuple[Tensor, None]:
     """Takes [1, heads, tokens, head_dim], and returns [1, tokens, heads, head_dim]."""
     _, heads, tokens, head_dim = query.shape
-    if attention_mask is not None or {(part.shape[1], part.shape[3]) for part in (key, value)} != {
-        din.kv_shape
-    }:
-        raise NotImplementedError(f"{type(module).__name__} has a mask or a head shape of its own")
+    assert (key.shape[1], head_dim) == din.kv_shape  # the kernels would write outside the cache
     scale = head_dim**-0.5 if scaling is None else float(scaling)
-    attention = Attention(heads, *din.kv_shape, scale, din.window, float(softcap or 0))
+    attention = Attention(heads, key.shape[1], head_dim, scale, din.window, float(softcap or 0))
     qkv = torch.cat([part.transpose(1, 2) for part in (query, key, value)], dim=2).reshape(1, tokens, -1)
     mixed = din.kernels.attend(qkv.contiguous(), attention, din.cache, rotation=None)
     return mixed.view(1, tokens, heads, head_dim), None

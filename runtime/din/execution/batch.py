@@ -48,7 +48,8 @@ class Batch:
         return self.slots_at(self.tables, self.positions)
 
     def slots_at(self, tables: Integers, positions: Integers) -> Integers:
-        return self.pages[tables + positions // PAGE_TOKENS] * PAGE_TOKENS + positions % PAGE_TOKENS
+        pages: Integers = self.pages[tables + positions // PAGE_TOKENS]
+        return pages * PAGE_TOKENS + positions % PAGE_TOKENS
 
     @property
     def last_rows(self) -> Integers:

@@ -169,7 +169,7 @@ class Batcher:
                 victim = next(r for r in reversed(self.requests) if holding.replica in _replicas(r.route))
                 self._preempt(victim)
                 if victim is request:
-                    return False
+                    return True
             if missing > pool.free:
                 satisfied = False
             elif missing:

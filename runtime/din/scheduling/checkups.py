@@ -29,7 +29,7 @@ async def check_until_lost(member: Member, limits: HealthLimits, channels: Chann
 async def _check(member: Member, timeout: float, channels: ChannelPool) -> str | None:
     began, stub = time.monotonic(), health_pb2_grpc.HealthStub(channels.get(member.address))
     try:
-        reply = await stub.Check(health_pb2.HealthCheckRequest(), timeout=timeout)  # type: ignore[misc]
+        reply = await stub.Check(health_pb2.HealthCheckRequest(), timeout=timeout)  # type: ignore[attr-defined]
     except grpc.aio.AioRpcError as error:
         # A machine may be too busy to answer in time: the executor's, which then still finishes steps,
         # or this one, which then notices the timeout late.

@@ -55,7 +55,7 @@ class Request:
     error: str = ""
 
     def need(self) -> Need:
-        """The answer changes only when nothing is in flight, so a request's steps never overtake each other."""
+        """The hops change only when nothing is in flight, so a request's steps never overtake each other."""
         route = self.route
         level = max(holding.computed for holding in route)
         first = next((i for i, holding in enumerate(route) if holding.computed < level), None)

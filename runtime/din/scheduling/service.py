@@ -1,4 +1,4 @@
-"""The calls that a scheduler answers. It listens before its model is open, so that it can say why it is not."""
+"""The calls that a scheduler answers. It listens before its model is open, to say why it is not."""
 
 import asyncio
 import itertools
@@ -103,7 +103,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
                 break
             if not member.attached:  # no stream will ever say that it has gone
                 network.remove(member, "it cannot be reached")
-        await context.abort(code, message)
+        return await context.abort(code, message)
 
     async def Attach(
         self, reports: AsyncIterator[din_pb2.Report], context: Context

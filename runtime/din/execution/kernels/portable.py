@@ -94,10 +94,11 @@ def _attend(queries: Tensor, cache: Tensor, group: _Group, attention: Attention)
     positions = group.query_positions.repeat_interleave(sharing, dim=1)
     behind = positions[:, None, :, None] - torch.arange(key.shape[2], device=key.device)
     visible = (behind >= 0) & (behind < attention.window) if attention.window else behind >= 0
+    mixed: Tensor
     if attention.softcap:
         scores = torch.tanh(query @ key.mT * (attention.scale / attention.softcap)) * attention.softcap
         weights = scores.masked_fill(~visible, -torch.inf).softmax(dim=-1, dtype=torch.float32)
         mixed = weights.to(value.dtype) @ value
     else:
         mixed = functional.scaled_dot_product_attention(query, key, value, visible, scale=attention.scale)
-    return mixed.unflatten(2, (-1, sharing)).transpose(1, 2).flatten(2, 3)
+    return torch.unflatten(mixed, 2, (-1, sharing)).transpose(1, 2).flatten(2, 3)

@@ -7,6 +7,7 @@ the processor, so the same code serves AVX-512, AVX2 and NEON.
 Numba's cache does not notice a change to this file: delete `__pycache__` beside it after one.
 """
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -23,8 +24,9 @@ TILE_COLUMNS = 32 if "+avx512f" in _FEATURES else 16
 
 # Sums may be reordered so that they vectorise. NaN and infinity keep their meaning.
 OPTIONS = {"fastmath": {"reassoc", "contract", "arcp", "nsz"}, "error_model": "numpy"}
-inline: Any = njit(forceinline=True, **OPTIONS)
-kernel: Any = njit(parallel=True, nogil=True, cache=True, **OPTIONS)
+Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
+inline: Compiler = njit(forceinline=True, **OPTIONS)
+kernel: Compiler = njit(parallel=True, nogil=True, cache=True, **OPTIONS)
 
 
 def _like(value: Any, element: Any) -> Any:

@@ -1,0 +1,29 @@
+import os
+from functools import cache
+
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
+os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+os.environ.pop("DIN_API_KEY", None)
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def checkpoint(tmp_path_factory):
+    """The folder of a random checkpoint of this architecture."""
+    from tests.support.models import make_checkpoint
+
+    return cache(lambda kind="llama": make_checkpoint(tmp_path_factory.mktemp(kind), kind))
+
+
+@pytest.fixture(scope="session")
+def expected(checkpoint):
+    """The tokens that transformers generates."""
+    from tests.support.models import greedy, load_reference
+
+    reference = cache(lambda kind: load_reference(checkpoint(kind)))
+    cached = cache(lambda prompt, count, kind: greedy(reference(kind), list(prompt), count))
+    return lambda prompt, count, kind="llama": cached(tuple(prompt), count, kind)

@@ -1,0 +1,154 @@
+"""Both backends against attention, norms and gates written the plain way."""
+
+import os
+import platform
+import random
+import subprocess
+import sys
+
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from torch.nn import functional
+
+from din.execution.batch import Batch
+from din.execution.kernels.base import Activation, Attention, Norm
+from din.execution.kernels.cpu import CpuKernels
+from din.execution.kernels.portable import PortableKernels
+from din.transport.steps import pages_for
+from tests.support.stages import CPU
+
+PAGES = 40
+BACKENDS = pytest.mark.parametrize("backend", [CpuKernels, PortableKernels])
+TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 4e-2, torch.float16: 5e-3}
+
+attentions = st.builds(
+    lambda kv_heads, sharing, dim, window, cap: Attention(
+        kv_heads * sharing, kv_heads, dim, dim**-0.5, window, cap
+    ),
+    kv_heads=st.integers(1, 3),
+    sharing=st.integers(1, 5),
+    dim=st.sampled_from([2, 16, 40, 64, 96]),
+    window=st.sampled_from([0, 1, 5, 32, 45]),
+    cap=st.sampled_from([0.0, 1.5]),
+)
+
+
+def plain_attention(qkv, attention):
+    heads = qkv.float().view(len(qkv), -1, attention.head_dim).transpose(0, 1)
+    query, key, value = heads.split([attention.heads, attention.kv_heads, attention.kv_heads])
+    key, value = (part.repeat_interleave(attention.heads // attention.kv_heads, 0) for part in (key, value))
+    scores = query @ key.mT * attention.scale
+    if attention.softcap:
+        scores = attention.softcap * torch.tanh(scores / attention.softcap)
+    visible = torch.ones(len(qkv), len(qkv)).tril().triu(1 - (attention.window or len(qkv)))
+    return (scores.masked_fill(visible == 0, -torch.inf).softmax(-1) @ value).transpose(0, 1).flatten(1)
+
+
+def paged_attention(backend, sequences, attention, storage, rng):
+    """Feeds the sequences in random chunks, on scattered pages that start out full of NaN."""
+    cache = backend.allocate(PAGES, attention.kv_heads, attention.head_dim, storage, CPU)
+    poison = Batch([0], [PAGES * 32], range(PAGES), PAGES, 9999)
+    backend(poison).attend(
+        sequences[0].new_full((poison.size, sequences[0].shape[1]), torch.nan), attention, cache, None
+    )
+    free = rng.sample(range(PAGES), PAGES)
+    tables = [[free.pop() for _ in range(pages_for(len(each)))] for each in sequences]
+    done, outputs = [0] * len(sequences), [[] for _ in sequences]
+    while live := [i for i, each in enumerate(sequences) if done[i] < len(each)]:
+        counts = [min(rng.choice([1, 1, 3, 50]), len(sequences[i]) - done[i]) for i in live]
+        members = list(zip(live, counts, strict=True))
+        pages = [page for i, count in members for page in tables[i][: pages_for(done[i] + count)]]
+        batch = Batch([done[i] for i in live], counts, pages, PAGES, 9999)
+        qkv = torch.cat([sequences[i][done[i] : done[i] + count] for i, count in members])
+        for i, rows in zip(
+            live, backend(batch).attend(qkv, attention, cache, None).split(counts), strict=True
+        ):
+            outputs[i].append(rows)
+            done[i] += len(rows)
+    return [torch.cat(parts) for parts in outputs]
+
+
+def random_sequences(lengths, attention, dtype):
+    torch.manual_seed(0)
+    width = (attention.heads + 2 * attention.kv_heads) * attention.head_dim
+    return [torch.randn(length, width).to(dtype) for length in lengths]
+
+
+@BACKENDS
+@pytest.mark.parametrize(
+    ("dtype", "storage"),
+    [(torch.float32, torch.float32), (torch.bfloat16, torch.bfloat16), (torch.float32, torch.float16)],
+)
+@settings(max_examples=15)
+@given(attentions, st.lists(st.integers(1, 140), min_size=1, max_size=4), st.integers(0, 99))
+def test_attention(backend, dtype, storage, attention, lengths, seed):
+    sequences = random_sequences(lengths, attention, dtype)
+    outputs = paged_attention(backend, sequences, attention, storage, random.Random(seed))
+    for qkv, output in zip(sequences, outputs, strict=True):
+        torch.testing.assert_close(
+            output.float(), plain_attention(qkv, attention), atol=TOLERANCE[storage], rtol=0
+        )
+
+
+@settings(max_examples=15)
+@given(attentions)
+def test_attention_on_the_cpu_is_the_same_to_the_bit_however_it_is_batched(attention):
+    """A stage that is rebuilt in large chunks must get the KV that it had from decoding."""
+    sequences = random_sequences([200, 70], attention, torch.float32)
+    one, other = (
+        paged_attention(CpuKernels, sequences, attention, torch.float32, random.Random(s)) for s in (1, 2)
+    )
+    assert all(map(torch.equal, one, other))
+
+
+@BACKENDS
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("width", [1, 37, 256])
+def test_norms_and_gates(backend, dtype, width):
+    torch.manual_seed(0)
+    kernels = backend(Batch([0], [5], [0], 1, 5))
+    hidden, update = torch.randn(2, 5, width).to(dtype)
+    norm, total = Norm(torch.randn(width), 1e-5), hidden + update
+    normalised = kernels.norm(hidden, norm, add=update)
+    assert torch.equal(hidden, total)
+    torch.testing.assert_close(
+        normalised, functional.rms_norm(total.float(), [width], norm.weight, 1e-5).to(dtype)
+    )
+
+    gate_up = (torch.randn(5, 2 * width) * torch.tensor([0.01, 1, 3, 30, 1e4])[:, None]).to(dtype)
+    gate, up = gate_up.float().chunk(2, dim=1)
+    plain = {
+        Activation.SILU: functional.silu(gate),
+        Activation.GELU_TANH: functional.gelu(gate, approximate="tanh"),
+    }
+    for activation, activated in plain.items():
+        result = kernels.gate(gate_up, activation).float()
+        torch.testing.assert_close(result, activated * up, atol=TOLERANCE[dtype], rtol=TOLERANCE[dtype])
+
+
+@pytest.mark.parametrize(
+    ("starts", "counts", "pages"),
+    [([], [], []), ([0], [1, 1], [0]), ([-1], [2], [0]), ([0], [0], []), ([99], [2], range(4)), ([0], [33], [0]),
+     ([0], [1], [8]), ([0], [1], [-1])],
+)  # fmt: skip
+def test_a_batch_that_would_reach_outside_the_cache_is_refused(starts, counts, pages):
+    with pytest.raises(ValueError, match="a step"):
+        Batch(starts, counts, pages, page_limit=8, context=100)
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64" or "NUMBA_CPU_NAME" in os.environ, reason="needs x86")
+def test_the_kernels_compiled_for_avx2():
+    environment = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+f16c"}
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        __file__,
+        "-k",
+        "(CpuKernels and storage2) or to_the_bit",
+    ]
+    run = subprocess.run(command, env=environment, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout

@@ -1,0 +1,89 @@
+"""Whatever happens, in whatever order: every token is right, every request ends, and no page leaks."""
+
+from hypothesis import settings
+from hypothesis import strategies as st
+from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
+
+from din.scheduling.request import Ending
+from tests.support.simulation import Simulation
+
+RANGES = [(0, 0), (1, 1), (2, 3), (0, 1), (1, 3), (0, 3)]
+picks = st.integers(0, 1000)
+
+
+def pick(items, number):
+    return list(items)[number % len(items)]
+
+
+class Scheduling(RuleBasedStateMachine):
+    @initialize(pages=st.integers(4, 12), requests=st.integers(0, 4))
+    def start(self, pages, requests):
+        self.simulation = Simulation(*RANGES[:3], pages=pages)
+        self.batcher = self.simulation.batcher
+        for count in range(requests):
+            self.submit(31 + 20 * count, 35)
+
+    @rule(prompt=st.integers(1, 90), output=st.integers(1, 38))
+    def submit(self, prompt, output):
+        self.simulation.submit(prompt, output)
+
+    @rule(choices=st.lists(picks, min_size=3, max_size=25))
+    def deliver(self, choices):
+        for choice in choices:
+            self.simulation.schedule()
+            if links := self.simulation.busy_links():
+                self.simulation.deliver(pick(links, choice))
+
+    @precondition(lambda self: self.batcher.requests)
+    @rule(choice=picks)
+    def cancel(self, choice):
+        self.batcher.finish(pick(self.batcher.requests, choice), Ending.CANCELLED)
+
+    @rule(layers=st.sampled_from(RANGES), pages=st.integers(2, 12))
+    def add_replica(self, layers, pages):
+        self.simulation.add(*layers, pages)
+
+    @precondition(lambda self: self.batcher.replicas)
+    @rule(choice=picks, replaced=st.booleans())
+    def lose_replica(self, choice, replaced):
+        """It is only fenced: what it has in its queues still runs, and arrives late."""
+        self.batcher.remove_replica(lost := pick(self.batcher.replicas, choice))
+        if replaced:
+            self.simulation.add(*lost.layers, lost.pool.size)
+
+    @precondition(lambda self: self.batcher.replicas)
+    @rule(choice=picks)
+    def flip_breaker(self, choice):
+        replica = pick(self.batcher.replicas, choice)
+        replica.tripped = not replica.tripped
+        self.batcher.reroute_avoided()
+
+    @precondition(lambda self: self.simulation.busy_links())
+    @rule(choice=picks)
+    def break_link(self, choice):
+        self.simulation.links[pick(self.simulation.busy_links(), choice)].clear()
+        self.batcher.abandon_steps()
+
+    @invariant()
+    def every_page_has_one_owner(self):
+        for replica in self.batcher.replicas:
+            held = [page for holding in replica.holdings for page in holding.pages]
+            assert (
+                len(set(held)) == len(held) == replica.pool.size - replica.pool.free - replica.pool.returning
+            )
+
+    def teardown(self):
+        if not hasattr(self, "simulation"):
+            return
+        if self.batcher.longest < 128:
+            for layers in RANGES[:3]:
+                self.simulation.add(*layers, 4)
+        self.simulation.run()
+        assert not self.batcher.requests
+        assert not self.batcher.in_flight
+        assert self.simulation.pages_used() == 0
+        assert all(map(self.simulation.is_right, self.simulation.prompts))
+
+
+TestScheduling = Scheduling.TestCase
+TestScheduling.settings = settings(max_examples=100, stateful_step_count=40)

@@ -1,0 +1,205 @@
+"""An executor goes away under open requests, which end with the tokens that they would have had."""
+
+import time
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import openai
+import pytest
+
+from din.spec.layers import LayerRange
+from tests.support.http import call
+from tests.support.models import random_prompt, tokens_of
+from tests.support.network import Gate, Network, eventually
+
+REQUESTS = [(random_prompt(150), {}), (random_prompt(20), {"temperature": 1, "seed": 5})]
+OUTPUT = 30
+TOKENS = sum(len(prompt) + OUTPUT - 1 for prompt, _ in REQUESTS)
+# A step is overdue almost at once, and a check takes as long as a loaded machine needs.
+WATCHFUL = {"deadline": {"floorSeconds": 0.05}, "health": {"timeoutSeconds": 30}}
+
+
+def stream(network, prompt, options):
+    return tokens_of(
+        "".join(chunk.choices[0].text for chunk in network.complete(prompt, OUTPUT, stream=True, **options))
+    )
+
+
+@contextmanager
+def streams_stuck_at(network, name, steps=12):
+    """Within, two streams are half done and wait for this executor. After, they must end unchanged."""
+    with ThreadPoolExecutor() as clients:
+        gate = Gate(network.executors[name], steps)
+        running = [clients.submit(stream, network, *request) for request in REQUESTS]
+        gate.wait()
+        eventually(lambda: network.metrics()["din_requests_running"] == len(REQUESTS))
+        try:
+            yield gate
+            answers = [each.result() for each in running]
+        finally:
+            gate.open()
+    network.computed = {
+        key[1]: n for key, n in network.metrics().items() if key[0] == "din_computed_tokens_total"
+    }
+    assert network.pages_used() == 0
+    assert answers == [stream(network, *request) for request in REQUESTS]
+
+
+def fence(network, name):
+    """Its link to the scheduler ends for good. Its other links stay up, as they may in a partition."""
+    network.executors[name]._attachment.close()
+    eventually(lambda: name in network.describe().lost)
+
+
+@pytest.mark.parametrize(("lost", "layers"), [("stage0", (0, 0)), ("stage1", (1, 1)), ("stage2", (2, 3))])
+def test_only_the_lost_stage_computes_again_and_its_late_step_does_no_harm(checkpoint, lost, layers):
+    with Network(checkpoint(), stages=3) as network:
+        with streams_stuck_at(network, lost) as zombie:
+            fence(network, lost)
+            assert call(f"{network.url}/health").status == 503
+            network.add("replacement", *layers)
+            zombie.open()
+        assert list(network.computed.values()) == [TOKENS] * 3
+
+
+def test_a_second_loss_during_recovery(checkpoint):
+    with Network(checkpoint(), stages=3) as network, streams_stuck_at(network, "stage2"):
+        fence(network, "stage2")
+        fence(network, "stage0")
+        rebuilding = Gate(network.add("last", 2, 3), steps=1)
+        network.add("first", 0, 0)
+        rebuilding.wait()
+        fence(network, "stage1")
+        network.add("middle", 1, 1)
+        rebuilding.open()
+
+
+def test_requests_move_to_another_replica(checkpoint):
+    with Network(checkpoint(), stages=2) as network:
+        with streams_stuck_at(network, "stage1"):
+            network.add("twin", 2, 3)
+            fence(network, "stage1")
+        assert network.computed == {"stage0": TOKENS, "twin": TOKENS}
+
+
+def test_a_hung_executor_is_put_out_and_may_return_when_it_recovers(checkpoint):
+    settings = WATCHFUL | {"health": {"timeoutSeconds": 30, "stallSeconds": 2}}
+    with Network(checkpoint(), stages=2, **settings) as network, streams_stuck_at(network, "stage1") as hung:
+        assert "hung" in eventually(lambda: network.describe().lost.get("stage1"))
+        assert call(f"{network.url}/health").status == 503
+        hung.open()
+
+
+def test_a_slow_only_replica_keeps_its_place(checkpoint):
+    with Network(checkpoint(), stages=2, **WATCHFUL) as network:
+        with streams_stuck_at(network, "stage1", steps=30) as slow:
+            slow.delay = 0.1
+            slow.open()
+            eventually(
+                lambda: any(r.tripped for r in network.scheduler.service.network.engine.batcher.replicas)
+            )
+            slow.delay = 0
+        assert (network.describe().lost, network.computed) == ({}, {"stage0": TOKENS, "stage1": TOKENS})
+
+
+def test_a_breaker_moves_requests_off_a_slow_replica_and_closes_again(checkpoint):
+    settings = WATCHFUL | {"breaker": {"retrySeconds": 1}, "routing": {"policy": "roundRobin"}}
+    with Network(checkpoint(), stages=2, **settings) as network:
+        with streams_stuck_at(network, "stage1", steps=30) as slow:
+            network.add("twin", 2, 3)
+            slow.delay = 0.5
+            slow.open()
+            eventually(lambda: network.metrics()["din_computed_tokens_total", "twin"])
+            slow.delay = 0
+
+        def is_tried_again():
+            network.generate([7], 1)
+            return network.metrics()["din_computed_tokens_total", "stage1"] > network.computed["stage1"]
+
+        eventually(is_tried_again)
+
+
+def test_a_draining_executor_serves_until_its_requests_have_moved(checkpoint):
+    with Network(checkpoint(), stages=2) as network:
+        with streams_stuck_at(network, "stage0") as gate:
+            assert network.executors["stage1"].drain()
+            time.sleep(0.3)
+            assert call(f"{network.url}/health").status == 200
+            network.add("successor", 2, 3)
+            eventually(lambda: network.has_exited("stage1"))
+            gate.open()
+        assert network.describe().lost == {}
+
+
+def test_survivors_take_lost_layers_over_and_hand_them_back(checkpoint):
+    with Network(checkpoint(), recovery={"takeoverSeconds": 0.1}) as network:
+        network.add("roomy", 0, 1, memory=network.model.profile.memory_needed(LayerRange(0, 3), 1024))
+        network.add("doomed", 2, 3)
+        with streams_stuck_at(network, "doomed"):
+            fence(network, "doomed")
+        assert network.ready() == {"roomy": (0, 3)}
+
+        with streams_stuck_at(network, "roomy") as gate:
+            network.add("replacement", 2, 3)
+            gate.open()
+        eventually(lambda: network.ready() == {"roomy": (0, 1), "replacement": (2, 3)})
+
+
+def test_where_nothing_helps_requests_wait_and_then_get_a_503(checkpoint):
+    recovery = {"waitSeconds": 0.5, "takeoverSeconds": 0.01}
+    with Network(checkpoint(), stages=2, kv_tokens=512, recovery=recovery) as network:
+        gate = Gate(network.executors["stage1"], steps=5)
+        chunks = network.complete([7], 30, stream=True)
+        gate.wait()
+        began = time.monotonic()
+        fence(network, "stage1")
+        gate.open()
+        waiting = call(f"{network.url}/v1/completions", {"prompt": [7]})
+        assert time.monotonic() - began >= 0.5
+        assert (waiting.status, waiting.headers["Retry-After"]) == (503, "5")
+        with pytest.raises(openai.APIError, match="no executor serves layers 2-3"):
+            list(chunks)
+        assert network.pages_used() == 0
+
+
+def test_a_link_that_stays_broken_is_named(checkpoint):
+    with Network(
+        checkpoint(), stages=2, recovery={"waitSeconds": 0.3}, health={"intervalSeconds": 600}
+    ) as network:
+        network.executors["stage1"]._server.stop(grace=None).wait()
+        with pytest.raises(openai.InternalServerError, match="stage0 cannot reach the next stage"):
+            network.generate([7], 1)
+
+
+def test_a_step_that_fails_ends_its_requests_and_no_later_one(checkpoint, expected, monkeypatch):
+    with Network(checkpoint(), stages=2) as network:
+        with monkeypatch.context() as patch:
+            patch.setattr(network.executors["stage1"]._runner.stage, "run", lambda *_: 1 / 0)
+            with pytest.raises(openai.InternalServerError, match="layers 2-3 failed: ZeroDivisionError"):
+                network.generate([7], 5)
+        assert network.generate([7], 5) == expected([7], 5)
+
+
+def test_a_restarted_scheduler_takes_its_executors_back(checkpoint, expected):
+    with Network(checkpoint(), stages=2) as network:
+        runners = [executor._runner for executor in network.executors.values()]
+        network.stop_scheduler()
+        network.start_scheduler(*(int(where.rpartition(":")[2]) for where in (network.url, network.address)))
+        eventually(lambda: len(network.ready()) == 2)
+        assert network.generate([7], 5) == expected([7], 5)
+        assert [executor._runner for executor in network.executors.values()] == runners
+
+
+def test_a_first_request_after_an_idle_time_longer_than_every_timeout(checkpoint, expected):
+    settings = {
+        "routing": {"idleChannelSeconds": 0.05},
+        "recovery": {"waitSeconds": 0.2, "takeoverSeconds": 0.05},
+    }
+    with Network(
+        checkpoint(), stages=2, health={"intervalSeconds": 0.1, "timeoutSeconds": 30}, **settings
+    ) as network:
+        assert network.generate([7], 5) == expected([7], 5)
+        eventually(lambda: not network.executors["stage0"]._relays._queues)
+        time.sleep(0.5)
+        assert network.generate([7], 5) == expected([7], 5)
+        assert network.describe().lost == {}

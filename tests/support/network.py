@@ -1,0 +1,165 @@
+"""A real scheduler and real executors, over gRPC and HTTP, as threads of the test's process."""
+
+import asyncio
+import threading
+import time
+from functools import cache
+from itertools import pairwise
+
+import openai
+from prometheus_client.parser import text_string_to_metric_families
+
+from din.cli.scheduler import Scheduler, SchedulerOptions
+from din.execution.executor import Executor, ExecutorOptions
+from din.execution.model import open_model
+from din.spec.choices import Device, DType
+from din.spec.layers import LayerRange
+from din.spec.resilience import Resilience
+from din.transport.description import describe
+from tests.support.http import call
+from tests.support.models import tokens_of
+
+
+@cache
+def _loop():
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
+
+
+def on_loop(coroutine):
+    return asyncio.run_coroutine_threadsafe(coroutine, _loop())
+
+
+def eventually(holds, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := holds()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.01)
+    return result
+
+
+def read_metrics(url):
+    """By name, or by (name, label's value)."""
+    families = text_string_to_metric_families(call(f"{url}/metrics").text)
+    return {
+        (sample.name, *sample.labels.values()) if sample.labels else sample.name: sample.value
+        for family in families
+        for sample in family.samples
+    }
+
+
+class Network:
+    def __init__(self, folder, stages=0, dtype=DType.FLOAT32, kv_tokens=4096, key=None, **resilience):
+        self.name, self.dtype, self.kv_tokens, self.key = str(folder), dtype, kv_tokens, key
+        self.model = open_model(self.name, None, dtype)
+        self.resilience = Resilience.model_validate(resilience)
+        self.executors = {}
+        self._threads = {}
+        self.start_scheduler()
+        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key or "none", max_retries=0)
+        if stages:
+            bounds = [self.model.profile.layer_count * stage // stages for stage in range(stages + 1)]
+            for index, (start, after) in enumerate(pairwise(bounds)):
+                self.add(f"stage{index}", start, after - 1)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.client.close()
+        for name in list(self.executors):
+            self.remove(name)
+        self.stop_scheduler()
+
+    def start_scheduler(self, port=0, grpc_port=0):
+        async def make():
+            options = SchedulerOptions(
+                self.name, None, self.dtype, "alias", self.key, port=port, grpc_port=grpc_port,
+                resilience=self.resilience,
+            )  # fmt: skip
+            return Scheduler(options)
+
+        self.scheduler = on_loop(make()).result()
+        self.url, self.address = self.scheduler.url, self.scheduler.address
+        self._running = on_loop(self.scheduler.run())
+        eventually(lambda: self.scheduler.service.leading)
+
+    def stop_scheduler(self):
+        self.scheduler.stop()
+        self._running.result()
+
+    def add(self, name, start, end, memory=None, wait=True):
+        layers = LayerRange(start, end)
+        memory = memory or self.model.profile.memory_needed(layers, self.kv_tokens)
+        options = ExecutorOptions(
+            self.name, layers, self.address, device=Device.CPU, memory=memory, threads=1, node_id=name
+        )
+        executor = self.executors[name] = Executor(options, self.model)
+        self._threads[name] = threading.Thread(target=executor.run, daemon=True)
+        self._threads[name].start()
+        if wait:
+            eventually(lambda: name in self.ready())
+        return executor
+
+    def remove(self, name):
+        self.executors.pop(name).stop()
+        self._threads.pop(name).join()
+
+    def has_exited(self, name):
+        return not self._threads[name].is_alive()
+
+    def describe(self):
+        return on_loop(describe(self.address, timeout=30)).result()
+
+    def ready(self):
+        """The layers of each executor that is ready."""
+        return {each.node_id: tuple(each.layers) for each in self.describe().executors if each.ready}
+
+    def metrics(self):
+        return read_metrics(self.url)
+
+    def pages_used(self):
+        return sum(value for name, value in self.metrics().items() if name[0] == "din_kv_pages_used")
+
+    def complete(self, prompt, count, temperature=0, ignore_eos=True, extra=None, **options):
+        return self.client.completions.create(
+            model=self.name,
+            prompt=prompt,
+            max_tokens=count,
+            temperature=temperature,
+            extra_body={"ignore_eos": ignore_eos, **(extra or {})},
+            **options,
+        )
+
+    def generate(self, prompt, count, **options):
+        return tokens_of(self.complete(prompt, count, **options).choices[0].text)
+
+
+class Gate:
+    """Lets a test decide how many steps an executor runs, and how long each takes."""
+
+    def __init__(self, executor, steps=None):
+        self.delay = 0.0
+        self.waiting = threading.Event()
+        self._permits = threading.Semaphore(steps or 0)
+        self._open = steps is None
+        runner = executor._runner
+        run = runner.stage.run
+
+        def gated(*args):
+            if not self._open and not self._permits.acquire(blocking=False):
+                self.waiting.set()
+                self._permits.acquire()
+            time.sleep(self.delay)
+            return run(*args)
+
+        runner.stage.run = gated
+
+    def wait(self):
+        """Until the executor has used its steps, and is stuck in the next."""
+        assert self.waiting.wait(60)
+
+    def open(self):
+        self._open = True
+        self._permits.release()

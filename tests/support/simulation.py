@@ -1,0 +1,117 @@
+"""The batcher with executors made of dictionaries, and links that deliver when the test says so.
+
+A simulated layer hashes everything in its pages up to a token. So a wrong page, a missing or repeated
+chunk or a stale write changes the output, as it would in a real model.
+"""
+
+from collections import defaultdict, deque
+from itertools import count
+
+from din.scheduling.batcher import Batcher
+from din.scheduling.replica import PagePool, Replica
+from din.scheduling.request import Request
+from din.spec.layers import LayerRange
+from din.transport.steps import PAGE_TOKENS, pages_for
+
+LAYERS = 4
+
+
+def reference(prompt, length):
+    tokens, states = list(prompt), [0] * LAYERS
+    for position in range(length - 1):
+        value = tokens[position]
+        for layer in range(LAYERS):
+            states[layer] += value * (position + 1)
+            value = hash((layer, states[layer])) % 1009
+        if position + 1 == len(tokens):
+            tokens.append(value)
+    return tokens
+
+
+class FakeExecutor:
+    def __init__(self, layers):
+        self.layers, self.epoch, self.cache, self.kept = layers, 0, {}, {}
+
+    def run(self, step, rows):
+        pages, outputs = list(step.hops[0].pages), []
+        for start, size, values in zip(step.starts, step.counts, rows, strict=True):
+            table, pages = pages[: pages_for(start + size)], pages[pages_for(start + size) :]
+            slots = [(table[i // PAGE_TOKENS], i % PAGE_TOKENS) for i in range(start + size)]
+            if step.replay:
+                outputs.append([self.kept.get(slot, -1) for slot in slots[start:]])
+                continue
+            for layer in self.layers.indices:
+                state = sum(
+                    self.cache.get((layer, slot), -1) * (i + 1) for i, slot in enumerate(slots[:start])
+                )
+                for i, value in enumerate(values):
+                    self.cache[layer, slots[start + i]] = value
+                    state += value * (start + i + 1)
+                    values[i] = hash((layer, state)) % 1009
+            self.kept.update(zip(slots[start:], values, strict=True))
+            outputs.append(values)
+        return outputs
+
+
+class Simulation:
+    def __init__(self, *ranges, pages=100, **options):
+        self.batcher = Batcher(LAYERS, **options)
+        self.executors = {}  # also those that were lost, which may still be running
+        self.links = defaultdict(deque)  # by (sender, receiver)
+        self.prompts = {}
+        self.steps = []
+        self._names = count()
+        self.replicas = [self.add(*layers, pages) for layers in ranges]
+
+    def add(self, start, end, pages=100):
+        name, layers = f"e{next(self._names)}", LayerRange(start, end)
+        self.executors[name] = FakeExecutor(layers)
+        self.batcher.add_replica(replica := Replica(name, name, layers, 64, PagePool(pages)))
+        return replica
+
+    def submit(self, prompt_length, output):
+        prompt = [len(self.prompts) * 7 + i for i in range(prompt_length)]
+        request = Request(list(prompt), prompt_length + output)
+        self.prompts[request] = prompt
+        self.batcher.add(request)
+        return request
+
+    def schedule(self):
+        steps = self.batcher.schedule()
+        for step in steps:
+            message = step.encode(term=1)
+            tokens = iter(message.token_ids)
+            rows = [[next(tokens, None) for _ in range(size)] for size in message.counts]
+            self.links["scheduler", message.hops[0].address].append((message, rows))
+        self.steps += steps
+        return steps
+
+    def busy_links(self):
+        return [link for link, queue in self.links.items() if queue]
+
+    def deliver(self, link):
+        step, rows = self.links[link].popleft()
+        if link[1] == "scheduler":
+            self.batcher.complete(step.id, [rows[draw.sequence][-1] for draw in step.draws])
+            return
+        executor = self.executors[link[1]]
+        if step.epoch >= executor.epoch:
+            executor.epoch = step.epoch
+            rows = executor.run(step, rows)
+            del step.hops[0]
+            step.replay = False
+            self.links[link[1], step.hops[0].address if step.hops else "scheduler"].append((step, rows))
+
+    def run(self, until=lambda: False):
+        """Each round, every link carries one message. Returns when nothing more can happen."""
+        self.schedule()
+        while not until() and (links := self.busy_links()):
+            for link in links:
+                self.deliver(link)
+                self.schedule()
+
+    def is_right(self, request):
+        return request.tokens == reference(self.prompts[request], max(len(request.tokens), 1))
+
+    def pages_used(self):
+        return sum(replica.pool.size - replica.pool.free for replica in self.batcher.replicas)
