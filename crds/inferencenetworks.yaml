@@ -116,6 +116,133 @@ spec:
                       description: How long a pod stays after a `NoExecute` taint appears. By default for ever.
                   type: object
                 type: array
+              health:
+                properties:
+                  profile:
+                    default: default
+                    description: The defaults of the other fields.
+                    enum:
+                    - default
+                    - fast
+                    type: string
+                  intervalSeconds:
+                    maximum: 86400
+                    minimum: 0.01
+                    type: number
+                    description: 'Time between checks of an executor: 5, or 1 when `fast`. An overdue step brings
+                      the next forward.'
+                  timeoutSeconds:
+                    maximum: 86400
+                    minimum: 0.01
+                    type: number
+                    description: 'How long a check may take: 1.5, or 0.5 when `fast`.'
+                  failures:
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                    description: 'Failed checks in a row that put an executor out: 2, or 1 when `fast`.'
+                  stallSeconds:
+                    maximum: 86400
+                    minimum: 0.01
+                    type: number
+                    description: 'An executor that has work and finishes no layer for this long is hung: 60, or
+                      20 when `fast`.'
+                type: object
+                description: When an executor counts as lost.
+              deadline:
+                properties:
+                  percentile:
+                    default: 99
+                    description: Which of an executor's past times, for steps of the same size, the deadline is
+                      taken from.
+                    maximum: 100
+                    minimum: 50
+                    type: number
+                  factor:
+                    default: 1.5
+                    description: What that time is multiplied by.
+                    maximum: 1000
+                    minimum: 1
+                    type: number
+                  floorSeconds:
+                    default: 1
+                    description: The shortest deadline.
+                    maximum: 86400
+                    minimum: 0.01
+                    type: number
+                type: object
+                description: When a step counts as overdue.
+              breaker:
+                properties:
+                  timeouts:
+                    default: 3
+                    description: Missed deadlines in a row after which an executor gets no work that another replica
+                      can take.
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  retrySeconds:
+                    default: 30
+                    description: How long it is then left out.
+                    maximum: 86400
+                    minimum: 0.01
+                    type: number
+                type: object
+                description: When a slow replica is passed over.
+              routing:
+                properties:
+                  policy:
+                    default: weighted
+                    description: 'How a request''s replica is chosen in each stage: by speed and queued work, or
+                      in turn.'
+                    enum:
+                    - weighted
+                    - roundRobin
+                    type: string
+                  window:
+                    default: 50
+                    description: An executor's speed is the median of this many of its last steps, scaled to their
+                      size.
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  minCalls:
+                    default: 5
+                    description: Steps that must be measured before their times are trusted.
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
+                  initialMs:
+                    default: 50
+                    description: The time assumed until then.
+                    maximum: 1000000.0
+                    minimum: 0.01
+                    type: number
+                  idleChannelSeconds:
+                    default: 300
+                    description: A channel to an executor that carries nothing for this long is closed.
+                    maximum: 86400
+                    minimum: 0.01
+                    type: number
+                type: object
+                description: How requests are shared among replicas.
+              recovery:
+                properties:
+                  waitSeconds:
+                    default: 120
+                    description: How long requests wait for missing layers before they get a 503.
+                    maximum: 86400
+                    minimum: 0.01
+                    type: number
+                  takeoverSeconds:
+                    default: 30
+                    description: How long layers may be without an executor, even a loading one, before the others
+                      take them over.
+                    maximum: 86400
+                    minimum: 0.01
+                    type: number
+                type: object
+                description: What happens while layers are missing.
               model:
                 properties:
                   id:

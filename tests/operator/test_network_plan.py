@@ -1,3 +1,4 @@
+import json
 from dataclasses import replace
 
 import pytest
@@ -58,8 +59,32 @@ EDITS = {
 }
 
 
+THRESHOLDS = {
+    "health": {"profile": "fast"},
+    "deadline": {"floorSeconds": 2.0},
+    "breaker": {"timeouts": 5},
+    "routing": {"policy": "roundRobin"},
+    "recovery": {"waitSeconds": 10.0},
+}
+
+
 def test_the_edits_cover_every_field_that_can_change():
-    assert {field.alias for field in NetworkSpec.model_fields.values()} == {*EDITS, "tensorParallel"}
+    assert {field.alias for field in NetworkSpec.model_fields.values()} == {
+        *EDITS,
+        *THRESHOLDS,
+        "tensorParallel",
+    }
+
+
+@pytest.mark.parametrize("field", THRESHOLDS)
+def test_a_threshold_reaches_the_scheduler_and_restarts_no_executor(world, field):
+    before = world.executor_uids
+    world.edit(**{field: THRESHOLDS[field]})
+    world.settle()
+    arguments = world.all("Deployment")[0]["spec"]["template"]["spec"]["containers"][0]["args"]
+    (given,) = (each.removeprefix("--resilience=") for each in arguments if each.startswith("--resilience"))
+    assert json.loads(given) == {field: THRESHOLDS[field]}
+    assert world.executor_uids == before
 
 
 @pytest.mark.parametrize("field", EDITS)

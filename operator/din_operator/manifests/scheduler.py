@@ -1,5 +1,6 @@
 """A network's front: the scheduler's Deployment, its two Services and the API key."""
 
+from din.spec.resilience import Resilience
 from din.spec.resources import InferenceNetwork
 from din_operator import names
 from din_operator.kinds import DEPLOYMENT, SECRET, SERVICE, Body
@@ -11,6 +12,9 @@ from din_operator.settings import RuntimeSettings
 def scheduler_template(network: InferenceNetwork, settings: RuntimeSettings) -> Body:
     """Its digest tells a pod that runs the present spec from one that is about to be replaced."""
     name, spec = network.metadata.name, network.spec
+    resilience = spec.model_dump_json(
+        include=set(Resilience.model_fields), by_alias=True, exclude_defaults=True
+    )
     options = [
         f"--name={name}",
         f"--dtype={spec.dtype}",
@@ -18,6 +22,7 @@ def scheduler_template(network: InferenceNetwork, settings: RuntimeSettings) -> 
         f"--port={names.HTTP_PORT}",
         "--grpc-host=0.0.0.0",
         f"--grpc-port={names.SCHEDULER_PORT}",
+        f"--resilience={resilience}",
     ]
     if spec.model.revision:
         options.append(f"--revision={literal(spec.model.revision)}")

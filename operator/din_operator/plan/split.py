@@ -11,7 +11,7 @@ from din.planner.profile import ModelProfile
 from din.planner.split import Machine, plan_stages
 from din.spec.choices import Device
 from din.spec.quantity import parse_memory
-from din.spec.resources import InferenceNetwork, NetworkSpec
+from din.spec.resources import ExecutorSettings, InferenceNetwork, NetworkSpec
 from din.spec.status import PlannedStage, Split
 from din_operator.manifests.executor import executor_resources, memory_quantity
 from din_operator.names import GPU, digest
@@ -21,7 +21,8 @@ from din_operator.plan.room import UNLABELLED_GPU_MEMORY, Room, rooms
 
 def split_id(spec: NetworkSpec, fingerprint: str) -> str:
     # Defaults are left out so that a release which adds a field changes no digest.
-    asked = spec.model_dump(mode="json", exclude_defaults=True, exclude={"model", "dtype", "replicas"})
+    shaping = {"stages", "device", *ExecutorSettings.model_fields}
+    asked = spec.model_dump(mode="json", exclude_defaults=True, include=shaping)
     return digest(asked, fingerprint)
 
 

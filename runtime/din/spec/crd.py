@@ -85,7 +85,6 @@ def structural_schema(resource: type[Resource]) -> Json:
         "metadata": {"type": "object"},
     }
     root["required"] = ["spec"]
-    del root["properties"]["status"]["default"]
     return root
 
 
@@ -98,7 +97,7 @@ def _flatten(node: Json, named: Json) -> Json:
         node = deepcopy(named[node.pop("$ref").rpartition("/")[2]]) | node
 
     node.pop("title", None)
-    if node.get("default") in (None, [], {}):
+    if node.get("default") in (None, [], {}) or "properties" in node:  # an object's fields have their own
         node.pop("default", None)
     if node.get("additionalProperties") is False:  # implied: the API server knows no other fields
         del node["additionalProperties"]

@@ -51,5 +51,5 @@ def _type(field: Json) -> str:
     if "additionalProperties" in field:
         return f"map of {field['additionalProperties']['type']}s"
     if "maximum" in field:
-        return f"integer, {field['minimum']} to {field['maximum']}"
+        return f"{field['type']}, {field['minimum']:.10g} to {field['maximum']:.10g}"
     return str(field["type"])

@@ -7,6 +7,7 @@ from pydantic import ConfigDict, Field, StrictInt, field_validator, model_valida
 from din.spec.choices import Device, DType
 from din.spec.layers import LayerRange
 from din.spec.quantity import MEMORY_PATTERN
+from din.spec.resilience import Resilience
 from din.spec.schema import ApiVersion, ObjectName, Schema, rules
 from din.spec.status import NetworkStatus, ShardGroupStatus
 
@@ -130,7 +131,7 @@ class ExecutorSettings(Schema):
         return ranks
 
 
-class NetworkSpec(ExecutorSettings):
+class NetworkSpec(Resilience, ExecutorSettings):
     model: ModelSpec
     """The model to serve."""
     stages: Annotated[StrictInt, Field(ge=1, le=999)] | None = None
