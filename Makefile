@@ -31,7 +31,10 @@ e2e: setup
 	e2e/run.sh $(ARGS)
 
 bench: setup
-	$(BIN)/python -m benchmarks.compare $(ARGS)
+	$(BIN)/python -m benchmarks.compare
+	$(BIN)/python -m benchmarks.pauses
+	$(BIN)/python -m benchmarks.soak
+	e2e/run.sh --bench
 
 # Rewrites the files that are made from din.proto and from the resources' schema.
 generate: setup

@@ -3,7 +3,7 @@
 import asyncio
 import random
 import signal
-import threading
+import subprocess
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -72,12 +72,24 @@ def freeze(process: psutil.Process) -> None:
     process.send_signal(signal.SIGSTOP)
 
 
-def cut_off(process: psutil.Process, seconds: float) -> None:
-    """Silent, and then back with its old work, as after a partition."""
-
-    def restore() -> None:
-        with suppress(psutil.NoSuchProcess):
-            process.send_signal(signal.SIGCONT)
-
+def pause(process: psutil.Process, seconds: float) -> None:
+    """Silent, and then back with its old work."""
     freeze(process)
-    threading.Timer(seconds, restore).start()
+    time.sleep(seconds)
+    with suppress(psutil.NoSuchProcess):
+        process.send_signal(signal.SIGCONT)
+
+
+def partition(process: psutil.Process, seconds: float) -> None:
+    """Drops the packets of its connections. Only for use in a network namespace of the benchmark's own."""
+    ports = {connection.laddr.port for connection in process.net_connections()}
+    rules = [
+        ["INPUT", "-p", "tcp", end, str(port), "-j", "DROP"]
+        for port in ports
+        for end in ("--sport", "--dport")
+    ]
+    for rule in rules:
+        subprocess.run(["iptables", "-w", "-A", *rule], check=True)
+    time.sleep(seconds)
+    for rule in rules:
+        subprocess.run(["iptables", "-w", "-D", *rule], check=True)

@@ -11,7 +11,7 @@ from contextlib import suppress
 
 import psutil
 
-START_SECONDS = 600
+START_SECONDS = 1800  # a peer's first start installs it
 
 
 class Server:

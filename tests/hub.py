@@ -11,6 +11,7 @@ import json
 import re
 import shutil
 import sys
+import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -34,6 +35,8 @@ class Hub(ThreadingHTTPServer):
         self.root = Path(root)
         self.url = f"http://{host}:{self.server_port}"
         self.downloads = []  # (repository, file) for each whole file sent
+        self.sends_weights = threading.Event()
+        self.sends_weights.set()
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -77,6 +80,8 @@ class Handler(BaseHTTPRequestHandler):
                 if self.begin(206, last - first + 1, headers):
                     self.wfile.write(file.read(last - first + 1))
             elif self.begin(200, size, headers):
+                if path.suffix == ".safetensors":
+                    self.server.sends_weights.wait()
                 self.server.downloads.append((repository, path.name))
                 shutil.copyfileobj(file, self.wfile)
         return None

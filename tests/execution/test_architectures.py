@@ -5,10 +5,9 @@ import torch
 from transformers import AutoConfig, AutoModelForImageTextToText
 
 from din.errors import DinError
-from din.execution import linear
 from din.execution.architecture import MODEL_TYPES
+from din.execution.kernels.base import Arithmetic
 from din.execution.kernels.portable import PortableKernels
-from din.execution.linear import Arithmetic, Packing
 from din.execution.model import open_model
 from din.spec.choices import DType
 from din.spec.layers import LayerRange
@@ -30,11 +29,9 @@ def reference_logits(folder):
         return load_reference(folder)(torch.tensor([PROMPT])).logits[0]
 
 
-def split_logits(folder, dtype=DType.FLOAT32, arithmetic=None, kernels=None):
+def split_logits(folder, dtype=DType.FLOAT32, arithmetic=None):
     model = open_model(str(folder), None, dtype)
     stages = [load_stage(model, layers, arithmetic) for layers in [(0, 0), (1, 3)]]
-    for stage in stages:
-        stage.kernels = kernels or stage.kernels
     return all_logits(stages, PROMPT)
 
 
@@ -53,8 +50,8 @@ def test_every_supported_architecture_equals_transformers(checkpoint, kind):
 
 @pytest.mark.parametrize("kind", [*ARCHITECTURES, "gemma2"])
 def test_the_path_that_cuda_takes_equals_transformers(checkpoint, kind):
-    plain = Arithmetic(CPU, torch.float32, Packing.NONE)
-    logits = split_logits(checkpoint(kind), arithmetic=plain, kernels=PortableKernels)
+    plain = Arithmetic(CPU, torch.float32, torch.float32, PortableKernels)
+    logits = split_logits(checkpoint(kind), arithmetic=plain)
     assert_same(logits, reference_logits(checkpoint(kind)))
 
 
@@ -87,11 +84,6 @@ def test_the_language_model_of_a_multimodal_gemma(tmp_path):
     torch.manual_seed(0)
     save_checkpoint(AutoModelForImageTextToText.from_config(config), tmp_path)
     assert_same(split_logits(tmp_path), reference_logits(tmp_path))
-
-
-def test_a_matrix_packed_in_blocks(checkpoint, monkeypatch):
-    monkeypatch.setattr(linear, "BLOCK_ELEMENTS", 1000)
-    assert_same(split_logits(checkpoint("gpt2")), reference_logits(checkpoint("gpt2")))
 
 
 def test_a_stage_that_changes_its_layers_reads_only_the_new_ones(checkpoint, monkeypatch):

@@ -1,4 +1,4 @@
-"""Both backends against attention, norms and gates written the plain way."""
+"""Both backends against products, attention, norms and gates written the plain way."""
 
 import os
 import platform
@@ -13,7 +13,8 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from din.execution.batch import Batch
-from din.execution.kernels.base import Activation, Attention, Norm
+from din.execution.kernels import cpu
+from din.execution.kernels.base import Activation, Arithmetic, Attention, Norm
 from din.execution.kernels.cpu import CpuKernels
 from din.execution.kernels.portable import PortableKernels
 from din.transport.steps import pages_for
@@ -21,6 +22,11 @@ from tests.support.stages import CPU
 
 PAGES = 40
 BACKENDS = pytest.mark.parametrize("backend", [CpuKernels, PortableKernels])
+DTYPES = pytest.mark.parametrize(
+    ("dtype", "storage"),
+    [(torch.float32, torch.float32), (torch.bfloat16, torch.bfloat16), (torch.float32, torch.float16)],
+    ids=["float32", "bfloat16", "float16"],
+)
 TOLERANCE = {torch.float32: 2e-5, torch.bfloat16: 4e-2, torch.float16: 5e-3}
 
 attentions = st.builds(
@@ -48,11 +54,14 @@ def plain_attention(qkv, attention):
 
 def paged_attention(backend, sequences, attention, storage, rng):
     """Feeds the sequences in random chunks, on scattered pages that start out full of NaN."""
-    cache = backend.allocate(PAGES, attention.kv_heads, attention.head_dim, storage, CPU)
+
+    def attend(batch, qkv):
+        return backend.tensor(backend(batch).attend(backend.rows(qkv), attention, cache, None))
+
+    arithmetic = Arithmetic(CPU, storage, sequences[0].dtype, backend)
+    cache = backend.allocate(PAGES, attention.kv_heads, attention.head_dim, arithmetic)
     poison = Batch([0], [PAGES * 32], range(PAGES), PAGES, 9999)
-    backend(poison).attend(
-        sequences[0].new_full((poison.size, sequences[0].shape[1]), torch.nan), attention, cache, None
-    )
+    attend(poison, sequences[0].new_full((poison.size, sequences[0].shape[1]), torch.nan))
     free = rng.sample(range(PAGES), PAGES)
     tables = [[free.pop() for _ in range(pages_for(len(each)))] for each in sequences]
     done, outputs = [0] * len(sequences), [[] for _ in sequences]
@@ -62,9 +71,7 @@ def paged_attention(backend, sequences, attention, storage, rng):
         pages = [page for i, count in members for page in tables[i][: pages_for(done[i] + count)]]
         batch = Batch([done[i] for i in live], counts, pages, PAGES, 9999)
         qkv = torch.cat([sequences[i][done[i] : done[i] + count] for i, count in members])
-        for i, rows in zip(
-            live, backend(batch).attend(qkv, attention, cache, None).split(counts), strict=True
-        ):
+        for i, rows in zip(live, attend(batch, qkv).split(counts), strict=True):
             outputs[i].append(rows)
             done[i] += len(rows)
     return [torch.cat(parts) for parts in outputs]
@@ -77,10 +84,7 @@ def random_sequences(lengths, attention, dtype):
 
 
 @BACKENDS
-@pytest.mark.parametrize(
-    ("dtype", "storage"),
-    [(torch.float32, torch.float32), (torch.bfloat16, torch.bfloat16), (torch.float32, torch.float16)],
-)
+@DTYPES
 @settings(max_examples=15)
 @given(attentions, st.lists(st.integers(1, 140), min_size=1, max_size=4), st.integers(0, 99))
 def test_attention(backend, dtype, storage, attention, lengths, seed):
@@ -103,18 +107,46 @@ def test_attention_on_the_cpu_is_the_same_to_the_bit_however_it_is_batched(atten
     assert all(map(torch.equal, one, other))
 
 
+def product(weight, bias, x, storage):
+    packed = CpuKernels.pack(weight, bias, Arithmetic(CPU, storage, x.dtype, CpuKernels))
+    return CpuKernels.tensor(packed(CpuKernels.rows(x)))
+
+
+@DTYPES
+@settings(max_examples=40)
+@given(st.integers(1, 30), st.integers(1, 100), st.integers(1, 140), st.booleans(), st.booleans())
+def test_products(dtype, storage, rows, depth, width, has_bias, transposed):
+    torch.manual_seed(0)
+    weight = (torch.randn(depth, width).T if transposed else torch.randn(width, depth)).to(storage).float()
+    x, bias = torch.randn(rows, depth).to(dtype), torch.randn(width).to(dtype).float() if has_bias else None
+    result = product(weight, bias, x, storage)
+    plain = functional.linear(x.float(), weight, bias)
+    torch.testing.assert_close(result.float(), plain, atol=TOLERANCE[dtype], rtol=TOLERANCE[dtype] / 4)
+    if not cpu.HAS_AMX:  # the same to the bit in any batch
+        assert torch.equal(product(weight, bias, x[-1:], storage), result[-1:])
+
+
+@pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="needs oneDNN's bfloat16")
+def test_the_products_that_intels_matrix_unit_gets(monkeypatch):
+    torch.manual_seed(0)
+    monkeypatch.setattr(cpu, "HAS_AMX", True)
+    weight, bias, x = (torch.randn(shape).bfloat16() for shape in [(70, 48), (70,), (9, 48)])
+    plain = functional.linear(x.float(), weight.float(), bias.float())
+    torch.testing.assert_close(product(weight, bias, x, torch.bfloat16).float(), plain, atol=0.04, rtol=0.01)
+
+
 @BACKENDS
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
 @pytest.mark.parametrize("width", [1, 37, 256])
 def test_norms_and_gates(backend, dtype, width):
     torch.manual_seed(0)
-    kernels = backend(Batch([0], [5], [0], 1, 5))
     hidden, update = torch.randn(2, 5, width).to(dtype)
-    norm, total = Norm(torch.randn(width), 1e-5), hidden + update
-    normalised = kernels.norm(hidden, norm, add=update)
+    weight, total = torch.randn(width), hidden + update
+    backend.add(backend.rows(hidden), backend.rows(update))
     assert torch.equal(hidden, total)
+    normalised = backend.tensor(backend.norm(backend.rows(hidden), Norm(backend.rows(weight), 1e-5)))
     torch.testing.assert_close(
-        normalised, functional.rms_norm(total.float(), [width], norm.weight, 1e-5).to(dtype)
+        normalised, functional.rms_norm(total.float(), [width], weight, 1e-5).to(dtype)
     )
 
     gate_up = (torch.randn(5, 2 * width) * torch.tensor([0.01, 1, 3, 30, 1e4])[:, None]).to(dtype)
@@ -124,15 +156,23 @@ def test_norms_and_gates(backend, dtype, width):
         Activation.GELU_TANH: functional.gelu(gate, approximate="tanh"),
     }
     for activation, activated in plain.items():
-        result = kernels.gate(gate_up, activation).float()
+        result = backend.tensor(backend.gate(backend.rows(gate_up), activation)).float()
         torch.testing.assert_close(result, activated * up, atol=TOLERANCE[dtype], rtol=TOLERANCE[dtype])
 
 
 @pytest.mark.parametrize(
     ("starts", "counts", "pages"),
-    [([], [], []), ([0], [1, 1], [0]), ([-1], [2], [0]), ([0], [0], []), ([99], [2], range(4)), ([0], [33], [0]),
-     ([0], [1], [8]), ([0], [1], [-1])],
-)  # fmt: skip
+    [
+        ([], [], []),
+        ([0], [1, 1], [0]),
+        ([-1], [2], [0]),
+        ([0], [0], []),
+        ([99], [2], range(4)),
+        ([0], [33], [0]),
+        ([0], [1], [8]),
+        ([0], [1], [-1]),
+    ],
+)
 def test_a_batch_that_would_reach_outside_the_cache_is_refused(starts, counts, pages):
     with pytest.raises(ValueError, match="a step"):
         Batch(starts, counts, pages, page_limit=8, context=100)
@@ -148,7 +188,7 @@ def test_the_kernels_compiled_for_avx2():
         "-q",
         __file__,
         "-k",
-        "(CpuKernels and storage2) or to_the_bit",
+        "bfloat16 and not Portable",
     ]
     run = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout

@@ -162,13 +162,30 @@ def test_where_nothing_helps_requests_wait_and_then_get_a_503(checkpoint):
         assert network.pages_used() == 0
 
 
-def test_a_link_that_stays_broken_is_named(checkpoint):
-    with Network(
-        checkpoint(), stages=2, recovery={"waitSeconds": 0.3}, health={"intervalSeconds": 600}
-    ) as network:
-        network.executors["stage1"]._server.stop(grace=None).wait()
+def break_link(network, sender, receiver):
+    """Both ends stay well, and the scheduler reaches both."""
+    relays, address = network.executors[sender]._relays, network.executors[receiver].address
+    send = relays.send
+    relays.send = lambda to, *rest: relays._on_broken(to) if to == address else send(to, *rest)
+
+
+def test_a_link_that_stays_broken_is_named_and_then_routed_round(checkpoint, expected):
+    with Network(checkpoint(), stages=2, recovery={"waitSeconds": 0.3}) as network:
+        break_link(network, "stage0", "stage1")
         with pytest.raises(openai.InternalServerError, match="stage0 cannot reach the next stage"):
             network.generate([7], 1)
+        network.add("twin", 2, 3)
+        assert network.generate([7], 5) == expected([7], 5)
+
+
+def test_an_executor_that_cannot_be_reached_stays_out_though_it_registers_again(checkpoint):
+    with Network(checkpoint(), stages=2) as network:
+        network.executors["stage1"]._server.stop(grace=None).wait()
+        with streams_stuck_at(network, "stage0", steps=0) as gate:
+            gate.open()
+            assert "health check" in eventually(lambda: network.describe().lost.get("stage1"))
+            network.add("replacement", 2, 3)
+        assert ("stage1" in network.describe().lost, "stage1" in network.ready()) == (True, False)
 
 
 def test_a_step_that_fails_ends_its_requests_and_no_later_one(checkpoint, expected, monkeypatch):

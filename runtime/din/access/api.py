@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
 from typing import Any, TypeVar
 
@@ -29,6 +29,7 @@ class Api:
     def __init__(self, names: Sequence[str], key: str | None, missing: Callable[[], str | None]) -> None:
         """Requests may call the model by any of `names`. `missing` says why none can be served."""
         self.model: ServedModel | None = None  # once it is open
+        self.await_model: Callable[[], Awaitable[None]] | None = None  # else early requests get a 503
         self._names = names
         self._missing = missing
         self._created = int(time.time())
@@ -45,10 +46,10 @@ class Api:
             app.add_middleware(RequireKey, key=key)
 
     async def _chat(self, request: Request) -> Response:
-        return self._answer(await _read(request, ChatBody))
+        return await self._answer(await _read(request, ChatBody))
 
     async def _complete(self, request: Request) -> Response:
-        return self._answer(await _read(request, CompletionBody))
+        return await self._answer(await _read(request, CompletionBody))
 
     async def _list_models(self, request: Request) -> Response:
         return JSONResponse({"object": "list", "data": [self._card(name) for name in self._names]})
@@ -63,8 +64,10 @@ class Api:
     async def _metrics(self, request: Request) -> Response:
         return Response(self._open_model().metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
-    def _answer(self, body: ChatBody | CompletionBody) -> Response:
+    async def _answer(self, body: ChatBody | CompletionBody) -> Response:
         reply = Reply(self._known(body.model or self._names[0]), isinstance(body, ChatBody))
+        if self.await_model:
+            await self.await_model()
         return _Answer(body, reply, self._open_model().generate(body))
 
     def _open_model(self) -> ServedModel:

@@ -8,8 +8,7 @@ from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable
 from contextlib import suppress
 
-from din.cli.process import ERROR_PREFIX
-from din.errors import DinError
+from din.errors import ERROR_PREFIX, DinError
 
 
 class Child:

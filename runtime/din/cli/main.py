@@ -8,8 +8,8 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from din.cli.process import ERROR_PREFIX, exit_now, prepare_process
-from din.errors import DinError
+from din.cli.process import exit_now, prepare_process
+from din.errors import ERROR_PREFIX, DinError
 from din.spec.choices import Device, DType
 from din.spec.layers import LayerRange
 from din.spec.quantity import parse_memory
@@ -60,8 +60,7 @@ def serve(
 ) -> None:
     """Run a scheduler and its executors on this machine. The API key, if any, is read from DIN_API_KEY."""
     from din.cli.serve import serve_locally
-    from din.spec.manifest import load_network
-    from din.spec.resources import NetworkSpec
+    from din.spec.manifest import load_network, parse_spec
 
     if (model is None) == (file is None):
         raise DinError("give either a MODEL or a manifest with -f")
@@ -74,8 +73,12 @@ def serve(
         network = load_network(file)
         serve_locally(network.spec, network.metadata.name, host, port)
     else:
+        if revision and Path(str(model)).is_dir():
+            raise DinError(f"{model} is a folder, and only a model on the Hub has revisions")
+        if memory:
+            parse_memory(memory)  # says how to write one
         source_fields = {"id": model, "revision": revision} if revision else {"path": model}
-        spec = NetworkSpec.model_validate({"model": source_fields, **settings})
+        spec = parse_spec({"model": source_fields, **settings, "health": {"profile": health}})
         serve_locally(spec, None, host, port)
 
 
@@ -98,10 +101,10 @@ def scheduler(
     """Serve the OpenAI API from the executors that register. The API key is read from DIN_API_KEY."""
     prepare_process(supervised)
     from din.cli.scheduler import SchedulerOptions, run_scheduler
-    from din.spec.resilience import Resilience
+    from din.spec.manifest import parse_resilience
 
     key = os.environ.get("DIN_API_KEY", "").strip() or None
-    settings = Resilience.model_validate_json(resilience)
+    settings = parse_resilience(resilience)
     run_scheduler(
         SchedulerOptions(model, revision, dtype, name, key, host, port, grpc_host, grpc_port, settings, lease)
     )

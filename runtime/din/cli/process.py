@@ -8,8 +8,6 @@ import threading
 from queue import SimpleQueue
 from typing import NoReturn
 
-ERROR_PREFIX = "error: "
-
 # The lines that `din serve` writes to this process.
 orders: SimpleQueue[bytes] = SimpleQueue()
 
@@ -18,6 +16,7 @@ def prepare_process(supervised: bool) -> None:
     """Call this before the heavy imports."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy multiplies nothing here
+    os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch asks for huge pages, which stream faster
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     logging.basicConfig(format="%(message)s" if supervised else "%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("din").setLevel(logging.WARNING if supervised else logging.INFO)

@@ -67,6 +67,8 @@ class Scheduler:
         )
         names = list(dict.fromkeys([options.model, options.name or options.model]))
         self._api = Api(names, self.key, self.service.missing)
+        if options.lease:
+            self._api.await_model = self.service.until_leading
         config = uvicorn.Config(
             self._api.app, log_config=None, access_log=False, lifespan="off", ws="none",
             timeout_keep_alive=KEEP_ALIVE_SECONDS,
@@ -95,10 +97,13 @@ class Scheduler:
         gc.freeze()  # a full collection over the imported modules would stall every stream
         if lease:
             self.service.stand_by(f"another scheduler holds the Lease {self._options.lease}")
-            await lease.acquire()
-        self._api.model = ServedModel(self.service.lead(profile), tokenizer)
+        succeeds_another = lease is not None and await lease.acquire()
+        network = self.service.lead(profile)
+        if succeeds_another:
+            network.engine.expect_executors()
+        self._api.model = ServedModel(network, tokenizer)
         await (lease.keep() if lease else asyncio.Future())
-        raise DinError(f"the Lease {self._options.lease} could not be renewed, so another scheduler may lead")
+        raise DinError(f"another scheduler has taken the Lease {self._options.lease}")
 
     async def _open_model(self) -> tuple[ModelProfile, Tokenizer]:
         """Keeps trying: the Hub may come back, or the files may arrive."""

@@ -39,9 +39,9 @@ def paged_attention(
     assert (key.shape[1], head_dim) == din.kv_shape  # the kernels would write outside the cache
     scale = head_dim**-0.5 if scaling is None else float(scaling)
     attention = Attention(heads, key.shape[1], head_dim, scale, din.window, float(softcap or 0))
-    qkv = torch.cat([part.transpose(1, 2) for part in (query, key, value)], dim=2).reshape(1, tokens, -1)
-    mixed = din.kernels.attend(qkv.contiguous(), attention, din.cache, rotation=None)
-    return mixed.view(1, tokens, heads, head_dim), None
+    qkv = torch.cat([part.transpose(1, 2) for part in (query, key, value)], dim=2).reshape(tokens, -1)
+    mixed = din.kernels.attend(din.kernels.rows(qkv), attention, din.cache, rotation=None)
+    return din.kernels.tensor(mixed).view(1, tokens, heads, head_dim), None
 
 
 AttentionInterface.register(ATTENTION_NAME, paged_attention)

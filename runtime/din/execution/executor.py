@@ -168,7 +168,7 @@ class Executor:
         machine.return_freed_memory()
         self._busy_since, self._runner = None, runner
         self._attachment.announce(
-            Report(ready=Capacity(kv_pages=pages, step_tokens=stage.kernels.step_tokens))
+            Report(ready=Capacity(kv_pages=pages, step_tokens=stage.arithmetic.kernels.step_tokens))
         )
         log.info("layers %s are ready, with KV for %d tokens", layers, pages * PAGE_TOKENS)
 

@@ -5,7 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from din.execution.linear import Arithmetic, pack
+from din.execution.kernels.base import Arithmetic
+from din.execution.linear import PackedLinear
 
 # How transformers describes the usual expert: gate and up side by side, then down, with no bias.
 GATED_LAYOUT = {
@@ -24,8 +25,8 @@ def is_gated_experts(module: nn.Module) -> bool:
 class PackedExperts(nn.Module):
     def __init__(self, experts: Any, arithmetic: Arithmetic) -> None:
         super().__init__()
-        self._gate_up = [pack(weight, None, arithmetic) for weight in experts.gate_up_proj]
-        self._down = [pack(weight, None, arithmetic) for weight in experts.down_proj]
+        self._gate_up = [PackedLinear(weight, None, arithmetic) for weight in experts.gate_up_proj]
+        self._down = [PackedLinear(weight, None, arithmetic) for weight in experts.down_proj]
         self._gate = experts._apply_gate
         del experts.gate_up_proj, experts.down_proj  # `_gate` keeps the original module alive
 

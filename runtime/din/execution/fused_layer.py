@@ -1,14 +1,13 @@
 """A decoder layer in four matrix products and a few kernels, for the architectures that it knows."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from din.execution.attention import LayerContext
-from din.execution.kernels.base import Activation, Attention, Kernels, Norm, Rotation
-from din.execution.linear import Arithmetic, pack_together
+from din.execution.kernels.base import Activation, Arithmetic, Attention, Norm, Product, Rotation
+from din.execution.linear import pack_together
 from din.execution.packing import pack_module
 
 # Recognised by class, never by shape: a look-alike may compute something else.
@@ -34,7 +33,7 @@ class FusedLayer:
 
         def norm(owner: Any, name: str) -> Norm:
             weight = getattr(owner, name).weight.to(arithmetic.device, torch.float32, copy=True)
-            return Norm(weight + 1 if gemma else weight, config.rms_norm_eps)
+            return Norm(arithmetic.kernels.rows(weight + 1 if gemma else weight), config.rms_norm_eps)
 
         has_head_norms = hasattr(attention, "q_norm")
         self._attention = Attention(
@@ -59,25 +58,25 @@ class FusedLayer:
     ) -> Tensor:
         """Updates `hidden` in place."""
         kernels = din.kernels
-        qkv = self._qkv(kernels.norm(hidden, self._before_attention))
+        rows = kernels.rows(hidden)
+        qkv = self._qkv(kernels.norm(rows, self._before_attention))
         update = self._output(kernels.attend(qkv, self._attention, din.cache, position_embeddings))
-        if self._after_attention:
-            update = kernels.norm(update, self._after_attention)
-        update = self._feed_forward(kernels.norm(hidden, self._before_mlp, add=update), kernels)
-        if self._after_mlp:
-            update = kernels.norm(update, self._after_mlp)
-        return hidden.add_(update)
+        kernels.add(rows, kernels.norm(update, self._after_attention) if self._after_attention else update)
+        update = self._feed_forward(kernels.norm(rows, self._before_mlp))
+        kernels.add(rows, kernels.norm(update, self._after_mlp) if self._after_mlp else update)
+        return hidden
 
 
 def _linears(owner: nn.Module, *names: str) -> list[nn.Linear]:
     return [getattr(owner, name) for name in names if hasattr(owner, name)]
 
 
-def _feed_forward(layer: Any, arithmetic: Arithmetic) -> Callable[[Tensor, Kernels], Tensor]:
+def _feed_forward(layer: Any, arithmetic: Arithmetic) -> Product:
+    kernels = arithmetic.kernels
     if hasattr(layer.mlp, "experts"):
         mixture = pack_module(layer.mlp, arithmetic)
-        return lambda x, _kernels: mixture(x)
+        return lambda x: kernels.rows(mixture(kernels.tensor(x)[None]))
     gate_up = pack_together(_linears(layer.mlp, "gate_up_proj", "gate_proj", "up_proj"), arithmetic)
     down, activation = pack_together([layer.mlp.down_proj], arithmetic), _activation(layer)
     assert activation is not None
-    return lambda x, kernels: down(kernels.gate(gate_up(x), activation))
+    return lambda x: down(kernels.gate(gate_up(x), activation))

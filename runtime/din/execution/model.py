@@ -7,7 +7,6 @@ import torch
 
 from din.execution.architecture import Architecture, read_architecture
 from din.execution.checkpoint import Checkpoint, open_checkpoint
-from din.execution.linear import BLOCK_ELEMENTS
 from din.execution.weights import Weights
 from din.planner.profile import ModelProfile
 from din.spec.choices import DType
@@ -47,8 +46,9 @@ def _measure(checkpoint: Checkpoint, architecture: Architecture, dtype: DType) -
     widest = max(max(parameter.shape) for parameter in in_layer)
     stepping = MAX_STEP_TOKENS * FLOAT32_BYTES * (3 * widest + 8 * model.config.hidden_size)
     sampling = MAX_STEP_SEQUENCES * model.config.vocab_size * (itemsize + FLOAT32_BYTES)
-    largest = max(parameter.numel() for parameter in model.parameters())
-    loading = max(layer_bytes) + FLOAT32_BYTES * min(largest, BLOCK_ELEMENTS)
+    # While a module is packed, a joined or converted copy of its matrices stands beside it.
+    converted = architecture.config.dtype != getattr(torch, dtype)
+    loading = max(*layer_bytes, size(*architecture.head)) * 2 if converted else max(layer_bytes)
     return ModelProfile(
         fingerprint=hashlib.sha256(checkpoint.identity() + dtype.encode()).hexdigest()[:16],
         revision=checkpoint.revision,

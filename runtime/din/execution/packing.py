@@ -4,7 +4,8 @@ from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
 from din.execution.experts import PackedExperts, is_gated_experts
-from din.execution.linear import Arithmetic, PackedLinear
+from din.execution.kernels.base import Arithmetic
+from din.execution.linear import PackedLinear
 
 
 def pack_module(module: nn.Module, arithmetic: Arithmetic) -> nn.Module:

@@ -8,6 +8,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from din.execution.batch import Batch
+from din.execution.kernels import compile_kernels
 from din.execution.sampling import sample
 from din.execution.stage import Stage
 from din.transport.din_pb2 import Draw, Result, TensorHeader
@@ -75,6 +76,7 @@ class Runner:
 
     def warm_up(self) -> None:
         """Compiles the kernels, so that the first request does not wait for them."""
+        compile_kernels(self.stage.arithmetic)
         start = self.stage.layers.start
         inputs = torch.zeros(2, self.stage.hidden_size) if start else torch.zeros(2, dtype=torch.int64)
         output = self._run_alone(inputs, start)

@@ -18,9 +18,7 @@ from din.execution.attention import LayerContext
 from din.execution.batch import Batch, Integers
 from din.execution.checkpoint import Progress
 from din.execution.fused_layer import FusedLayer, can_fuse
-from din.execution.kernels import kernels_for
-from din.execution.kernels.base import Kernels
-from din.execution.linear import Arithmetic
+from din.execution.kernels.base import Arithmetic
 from din.execution.model import Model
 from din.execution.packing import pack_module
 from din.spec.layers import LayerRange
@@ -73,7 +71,6 @@ class Stage:
         self.layers = LayerRange(0, -1)
         self.profile = model.profile
         self.arithmetic = arithmetic
-        self.kernels: type[Kernels] = kernels_for(arithmetic.device)
         self.hidden_size = int(model.architecture.config.hidden_size)
         self.progressed_at = 0.0  # when a layer last finished
         self._source = model
@@ -110,7 +107,7 @@ class Stage:
 
     def allocate_cache(self, pages: int) -> Any:
         """The KV cache of one layer."""
-        return self.kernels.allocate(pages, *self._kv_shape, self.arithmetic.storage, self.arithmetic.device)
+        return self.arithmetic.kernels.allocate(pages, *self._kv_shape, self.arithmetic)
 
     @torch.inference_mode()
     def run(
@@ -120,7 +117,7 @@ class Stage:
 
         Activations are [tokens, hidden], and the input may be overwritten.
         """
-        device, kernels = self.arithmetic.device, self.kernels(batch)
+        device, kernels = self.arithmetic.device, self.arithmetic.kernels(batch)
         contexts = {
             index: LayerContext(kernels, cache, self._kv_shape, self._windows[index])
             for index, cache in zip(self.layers.indices, caches, strict=True)

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from contextlib import suppress
 
 import grpc
@@ -12,18 +13,25 @@ from din.spec.resilience import HealthLimits
 from din.transport.pool import ChannelPool
 
 
-async def check_until_lost(member: Member, limits: HealthLimits, channels: ChannelPool) -> str:
+async def check_until_lost(
+    member: Member, limits: HealthLimits, channels: ChannelPool, on_first_pass: Callable[[], None]
+) -> str:
     """Returns why the executor is out."""
-    failures = 0
+    failures, passed = 0, False
+    member.suspected.set()
     while True:
         with suppress(TimeoutError):
             await asyncio.wait_for(member.suspected.wait(), limits.interval_seconds)
-        fault = await _check(member, limits.timeout_seconds, channels)
-        failures = failures + 1 if fault else 0
-        if fault is None:
-            member.suspected.clear()  # after a failure it stays set, and the next check follows at once
-        elif failures >= limits.failures:
-            return fault
+        if fault := await _check(member, limits.timeout_seconds, channels):
+            failures += 1  # if it was suspected it still is, and the next check follows at once
+            if failures >= limits.failures:
+                return fault
+            continue
+        failures = 0
+        member.suspected.clear()
+        if not passed:
+            passed = True
+            on_first_pass()
 
 
 async def _check(member: Member, timeout: float, channels: ChannelPool) -> str | None:
@@ -35,5 +43,5 @@ async def _check(member: Member, timeout: float, channels: ChannelPool) -> str |
         # or this one, which then notices the timeout late.
         if member.heard_at > began or time.monotonic() - began > 1.5 * timeout:
             return None
-        return f"its health check failed ({error.code().name})"
+        return f"its health check at {member.address} failed ({error.code().name})"
     return None if reply.status == reply.SERVING else "it is hung: it has work and makes no progress"

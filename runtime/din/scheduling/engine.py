@@ -43,6 +43,10 @@ class Engine:
         self._loop = asyncio.get_running_loop()
         self._timers: dict[Callable[[], None], asyncio.Handle] = {}
 
+    def expect_executors(self) -> None:
+        """After another scheduler, requests wait for its executors as they would for lost ones."""
+        self._outage_ends = time.monotonic() + self._settings.recovery.wait_seconds
+
     def submit(self, request: Request) -> Generation:
         generation = self._generations[request] = Generation(request)
         self.batcher.add(request)
@@ -78,8 +82,7 @@ class Engine:
             self._schedule()  # first, so that the stages work while the tokens go out
             self._notify(changed)
             for replica in self._timings.observe(step, result.compute_times_ms):
-                self._set_breaker(replica, True)
-                self._loop.call_later(self._settings.breaker.retry_seconds, self._set_breaker, replica, False)
+                self._trip(replica, "its steps keep missing their deadline")
 
     def fail(self, step: int, error: str) -> None:
         self._notify(self.batcher.fail(step, error))
@@ -91,13 +94,20 @@ class Engine:
         if steps:
             self.batcher.abandon_steps()
             requests = dict.fromkeys(entry.request for step in steps for entry in step.entries)
-            self._hold_up(requests, f"{sender.name} cannot reach the next stage at {address}")
+            reason = f"{sender.name} cannot reach the next stage at {address}"
+            self._hold_up(requests, reason)
+            for replica in self.batcher.replicas:
+                if replica.address == address:
+                    self._executors.suspect(replica)
+                    self._trip(replica, reason)
             self._loop.call_later(BROKEN_LINK_PAUSE_SECONDS, self._schedule)
 
-    def _set_breaker(self, replica: Replica, tripped: bool) -> None:
-        log.warning("the breaker of %s is %s", replica.name, "open" if tripped else "closed again")
-        replica.tripped = tripped
-        self.reroute()
+    def _trip(self, replica: Replica, reason: str) -> None:
+        if not replica.tripped:
+            log.warning("the breaker of %s is open: %s", replica.name, reason)
+            replica.tripped = True
+            self._loop.call_later(self._settings.breaker.retry_seconds, setattr, replica, "tripped", False)
+            self.reroute()
 
     def _schedule(self) -> None:
         for step in self.batcher.schedule():

@@ -4,6 +4,7 @@ import asyncio
 import logging
 import time
 from collections.abc import Callable
+from functools import partial
 
 from din.planner.profile import ModelProfile
 from din.scheduling.checkups import check_until_lost
@@ -68,7 +69,6 @@ class Network:
         self.registry[request.node_id] = Member(
             request.node_id, request.address, layers, home, request.memory
         )
-        self.lost.pop(request.node_id, None)
         self._on_change()
         return din_pb2.RegisterResponse(
             success=True,
@@ -115,9 +115,10 @@ class Network:
                 self._dismiss_when_idle(member, replica)
             case "progress", _:
                 member.progress = report.progress
+                self.lost.pop(member.node_id, None)  # it has been started again
                 self._on_change()
-            case "ready", None:
-                self._enlist(member, report.ready)
+            case "ready", None if member.checkups is None:
+                member.checkups = asyncio.create_task(self._check_up(member, report.ready))
 
     def _refusal(self, request: din_pb2.RegisterRequest, layers: LayerRange) -> str | None:
         if not request.node_id or not request.address:
@@ -133,15 +134,19 @@ class Network:
         pool = PagePool(capacity.kv_pages)
         member.replica = Replica(member.node_id, member.address, member.layers, capacity.step_tokens, pool)
         member.progress = din_pb2.Progress(activity="ready")
-        member.checkups = asyncio.create_task(self._check_up(member))
+        self.lost.pop(member.node_id, None)
         self.engine.add_replica(member.replica)
         self._has_served |= self.missing() is None
         self._reassign(hand_back(self.profile, self._staying()))
         self._plan_takeover()
         self._on_change()
 
-    async def _check_up(self, member: Member) -> None:
-        self.remove(member, await check_until_lost(member, self._settings.health.limits, self.channels))
+    async def _check_up(self, member: Member, capacity: din_pb2.Capacity) -> None:
+        """It serves only once it has passed: reaching the scheduler does not show that it can be reached."""
+        enlist = partial(self._enlist, member, capacity)
+        self.remove(
+            member, await check_until_lost(member, self._settings.health.limits, self.channels, enlist)
+        )
 
     def _dismiss_when_idle(self, member: Member, replica: Replica) -> None:
         if not replica.holdings:

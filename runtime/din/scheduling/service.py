@@ -3,6 +3,7 @@
 import asyncio
 import itertools
 from collections.abc import AsyncIterator
+from contextlib import suppress
 from typing import Any
 
 import grpc
@@ -26,6 +27,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         self._settings = settings
         self._model_error: str | None = None
         self._waiting_for = f"{model} is being opened"
+        self._standing_by = False
         self._changed = asyncio.Event()
         self._turns = itertools.count()
 
@@ -49,11 +51,20 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
 
     def stand_by(self, reason: str) -> None:
         self._waiting_for, self._model_error = reason, None
+        self._standing_by = True
         self._announce()
 
     def cannot_open(self, error: str) -> None:
         self._model_error = error
         self._announce()
+
+    async def until_leading(self) -> None:
+        """Holds a request that came early, for as long as any may wait, unless the model cannot be opened."""
+        if not self.leading:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(self._settings.recovery.wait_seconds):
+                    while not (self.leading or self._model_error):
+                        await self._changed.wait()
 
     def missing(self) -> str | None:
         return self.network.missing() if self.network else self._model_error or self._waiting_for
@@ -75,6 +86,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
             missing=self.missing(),
             executors=[member.describe() for member in network.registry.values()] if network else [],
             lost=network.lost if network else {},
+            standing_by=self._standing_by and not network,
         )
         return din_pb2.DescribeResponse(json=description.model_dump_json())
 

@@ -1,5 +1,7 @@
-"""Reads the manifest that `kubectl apply` takes, for `din serve -f`."""
+"""Reads settings from outside a cluster: the manifest that `kubectl apply` takes, or the command line."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import yaml
@@ -7,7 +9,8 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from din.errors import DinError
-from din.spec.resources import InferenceNetwork
+from din.spec.resilience import Resilience
+from din.spec.resources import InferenceNetwork, NetworkSpec
 
 
 def load_network(path: Path) -> InferenceNetwork:
@@ -26,13 +29,29 @@ def load_network(path: Path) -> InferenceNetwork:
         raise DinError(
             f"{path} must hold one document with `kind: InferenceNetwork`, but has {len(networks)}"
         )
-    try:
+    with _explaining(f"{path}: "):
         network = InferenceNetwork.model_validate(networks[0], by_name=False)
-    except ValidationError as error:
-        raise DinError(f"{path}: {'; '.join(map(_explain, error.errors()))}") from None
     if network.spec.replicas == 0:
         raise DinError(f"{path}: spec.replicas: outside a cluster, 0 leaves nothing to serve")
     return network
+
+
+def parse_spec(fields: dict[str, object]) -> NetworkSpec:
+    with _explaining(""):
+        return NetworkSpec.model_validate(fields)
+
+
+def parse_resilience(text: str) -> Resilience:
+    with _explaining("--resilience: "):
+        return Resilience.model_validate_json(text)
+
+
+@contextmanager
+def _explaining(prefix: str) -> Iterator[None]:
+    try:
+        yield
+    except ValidationError as error:
+        raise DinError(prefix + "; ".join(map(_explain, error.errors()))) from None
 
 
 def _one_line(error: Exception) -> str:
@@ -44,4 +63,4 @@ def _one_line(error: Exception) -> str:
 def _explain(error: ErrorDetails) -> str:
     plainer = {"extra_forbidden": "unknown field", "model_type": "should be a mapping of fields"}
     message = plainer.get(error["type"], error["msg"].removeprefix("Value error, "))
-    return f"{'.'.join(map(str, error['loc']))}: {message}"
+    return f"{'.'.join(map(str, error['loc']))}: {message}".removeprefix(": ")

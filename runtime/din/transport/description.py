@@ -30,7 +30,10 @@ class Description(BaseModel):
     model_error: str | None  # why it could not be; the scheduler keeps trying
     missing: str | None  # why no request can be served; None while one can
     executors: list[ExecutorDescription]
-    lost: dict[str, str] = {}  # by node id, why each was put out; it leaves this when it registers again
+    lost: dict[
+        str, str
+    ] = {}  # by node id, why each was put out; it leaves this when it loads or serves again
+    standing_by: bool = False  # the model is open, and another scheduler leads
 
 
 async def describe(address: str, timeout: float = 3.0) -> Description | None:

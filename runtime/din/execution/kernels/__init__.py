@@ -1,10 +1,12 @@
-"""The operations between the matrix products. `base` is the interface; each backend is one file."""
+"""A layer's operations. `base` is the interface; each backend is one file."""
+
+import fcntl
+from pathlib import Path
 
 import torch
 
 from din.execution.batch import Batch
-from din.execution.kernels.base import Activation, Attention, Kernels, Norm
-from din.execution.linear import Arithmetic
+from din.execution.kernels.base import Activation, Arithmetic, Attention, Kernels, Norm
 
 
 def kernels_for(device: torch.device) -> type[Kernels]:
@@ -21,12 +23,17 @@ def kernels_for(device: torch.device) -> type[Kernels]:
 @torch.inference_mode()
 def compile_kernels(arithmetic: Arithmetic) -> None:
     """Runs each kernel once, which compiles it for these dtypes or reads it from Numba's cache."""
-    device, width = arithmetic.device, 2
-    kernels = kernels_for(device)(Batch([0], [1], [0], page_limit=1, context=1))
-    hidden, gate_up, qkv = (
-        torch.zeros(1, 1, parts * width, dtype=arithmetic.activations, device=device) for parts in (1, 2, 3)
-    )
-    kernels.norm(hidden, Norm(torch.ones(width, device=device), eps=1.0))
-    kernels.gate(gate_up, Activation.SILU)
-    cache = kernels.allocate(1, 1, width, arithmetic.storage, device)
-    kernels.attend(qkv, Attention(1, 1, width, scale=1.0), cache, rotation=None)
+    # Two processes that add to Numba's cache at once can pair one's index with the other's code.
+    with Path(__file__).open("rb") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        _run_each_kernel(arithmetic)
+
+
+def _run_each_kernel(arithmetic: Arithmetic) -> None:
+    kernels, width = arithmetic.kernels(Batch([0], [1], [0], page_limit=1, context=1)), 2
+    ones = torch.ones(3 * width, width, device=arithmetic.device)
+    hidden = kernels.rows(ones[:1].to(arithmetic.activations))
+    qkv = kernels.pack(ones, None, arithmetic)(kernels.norm(hidden, Norm(kernels.rows(ones[0]), eps=1.0)))
+    kernels.gate(qkv, Activation.SILU)
+    cache = kernels.allocate(1, 1, width, arithmetic)
+    kernels.add(hidden, kernels.attend(qkv, Attention(1, 1, width, scale=1.0), cache, rotation=None))

@@ -1,6 +1,7 @@
-"""What a backend provides. Activations are contiguous, with one row for each token."""
+"""What a backend provides."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -10,8 +11,19 @@ from torch import Tensor
 
 from din.execution.batch import Batch
 
+# Activations, [tokens, width] and contiguous, in whatever type the backend handles most cheaply.
+Rows = Any
+Product = Callable[[Rows], Rows]
 # Cosines and sines for each token. They may be narrower than a head, whose rest is not rotated.
 Rotation = tuple[Tensor, Tensor]
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    device: torch.device
+    storage: torch.dtype  # of the weights and the KV cache
+    activations: torch.dtype
+    kernels: type["Kernels"]
 
 
 class Activation(IntEnum):
@@ -19,11 +31,11 @@ class Activation(IntEnum):
     GELU_TANH = 1
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Norm:
     """A root-mean-square norm."""
 
-    weight: Tensor  # float32
+    weight: Rows  # one row of float32
     eps: float
 
 
@@ -40,10 +52,7 @@ class Attention:
 
 
 class Kernels(ABC):
-    """Made anew for each step, so that what depends only on the batch is worked out once for all layers.
-
-    A result may be overwritten by the next call of the same method.
-    """
+    """Made anew for each step, so that what depends only on the batch is worked out once for all layers."""
 
     step_tokens: int  # the step size that suits the device
 
@@ -52,17 +61,37 @@ class Kernels(ABC):
 
     @staticmethod
     @abstractmethod
-    def allocate(pages: int, kv_heads: int, head_dim: int, dtype: torch.dtype, device: torch.device) -> Any:
+    def rows(tensor: Tensor) -> Rows:
+        """Flattens all but the last dimension. Shares the memory of a contiguous tensor."""
+
+    @staticmethod
+    @abstractmethod
+    def tensor(rows: Rows) -> Tensor: ...
+
+    @staticmethod
+    @abstractmethod
+    def pack(weight: Tensor, bias: Tensor | None, arithmetic: Arithmetic) -> Product:
+        """`x -> x @ weight.T + bias`, holding its own copy of both."""
+
+    @staticmethod
+    @abstractmethod
+    def allocate(pages: int, kv_heads: int, head_dim: int, arithmetic: Arithmetic) -> Any:
         """One layer's KV cache, in the layout that `attend` wants."""
 
+    @staticmethod
     @abstractmethod
-    def norm(self, hidden: Tensor, norm: Norm, add: Tensor | None = None) -> Tensor:
-        """Normalises `hidden`, after adding `add` to it in place."""
+    def add(hidden: Rows, update: Rows) -> None:
+        """In place."""
 
+    @staticmethod
     @abstractmethod
-    def gate(self, gate_up: Tensor, activation: Activation) -> Tensor:
+    def norm(hidden: Rows, norm: Norm) -> Rows: ...
+
+    @staticmethod
+    @abstractmethod
+    def gate(gate_up: Rows, activation: Activation) -> Rows:
         """The activation of the left half, times the right half."""
 
     @abstractmethod
-    def attend(self, qkv: Tensor, attention: Attention, cache: Any, rotation: Rotation | None) -> Tensor:
+    def attend(self, qkv: Rows, attention: Attention, cache: Any, rotation: Rotation | None) -> Rows:
         """Normalises and rotates queries and keys, stores keys and values, and attends over the pages."""

@@ -1,7 +1,10 @@
-"""The CPU backend: hands torch's tensors to Numba kernels, without copying."""
+"""The CPU backend: Numba kernels on NumPy arrays.
+
+Each product flushes the processor's caches, after which a call into torch costs as much as a small kernel.
+So within a layer, activations stay arrays.
+"""
 
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,88 +13,113 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from din.execution.batch import Batch
-from din.execution.kernels import cpu_attention, cpu_rows
-from din.execution.kernels.base import Activation, Attention, Kernels, Norm, Rotation
-from din.execution.kernels.simd import TILE_COLUMNS, TILE_ROWS
+from din.execution.kernels import cpu_attention, cpu_product, cpu_rows
+from din.execution.kernels.base import Activation, Arithmetic, Attention, Kernels, Norm, Product, Rotation
+from din.execution.kernels.tiles import HAS_AMX, HAS_PAIRS, TILE_COLUMNS, TILE_ROWS
 from din.transport.steps import PAGE_TOKENS
 
 Array = NDArray[Any]
 
-_CARRIERS = {torch.float32: torch.float32, torch.bfloat16: torch.uint16, torch.float16: torch.int16}
+_CARRIERS = {torch.bfloat16: torch.uint16, torch.float16: torch.int16}
+_CARRIED = {carrier: dtype for dtype, carrier in _CARRIERS.items()}
 _GELU = 2 * math.sqrt(2 / math.pi)
 _SIGMOID_TERMS = {Activation.SILU: (1.0, 0.0), Activation.GELU_TANH: (_GELU, _GELU * 0.044715)}
+_NO_NORM = Norm(np.empty((1, 0), np.float32), 0.0)
 
 
 def _array(tensor: Tensor) -> Array:
-    return tensor.view(_CARRIERS[tensor.dtype]).numpy()
-
-
-@cache
-def _weight(norm: Norm) -> Array:
-    return norm.weight.numpy()
-
-
-@cache
-def _head_norms(query: Norm | None, key: Norm | None) -> tuple[Array, float]:
-    if query is None or key is None:
-        return np.empty((0, 0), np.float32), 0.0
-    return np.stack([_weight(query), _weight(key)]), query.eps
+    return tensor.view(_CARRIERS.get(tensor.dtype, tensor.dtype)).numpy()
 
 
 class CpuKernels(Kernels):
-    # Products reach the processor's peak at about this many rows; more only delays the next stage.
-    step_tokens = 128
+    # Products are at the processor's peak well before this many rows; more only delays the next stage.
+    step_tokens = 96
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)
         in_sequence = batch.positions - batch.starts.repeat(batch.counts)
-        self._runs = np.append(np.flatnonzero(in_sequence % (4 * TILE_ROWS) == 0), batch.size)
-        # A step's weights flush the processor's caches, which makes each call into torch dear. So the
-        # buffers and views that every layer needs are made once.
-        self._outputs: dict[tuple[str, int], tuple[Tensor, Array]] = {}
-        self._views: dict[int, tuple[Tensor, Array]] = {}
+        self._runs = np.append(np.flatnonzero(in_sequence % TILE_ROWS == 0), batch.size)
 
     @staticmethod
-    def allocate(pages: int, kv_heads: int, head_dim: int, dtype: torch.dtype, device: torch.device) -> Any:
+    def rows(tensor: Tensor) -> Array:
+        array = np.ascontiguousarray(_array(tensor))
+        return array.reshape(-1, array.shape[-1])
+
+    @staticmethod
+    def tensor(rows: Array) -> Tensor:
+        tensor = torch.from_numpy(rows)
+        return tensor.view(_CARRIED.get(tensor.dtype, tensor.dtype))
+
+    @staticmethod
+    def pack(weight: Tensor, bias: Tensor | None, arithmetic: Arithmetic) -> Product:
+        if HAS_AMX and arithmetic.storage == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+            return _pack_for_onednn(weight.to(torch.bfloat16), bias)
+        return _pack_in_panels(weight, bias, arithmetic.storage)
+
+    @staticmethod
+    def allocate(pages: int, kv_heads: int, head_dim: int, arithmetic: Arithmetic) -> tuple[Array, Array]:
         size = pages * kv_heads * head_dim * PAGE_TOKENS
         # Never written here, so a page takes no memory until a request uses it.
-        memory = _array(torch.empty(2 * size + TILE_COLUMNS, dtype=dtype))
+        memory = _array(torch.empty(2 * size + TILE_COLUMNS, dtype=arithmetic.storage))
         keys = memory[:size].reshape(pages, kv_heads, head_dim, PAGE_TOKENS)
         return keys, memory[size : 2 * size].reshape(pages, kv_heads, PAGE_TOKENS, head_dim)
 
-    def norm(self, hidden: Tensor, norm: Norm, add: Tensor | None = None) -> Tensor:
-        weight, rows = _weight(norm), self._view(hidden)
-        result, out = self._output("norm", len(weight), hidden)
-        added = rows if add is None else _array(add)
-        cpu_rows.add_and_normalise(out, rows, added, add is not None, weight, norm.eps)
-        return result
+    @staticmethod
+    def add(hidden: Array, update: Array) -> None:
+        cpu_rows.add(hidden, update)
 
-    def gate(self, gate_up: Tensor, activation: Activation) -> Tensor:
-        rows = _array(gate_up)
-        result, out = self._output("gate", rows.shape[-1] // 2, gate_up)
-        cpu_rows.gate(out, rows, *_SIGMOID_TERMS[activation])
-        return result
+    @staticmethod
+    def norm(hidden: Array, norm: Norm) -> Array:
+        out = np.empty_like(hidden)
+        cpu_rows.normalise_rows(out, hidden, norm.weight, norm.eps)
+        return out
 
-    def attend(self, qkv: Tensor, attention: Attention, cache: Any, rotation: Rotation | None) -> Tensor:
+    @staticmethod
+    def gate(gate_up: Array, activation: Activation) -> Array:
+        out = np.empty((len(gate_up), gate_up.shape[1] // 2), gate_up.dtype)
+        cpu_rows.gate(out, gate_up, *_SIGMOID_TERMS[activation])
+        return out
+
+    def attend(self, qkv: Array, attention: Attention, cache: Any, rotation: Rotation | None) -> Array:
         batch, heads, dim = self.batch, attention.heads, attention.head_dim
         places = (batch.positions, batch.tables, batch.pages)
-        result, out = self._output("attend", heads * dim, qkv)
-        cos, sin = map(self._view, rotation) if rotation else [self._output("unrotated", 0, qkv)[1]] * 2
-        norms = _head_norms(attention.query_norm, attention.key_norm)
-        queries = np.empty((batch.size, heads, dim), np.float32)
-        cpu_attention.rotate_and_store(queries, *cache, _array(qkv), cos, sin, *norms, *places)
+        cos, sin = map(self.rows, rotation) if rotation else [np.empty((batch.size, 0), qkv.dtype)] * 2
+        query_norm, key_norm = attention.query_norm or _NO_NORM, attention.key_norm or _NO_NORM
+        norms = (query_norm.weight, key_norm.weight, query_norm.eps)
+        queries, out = (
+            np.empty((batch.size, heads, dim), np.float32),
+            np.empty((batch.size, heads * dim), qkv.dtype),
+        )
+        cpu_attention.rotate_and_store(queries, *cache, qkv, cos, sin, *norms, *places)
         cpu_attention.attend(
             out, queries, *cache, self._runs, *places, attention.scale, attention.window, attention.softcap
         )
-        return result
+        return out
 
-    def _output(self, role: str, width: int, like: Tensor) -> tuple[Tensor, Array]:
-        if (role, width) not in self._outputs:
-            tensor = like.new_empty((*like.shape[:-1], width))
-            self._outputs[role, width] = (tensor, _array(tensor))
-        return self._outputs[role, width]
 
-    def _view(self, tensor: Tensor) -> Array:
-        if id(tensor) not in self._views:
-            self._views[id(tensor)] = (tensor, _array(tensor))  # holding the tensor keeps its id taken
-        return self._views[id(tensor)][1]
+def _pack_in_panels(weight: Tensor, bias: Tensor | None, storage: torch.dtype) -> Product:
+    paired = HAS_PAIRS and storage == torch.bfloat16 and weight.shape[1] % 2 == 0
+    if paired:
+        weight, storage = weight.to(storage).contiguous().view(torch.int32), torch.int32
+    (width, depth), whole = weight.shape, len(weight) // TILE_COLUMNS
+    packed = torch.empty(2 * math.ceil(width / (2 * TILE_COLUMNS)), depth, TILE_COLUMNS, dtype=storage)
+    packed[:whole] = weight[: whole * TILE_COLUMNS].reshape(whole, TILE_COLUMNS, depth).mT
+    packed[whole:] = 0
+    packed[whole : whole + 1, :, : width % TILE_COLUMNS] = weight[whole * TILE_COLUMNS :].T
+    panels = _array(packed)
+    offsets = np.zeros(width, np.float32) if bias is None else bias.to(torch.float32, copy=True).numpy()
+
+    def product(x: Array) -> Array:
+        out = np.empty((len(x), width), x.dtype)
+        cpu_product.multiply(out, x.view(np.float32) if paired else x, panels, offsets)
+        return out
+
+    return product
+
+
+def _pack_for_onednn(weight: Tensor, bias: Tensor | None) -> Product:
+    """oneDNN reaches Intel's matrix unit, which is several times faster than any vector code."""
+    blocked = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), CpuKernels.step_tokens)
+    offset = None if bias is None else bias.to(weight.dtype, copy=True)
+    linear = torch.ops.mkldnn._linear_pointwise.default
+    return lambda x: _array(linear(CpuKernels.tensor(x), blocked, offset, "none", [], ""))

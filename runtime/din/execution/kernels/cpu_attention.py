@@ -10,17 +10,8 @@ import numpy as np
 from numba import prange
 
 from din.execution.kernels.cpu_rows import normalise
-from din.execution.kernels.simd import (
-    TILE_COLUMNS,
-    TILE_ROWS,
-    exp,
-    get,
-    inline,
-    kernel,
-    larger,
-    multiply_tile,
-    put,
-)
+from din.execution.kernels.simd import exp, get, inline, kernel, larger, put
+from din.execution.kernels.tiles import TILE_COLUMNS, TILE_ROWS, multiply_tile
 from din.transport.steps import PAGE_TOKENS
 
 
@@ -32,13 +23,14 @@ def rotate_and_store(
     qkv: Any,
     cos: Any,
     sin: Any,
-    norms: Any,
+    query_norm: Any,
+    key_norm: Any,
     eps: float,
     positions: Any,
     tables: Any,
     pages: Any,
 ) -> None:
-    """`norms` has the queries' weights and the keys', or no row. `cos` and `sin` may have no column."""
+    """The norms' weights, and `cos` and `sin`, have no column where the model has no such thing."""
     tokens, heads, dim = queries.shape
     kv_heads, half = keys.shape[1], cos.shape[-1] // 2
     for index in prange(tokens):
@@ -48,8 +40,8 @@ def rotate_and_store(
         slot = positions[token] % PAGE_TOKENS
         for h in range(heads + kv_heads):
             at = (token * (heads + 2 * kv_heads) + h) * dim
-            if len(norms):
-                normalise(head, 0, qkv, at, norms[0 if h < heads else 1], eps)
+            if query_norm.size:
+                normalise(head, 0, qkv, at, query_norm if h < heads else key_norm, eps)
             else:
                 for i in range(dim):
                     put(head, i, get(qkv, at + i))
@@ -136,21 +128,22 @@ def attend(
         # A tile's rows are the heads that share this KV head, token after token.
         for tile in range(0, rows, TILE_ROWS):
             live = min(TILE_ROWS, rows - tile)
-            for r in range(TILE_ROWS):
-                token, member = divmod(tile + min(r, live - 1), sharing)
+            for r in range(live):
+                token, member = divmod(tile + r, sharing)
                 at = ((first_token + token) * heads + kv_head * sharing + member) * dim
                 for i in range(dim):
-                    put(scratch, query_at + r * dim + i, get(queries, at + i) * np.float32(scale))
+                    put(scratch, query_at + i * TILE_ROWS + r, get(queries, at + i) * np.float32(scale))
 
             seen = start + (tile + live - 1) // sharing + 1 - origin
             page_count = -(-seen // PAGE_TOKENS)
             for p in range(page_count):
                 block = (pages[table + first_page + p] * kv_heads + kv_head) * page_size
                 for column in range(0, PAGE_TOKENS, TILE_COLUMNS):
-                    into = (scratch, p * PAGE_TOKENS + column, stride)
-                    multiply_tile(
-                        into, (scratch, query_at, dim), (keys, block + column, PAGE_TOKENS), dim, False
+                    into, left = (
+                        (scratch, p * PAGE_TOKENS + column, stride, 1),
+                        (scratch, query_at, 1, TILE_ROWS),
                     )
+                    multiply_tile(into, left, (keys, block + column, PAGE_TOKENS, 1), live, dim, False, None)
 
             for r in range(live):
                 end = start + (tile + r) // sharing + 1 - origin
@@ -160,10 +153,13 @@ def attend(
 
             for p in range(page_count):
                 block = (pages[table + first_page + p] * kv_heads + kv_head) * page_size
-                weights, depth = (scratch, p * PAGE_TOKENS, stride), min(PAGE_TOKENS, seen - p * PAGE_TOKENS)
+                weights, depth = (
+                    (scratch, p * PAGE_TOKENS, stride, 1),
+                    min(PAGE_TOKENS, seen - p * PAGE_TOKENS),
+                )
                 for column in range(0, dim, TILE_COLUMNS):
-                    into = (scratch, mixed_at + column, padded_dim)
-                    multiply_tile(into, weights, (values, block + column, dim), depth, p > 0)
+                    into = (scratch, mixed_at + column, padded_dim, 1)
+                    multiply_tile(into, weights, (values, block + column, dim, 1), live, depth, p > 0, None)
 
             for r in range(live):
                 token, member = divmod(tile + r, sharing)

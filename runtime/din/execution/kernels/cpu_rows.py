@@ -10,7 +10,7 @@ from din.execution.kernels.simd import exp, get, inline, kernel, put
 
 @inline
 def normalise(out: Any, out_at: int, source: Any, at: int, weight: Any, eps: float) -> None:
-    width = len(weight)
+    width = weight.size
     squares = np.float32(0)
     for i in range(width):
         value = get(source, at + i)
@@ -21,14 +21,19 @@ def normalise(out: Any, out_at: int, source: Any, at: int, weight: Any, eps: flo
 
 
 @kernel
-def add_and_normalise(out: Any, hidden: Any, add: Any, adds: bool, weight: Any, eps: float) -> None:
-    width = len(weight)
+def normalise_rows(out: Any, hidden: Any, weight: Any, eps: float) -> None:
+    for row in prange(hidden.size // weight.size):
+        at = np.int64(row) * weight.size
+        normalise(out, at, hidden, at, weight, eps)
+
+
+@kernel
+def add(hidden: Any, update: Any) -> None:
+    width = hidden.shape[-1]
     for row in prange(hidden.size // width):
         at = np.int64(row) * width
-        if adds:
-            for i in range(width):
-                put(hidden, at + i, get(hidden, at + i) + get(add, at + i))
-        normalise(out, at, hidden, at, weight, eps)
+        for i in range(width):
+            put(hidden, at + i, get(hidden, at + i) + get(update, at + i))
 
 
 @kernel

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from din.execution.batch import Batch, Integers
-from din.execution.kernels.base import Activation, Attention, Kernels, Norm, Rotation
+from din.execution.kernels.base import Activation, Arithmetic, Attention, Kernels, Norm, Product, Rotation
 from din.transport.steps import MAX_STEP_TOKENS, PAGE_TOKENS
 
 
@@ -30,15 +30,36 @@ class PortableKernels(Kernels):
         self._layout: tuple[Tensor, list[_Group]] | None = None
 
     @staticmethod
-    def allocate(pages: int, kv_heads: int, head_dim: int, dtype: torch.dtype, device: torch.device) -> Any:
-        return torch.empty(pages * PAGE_TOKENS, 2 * kv_heads, head_dim, dtype=dtype, device=device)
+    def rows(tensor: Tensor) -> Tensor:
+        return tensor.reshape(-1, tensor.shape[-1]).contiguous()
 
-    def norm(self, hidden: Tensor, norm: Norm, add: Tensor | None = None) -> Tensor:
-        if add is not None:
-            hidden += add
-        return functional.rms_norm(hidden.float(), norm.weight.shape, norm.weight, norm.eps).to(hidden.dtype)
+    @staticmethod
+    def tensor(rows: Tensor) -> Tensor:
+        return rows
 
-    def gate(self, gate_up: Tensor, activation: Activation) -> Tensor:
+    @staticmethod
+    def pack(weight: Tensor, bias: Tensor | None, arithmetic: Arithmetic) -> Product:
+        matrix = weight.to(arithmetic.device, arithmetic.activations, copy=True)
+        offset = None if bias is None else bias.to(matrix, copy=True)
+        return lambda x: functional.linear(x, matrix, offset)
+
+    @staticmethod
+    def allocate(pages: int, kv_heads: int, head_dim: int, arithmetic: Arithmetic) -> Tensor:
+        shape = (pages * PAGE_TOKENS, 2 * kv_heads, head_dim)
+        return torch.empty(shape, dtype=arithmetic.storage, device=arithmetic.device)
+
+    @staticmethod
+    def add(hidden: Tensor, update: Tensor) -> None:
+        hidden += update
+
+    @staticmethod
+    def norm(hidden: Tensor, norm: Norm) -> Tensor:
+        return functional.rms_norm(hidden.float(), hidden.shape[-1:], norm.weight[0], norm.eps).to(
+            hidden.dtype
+        )
+
+    @staticmethod
+    def gate(gate_up: Tensor, activation: Activation) -> Tensor:
         gate, up = gate_up.chunk(2, dim=-1)
         if activation is Activation.SILU:
             return functional.silu(gate) * up
@@ -55,7 +76,7 @@ class PortableKernels(Kernels):
         output = query.new_empty(query.shape)
         for group in groups:
             output[group.rows] = _attend(query, cache, group, attention)
-        return output.view(*qkv.shape[:-1], -1)
+        return output.flatten(1)
 
     def _prepare(self, heads: Tensor, norm: Norm | None, rotation: Rotation | None) -> Tensor:
         heads = self.norm(heads, norm) if norm else heads

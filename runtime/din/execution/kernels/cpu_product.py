@@ -1,0 +1,65 @@
+"""Products of activations with weights that lie in panels, one tile wide.
+
+A step of a few tokens is bound by reading the weights, and one of many by arithmetic. In between, the
+next panel is fetched while this one is multiplied, so that the two costs overlap and do not add up.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import prange
+
+from din.execution.kernels.simd import get, kernel, put
+from din.execution.kernels.tiles import (
+    HAS_PAIRS,
+    PREFETCH_SCALE,
+    TILE_COLUMNS,
+    TILE_ROWS,
+    WIDE_TILE_ROWS,
+    multiply_tile,
+    multiply_wide_tile,
+)
+
+# How far ahead of a single pass over the weights they are fetched: about the memory's latency, in bytes.
+PREFETCH_BYTES = 8192
+
+
+@kernel
+def multiply(out: Any, x: Any, panels: Any, bias: Any) -> None:
+    """`panels` is [panel, depth, column], and their number is even. `bias` has out's columns."""
+    count, depth, _ = panels.shape
+    width, rows, size = len(bias), x.size // depth, depth * TILE_COLUMNS
+    tiles = -(-rows // TILE_ROWS)
+    # Each tile's rows side by side, so that its loop reads them as one stream.
+    factors = np.empty(tiles * depth * TILE_ROWS, np.float32)
+    for index in prange(tiles):
+        part = np.int64(index)
+        begin, end = rows * part // tiles, rows * (part + 1) // tiles
+        for row in range(begin, end):
+            for k in range(depth):
+                put(factors, (part * depth + k) * TILE_ROWS + row - begin, get(x, row * depth + k))
+
+    # A few rows take two panels at once, one from each half, so that both are read as unbroken streams.
+    blocks = 2 if rows <= WIDE_TILE_ROWS else 1
+    apart, lead = count // blocks, size if tiles > 1 else PREFETCH_BYTES // panels.itemsize
+    for index in prange(apart):
+        panel, sums = np.int64(index), np.empty(TILE_ROWS * 2 * TILE_COLUMNS, np.float32)
+        into = (sums, 0, 2 * TILE_COLUMNS, TILE_COLUMNS)
+        right = (panels, panel * size, TILE_COLUMNS, apart * size)
+        for tile in range(tiles):
+            first, last = rows * tile // tiles, rows * (tile + 1) // tiles
+            left = (factors, tile * depth * TILE_ROWS, 1, TILE_ROWS)
+            ahead = (lead + size * tile // tiles, -(-PREFETCH_SCALE // tiles))
+            if rows == 1 and HAS_PAIRS and panels.itemsize == 4:
+                # So little is done with each weight that the processor's own prefetching is faster.
+                multiply_wide_tile(into, left, right, 1, depth, False, None)
+            elif blocks == 2:
+                multiply_wide_tile(into, left, right, rows, depth, False, ahead)
+            else:
+                multiply_tile(into, left, right, last - first, depth, False, ahead)
+            for block in range(blocks):
+                column = (panel + block * apart) * TILE_COLUMNS
+                for row in range(last - first):
+                    at, summed = (first + row) * width + column, (2 * row + block) * TILE_COLUMNS
+                    for i in range(min(TILE_COLUMNS, width - column)):
+                        put(out, at + i, get(sums, summed + i) + get(bias, column + i))

@@ -1,0 +1,142 @@
+"""The innermost loop of every product on the CPU: one tile of the output, summed in registers.
+
+LLVM fits the vectors to the processor, so the same code serves AVX-512, AVX2 and NEON. Every sum runs in
+the order of the depth, so a row's result is the same to the bit in any tile and any batch.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import config, types
+from numba.core import cgutils, codegen
+from numba.extending import intrinsic
+
+from din.execution.kernels.simd import FLOAT, INT32, address, widen
+
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+# As large as leaves a few registers for the factors.
+TILE_ROWS, TILE_COLUMNS = (12, 32) if "+avx512f" in _FEATURES else (6, 16)
+WIDE_TILE_ROWS = TILE_ROWS // 2 - 1
+# Whether `right` may be int32. Each element of both matrices is then a pair of bfloat16, and one
+# instruction multiplies both halves.
+HAS_PAIRS = "+avx512bf16" in _FEATURES
+HAS_AMX = "+amx-bf16" in _FEATURES
+CACHE_LINE = 64
+PREFETCH_SCALE = 256
+
+OUT, LEFT, RIGHT, ROWS, DEPTH, ACCUMULATE, AHEAD = range(7)
+_LANES = 16
+_VECTOR = ir.VectorType(FLOAT, _LANES)
+
+
+class _BFloat(ir.Type):  # type: ignore[misc]
+    """LLVM has this type, and llvmlite does not."""
+
+    def _to_string(self) -> str:
+        return "bfloat"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _BFloat)
+
+    def __hash__(self) -> int:
+        return hash(_BFloat)
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _multiply_add(builder: Any, total: Any, factor: Any, line: Any) -> Any:
+    spread = builder.insert_element(_VECTOR(None), factor, INT32(0))
+    spread = builder.shuffle_vector(spread, spread, ir.VectorType(INT32, _LANES)(None))
+    if line.type == _VECTOR:
+        return _call(builder, f"llvm.fmuladd.v{_LANES}f32", _VECTOR, spread, line, total)
+    pairs = (builder.bitcast(each, ir.VectorType(_BFloat(), 2 * _LANES)) for each in (line, spread))
+    return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _VECTOR, total, *pairs)
+
+
+class _Emitter:
+    """Writes the code of one call. Its arguments are those of `multiply_tile`."""
+
+    def __init__(self, context: Any, builder: Any, signature: Any, args: Any) -> None:
+        self._context, self._builder, self._kinds, self._args = context, builder, signature.args, args
+        self._index = context.get_value_type(types.intp)
+
+    def emit(self, blocks: int) -> None:
+        """A loop for each number of rows, since registers cannot be indexed."""
+        builder = self._builder
+        done = builder.append_basic_block()
+        choice = builder.switch(self._args[ROWS], done)
+        for rows in range(1, 1 + (TILE_ROWS if blocks == 1 else WIDE_TILE_ROWS)):
+            choice.add_case(self._index(rows), case := builder.append_basic_block())
+            builder.position_at_end(case)
+            self._emit_loop(rows, blocks)
+            builder.branch(done)
+        builder.position_at_end(done)
+
+    def _emit_loop(self, rows: int, blocks: int) -> None:
+        builder, index, columns = self._builder, self._index, range(0, blocks * TILE_COLUMNS, _LANES)
+        targets = {(r, c): self._vector(OUT, index(r), c) for r in range(rows) for c in columns}
+        sums = {place: cgutils.alloca_once_value(builder, _VECTOR(0)) for place in targets}
+        with builder.if_then(self._args[ACCUMULATE]):
+            for place, target in targets.items():
+                builder.store(builder.load(target, align=4), sums[place])
+        with cgutils.for_range(builder, self._args[DEPTH]) as loop:
+            if self._kinds[AHEAD] != types.none:
+                self._prefetch(loop.index, blocks)
+            stored = {c: builder.load(self._vector(RIGHT, loop.index, c), align=2) for c in columns}
+            lines = {c: widen(builder, line, self._kinds[RIGHT][0].dtype) for c, line in stored.items()}
+            for (r, c), total in sums.items():
+                factor = builder.load(self._pointer(LEFT, index(r), loop.index))
+                builder.store(_multiply_add(builder, builder.load(total), factor, lines[c]), total)
+        for place, target in targets.items():
+            builder.store(builder.load(sums[place]), target, align=4)
+
+    def _prefetch(self, step: Any, blocks: int) -> None:
+        builder, index = self._builder, self._index
+        skip, pace = cgutils.unpack_tuple(builder, self._args[AHEAD])
+        for column in range(0, TILE_COLUMNS, CACHE_LINE * 8 // self._kinds[RIGHT][0].dtype.bitwidth):
+            read = builder.add(builder.mul(step, index(TILE_COLUMNS)), index(column))
+            offset = builder.add(skip, builder.udiv(builder.mul(read, pace), index(PREFETCH_SCALE)))
+            for block in range(blocks):
+                pointer = builder.gep(self._pointer(RIGHT, index(0), index(block)), [offset])
+                pointer = builder.bitcast(pointer, cgutils.voidptr_t)
+                # For reading, into the second-level cache, as data.
+                _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
+
+    def _vector(self, matrix: int, row: Any, column: int) -> Any:
+        block, within = divmod(column, TILE_COLUMNS)
+        pointer = self._builder.gep(self._pointer(matrix, row, self._index(block)), [self._index(within)])
+        element = self._context.get_data_type(self._kinds[matrix][0].dtype)
+        return self._builder.bitcast(pointer, ir.VectorType(element, _LANES).as_pointer())
+
+    def _pointer(self, matrix: int, row: Any, column: Any) -> Any:
+        builder = self._builder
+        array, first, down, across = cgutils.unpack_tuple(builder, self._args[matrix])
+        offset = builder.add(first, builder.add(builder.mul(row, down), builder.mul(column, across)))
+        return address(self._context, builder, self._kinds[matrix][0], array, offset)
+
+
+def _tile_product(blocks: int) -> Any:
+    """`out (+)= left @ right`, for `blocks` times TILE_COLUMNS columns and at most a tile's rows.
+
+    A matrix is (array, first index, row stride, second stride). The second stride is from column to column
+    in `left`, and from block to block in the others.
+
+    `ahead` is None, or (skip, pace): what lies `skip` elements after `right` is prefetched, at
+    pace / PREFETCH_SCALE elements for each one that is read.
+    """
+
+    def multiply(
+        _typing: Any, out: Any, left: Any, right: Any, rows: Any, depth: Any, add: Any, ahead: Any
+    ) -> Any:
+        signature = types.void(out, left, right, types.intp, types.intp, types.boolean, ahead)
+        return signature, lambda *call: _Emitter(*call).emit(blocks)
+
+    return intrinsic(multiply)
+
+
+multiply_tile = _tile_product(1)
+# With few rows, a wider tile keeps enough sums under way to hide the latency of a multiply-add.
+multiply_wide_tile = _tile_product(2)
