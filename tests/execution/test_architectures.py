@@ -86,6 +86,13 @@ def test_the_language_model_of_a_multimodal_gemma(tmp_path):
     assert_same(split_logits(tmp_path), reference_logits(tmp_path))
 
 
+@pytest.mark.parametrize("kind", sorted(set(ARCHITECTURES) - {"qwen3_moe"}))
+def test_logits_are_the_same_to_the_bit_in_any_chunks_and_on_any_split(checkpoint, kind):
+    model = open_model(str(checkpoint(kind)))
+    split = [load_stage(model, layers) for layers in [(0, 1), (2, 3)]]
+    assert torch.equal(all_logits([load_stage(model)], PROMPT, chunk=1), all_logits(split, PROMPT))
+
+
 def test_a_stage_that_changes_its_layers_reads_only_the_new_ones(checkpoint, monkeypatch):
     model = open_model(str(checkpoint()), None, DType.FLOAT32)
     read, original = [], model.checkpoint.read
