@@ -81,6 +81,12 @@ spec:
                 type: integer
                 description: 'Whole cores for each executor: its CPU request and its thread count. By default it
                   requests a quarter of a core and uses whichever are idle.'
+              image:
+                maxLength: 1024
+                pattern: ^\S+$
+                type: string
+                description: The runtime's image. A change rolls out. By default a new pod gets the chart's, or
+                  in a ShardGroup written by hand its network's.
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -323,6 +329,12 @@ spec:
                 maximum: 999
                 minimum: 0
                 type: integer
+              schedulers:
+                default: 1
+                description: Scheduler pods. With 2, one leads and the other stands by to take over.
+                maximum: 2
+                minimum: 1
+                type: integer
               device:
                 enum:
                 - auto
@@ -403,6 +415,75 @@ spec:
                   specDigest:
                     description: Identifies the `spec.model` and `spec.dtype` that this was read for.
                     type: string
+                  source:
+                    properties:
+                      id:
+                        maxLength: 200
+                        pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*(/[A-Za-z0-9_][A-Za-z0-9_.-]*)?$
+                        type: string
+                        description: A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`.
+                      revision:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: A branch, tag or commit of `id`. By default the main branch, as it is when
+                          the scheduler starts.
+                      tokenSecret:
+                        properties:
+                          name:
+                            description: A Secret in the network's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            default: token
+                            description: The key that holds the token.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: The Hub token for a gated or private `id`.
+                      path:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: The folder that holds a safetensors checkpoint, as the pods see it.
+                      volume:
+                        properties:
+                          persistentVolumeClaim:
+                            properties:
+                              claimName:
+                                description: A PersistentVolumeClaim in the network's namespace, which several nodes
+                                  can read at once.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - claimName
+                            type: object
+                            description: The claim that holds the checkpoint.
+                          subPath:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            description: The checkpoint's folder within the volume. By default its root.
+                        required:
+                        - persistentVolumeClaim
+                        type: object
+                        description: What is mounted, read-only, at `path`.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give exactly one of id and path
+                      rule: has(self.id) != has(self.path)
+                    - message: revision and tokenSecret go with id, not with path
+                      rule: has(self.id) || !(has(self.revision) || has(self.tokenSecret))
+                    - message: 'path and volume go together: the volume is mounted at path'
+                      rule: has(self.path) == has(self.volume)
+                    - message: path must be an absolute folder, such as /models/chat
+                      rule: '!has(self.path) || self.path.matches(''^(/[^/:]+)+/?$'')'
+                    description: That `spec.model`.
                   fingerprint:
                     description: Identifies the weights, the config and the dtype.
                     type: string
@@ -422,6 +503,7 @@ spec:
                     type: integer
                 required:
                 - specDigest
+                - source
                 - fingerprint
                 - dtype
                 - layers
@@ -460,6 +542,11 @@ spec:
                           items:
                             type: string
                           type: array
+                        displaces:
+                          description: The older ShardGroups that must stop before this stage has room.
+                          items:
+                            type: string
+                          type: array
                       required:
                       - layerStart
                       - layerEnd
@@ -473,6 +560,162 @@ spec:
                 - stages
                 type: object
                 description: Who holds which layers. The network's ShardGroups are made from this.
+              outgoing:
+                properties:
+                  model:
+                    properties:
+                      specDigest:
+                        description: Identifies the `spec.model` and `spec.dtype` that this was read for.
+                        type: string
+                      source:
+                        properties:
+                          id:
+                            maxLength: 200
+                            pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*(/[A-Za-z0-9_][A-Za-z0-9_.-]*)?$
+                            type: string
+                            description: A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`.
+                          revision:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            description: A branch, tag or commit of `id`. By default the main branch, as it is when
+                              the scheduler starts.
+                          tokenSecret:
+                            properties:
+                              name:
+                                description: A Secret in the network's namespace.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                              key:
+                                default: token
+                                description: The key that holds the token.
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                            required:
+                            - name
+                            type: object
+                            description: The Hub token for a gated or private `id`.
+                          path:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            description: The folder that holds a safetensors checkpoint, as the pods see it.
+                          volume:
+                            properties:
+                              persistentVolumeClaim:
+                                properties:
+                                  claimName:
+                                    description: A PersistentVolumeClaim in the network's namespace, which several
+                                      nodes can read at once.
+                                    maxLength: 253
+                                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                    type: string
+                                required:
+                                - claimName
+                                type: object
+                                description: The claim that holds the checkpoint.
+                              subPath:
+                                maxLength: 1024
+                                minLength: 1
+                                type: string
+                                description: The checkpoint's folder within the volume. By default its root.
+                            required:
+                            - persistentVolumeClaim
+                            type: object
+                            description: What is mounted, read-only, at `path`.
+                        type: object
+                        x-kubernetes-validations:
+                        - message: give exactly one of id and path
+                          rule: has(self.id) != has(self.path)
+                        - message: revision and tokenSecret go with id, not with path
+                          rule: has(self.id) || !(has(self.revision) || has(self.tokenSecret))
+                        - message: 'path and volume go together: the volume is mounted at path'
+                          rule: has(self.path) == has(self.volume)
+                        - message: path must be an absolute folder, such as /models/chat
+                          rule: '!has(self.path) || self.path.matches(''^(/[^/:]+)+/?$'')'
+                        description: That `spec.model`.
+                      fingerprint:
+                        description: Identifies the weights, the config and the dtype.
+                        type: string
+                      revision:
+                        type: string
+                        description: The Hub commit that every executor loads.
+                      dtype:
+                        enum:
+                        - auto
+                        - float32
+                        - bfloat16
+                        - float16
+                        type: string
+                        description: The dtype that every executor uses.
+                      layers:
+                        description: How many layers the model has.
+                        type: integer
+                    required:
+                    - specDigest
+                    - source
+                    - fingerprint
+                    - dtype
+                    - layers
+                    type: object
+                    description: Its model.
+                  split:
+                    properties:
+                      id:
+                        description: Identifies what the split was made from. It is made anew only when that changes.
+                        type: string
+                      fingerprint:
+                        description: The model that it was made for.
+                        type: string
+                      device:
+                        enum:
+                        - auto
+                        - cpu
+                        - cuda
+                        type: string
+                        description: What the executors compute on.
+                      stages:
+                        description: The stages, in the order that a token passes them.
+                        items:
+                          properties:
+                            layerStart:
+                              description: The first layer.
+                              type: integer
+                            layerEnd:
+                              description: The last layer, inclusive.
+                              type: integer
+                            memory:
+                              type: string
+                              description: What each executor may use. Left out where it has a whole GPU.
+                            nodes:
+                              description: The nodes that had room when the split was made, one for each replica.
+                              items:
+                                type: string
+                              type: array
+                            displaces:
+                              description: The older ShardGroups that must stop before this stage has room.
+                              items:
+                                type: string
+                              type: array
+                          required:
+                          - layerStart
+                          - layerEnd
+                          - nodes
+                          type: object
+                        type: array
+                    required:
+                    - id
+                    - fingerprint
+                    - device
+                    - stages
+                    type: object
+                    description: Its split, unless all its ShardGroups were written by hand.
+                required:
+                - model
+                type: object
+                description: During a rollout, what serves until `model` and `split` can. It has the same two fields.
               stages:
                 type: integer
                 description: How many stages the split has.
@@ -486,5 +729,3 @@ spec:
         x-kubernetes-validations:
         - message: 'the name is also its Service''s: start it with a letter, use no dots, and keep it to 48 characters'
           rule: self.metadata.name.matches('^[a-z]([-a-z0-9]*[a-z0-9])?$') && size(self.metadata.name) <= 48
-        - message: the name must not end in -scheduler, which is kept for the networks' own Services
-          rule: '!self.metadata.name.endsWith(''-scheduler'')'

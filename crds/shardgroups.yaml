@@ -82,6 +82,12 @@ spec:
                 type: integer
                 description: 'Whole cores for each executor: its CPU request and its thread count. By default it
                   requests a quarter of a core and uses whichever are idle.'
+              image:
+                maxLength: 1024
+                pattern: ^\S+$
+                type: string
+                description: The runtime's image. A change rolls out. By default a new pod gets the chart's, or
+                  in a ShardGroup written by hand its network's.
               nodeSelector:
                 additionalProperties:
                   type: string

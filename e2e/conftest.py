@@ -2,16 +2,15 @@
 
 import json
 import os
-import secrets
 import subprocess
-from contextlib import contextmanager
-from pathlib import Path
 
 import pytest
 
-from e2e.kube import ROOT, Kubectl, name_of, run
-from e2e.model import MODEL
-from e2e.network import Network
+from e2e.hub import Hub
+from e2e.kube import ROOT, name_of, new_namespace, run
+from e2e.model import MODEL, OTHER_TINY, TINY
+from e2e.network import Network, namespace_for_networks
+from e2e.nodes import Nodes
 
 REQUIRED = ("KUBECONFIG", "E2E_OPERATOR_IMAGE", "E2E_RUNTIME_IMAGE", "E2E_MODEL_FOLDER")
 
@@ -45,58 +44,28 @@ def pytest_runtest_makereport(item, call):
     return report
 
 
-@contextmanager
-def new_namespace(level="restricted"):
-    kubectl = Kubectl(f"din-e2e-{secrets.token_hex(3)}")
-    kubectl("create", "namespace", kubectl.namespace)
-    try:
-        kubectl("label", "namespace", kubectl.namespace, f"pod-security.kubernetes.io/enforce={level}")
-        kubectl("wait", "--for=create", "serviceaccount/default")
-        yield kubectl
-    finally:
-        kubectl("delete", "namespace", kubectl.namespace, "--wait=false")
-
-
 @pytest.fixture(scope="session")
-def workers():
-    """The names of the nodes that have no taint."""
-    return [name_of(node) for node in Kubectl().items("nodes") if not node["spec"].get("taints")]
-
-
-@pytest.fixture(scope="session")
-def hub(workers):
-    """A pod that serves the model over the Hub's protocol, from a folder on its node."""
-    node, folder = workers[0], "/var/lib/din-e2e-models"
-    container = {
-        "name": "hub",
-        "image": os.environ["E2E_OPERATOR_IMAGE"],
-        "command": ["python", "-c", (ROOT / "tests/hub.py").read_text(), "/models", "8080", "0.0.0.0"],
-        "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1},
-        "securityContext": {"runAsUser": 0},
-        "volumeMounts": [{"name": "models", "mountPath": "/models"}],
-    }
-    spec = {
-        "nodeName": node,
-        "containers": [container],
-        "terminationGracePeriodSeconds": 0,
-        "volumes": [{"name": "models", "hostPath": {"path": folder, "type": "DirectoryOrCreate"}}],
-    }
+def nodes():
     with new_namespace(level="privileged") as kubectl:
-        kubectl.apply(
-            {
-                "apiVersion": "v1",
-                "kind": "Pod",
-                "metadata": {"name": "hub", "labels": {"app": "hub"}},
-                "spec": spec,
-            }
+        yield Nodes(
+            kubectl, [name_of(node) for node in kubectl.items("nodes") if not node["spec"].get("taints")]
         )
-        kubectl("expose", "pod/hub", "--port=8080")
-        kubectl("wait", "--for=condition=Ready", "pod/hub", "--timeout=120s")
-        kubectl("exec", "hub", "--", "mkdir", "-p", f"/models/{MODEL}")
-        for file in Path(os.environ["E2E_MODEL_FOLDER"]).glob("*.*"):
-            kubectl("cp", file.resolve(), f"hub:/models/{MODEL}/{file.name}")
-        kubectl("exec", "hub", "--", "chmod", "-R", "a+rX", "/models")
-        yield {"url": f"http://hub.{kubectl.namespace}.svc:8080", "node": node, "folder": folder}
+
+
+@pytest.fixture(scope="session")
+def hub(nodes, tmp_path_factory):
+    from tests.support.models import make_checkpoint  # imports torch
+
+    hub = Hub(nodes.kubectl, nodes.safe)
+    hub.start()
+    for seed, model in enumerate((TINY, OTHER_TINY)):
+        hub.publish(model, make_checkpoint(tmp_path_factory.mktemp("model"), "llama", seed))
+    return hub
+
+
+@pytest.fixture(scope="session")
+def real_model(hub):
+    hub.publish(MODEL, os.environ["E2E_MODEL_FOLDER"])
 
 
 @pytest.fixture(scope="session")
@@ -105,10 +74,14 @@ def operator(hub):
     runtime = {
         "cpuImage": os.environ["E2E_RUNTIME_IMAGE"],
         "cudaImage": "localhost/din-cuda:absent",  # the GPUs are fake, so nothing could run on them
-        # One thread each, since all the nodes share one machine's cores.
-        "env": [{"name": "HF_ENDPOINT", "value": hub["url"]}, {"name": "OMP_NUM_THREADS", "value": "1"}],
+        "env": [
+            {"name": "HF_ENDPOINT", "value": hub.url},
+            {"name": "HF_HUB_DOWNLOAD_TIMEOUT", "value": "300"},  # some tests hold downloads up
+            {"name": "OMP_NUM_THREADS", "value": "1"},  # all the nodes share one machine's cores
+        ],
     }
-    values = {"operator": {"image": os.environ["E2E_OPERATOR_IMAGE"]}, "runtime": runtime}
+    placement = {"nodeSelector": {"kubernetes.io/hostname": hub.node}}
+    values = {"operator": {"image": os.environ["E2E_OPERATOR_IMAGE"], **placement}, "runtime": runtime}
     with new_namespace() as kubectl:
         release = ["din", "--namespace", kubectl.namespace]
         run(
@@ -121,22 +94,26 @@ def operator(hub):
 
 @pytest.fixture
 def kubectl(operator):
-    """kubectl for a new namespace. What a test started there is gone before the next needs the memory."""
-    with new_namespace() as kubectl:
+    with namespace_for_networks() as kubectl:
         yield kubectl
-        kubectl("delete", "din,shardgroups", "--all")
-        kubectl("wait", "--for=delete", "pods", "--all", "--timeout=120s")
-
-
-@pytest.fixture(scope="session")
-def _example(operator):
-    with new_namespace() as kubectl:
-        kubectl("apply", "--filename", ROOT / "examples/chat.yaml")
-        yield Network(kubectl, "chat")
 
 
 @pytest.fixture
-def chat(_example):
-    """examples/chat.yaml, ready. The tests share it and leave its spec alone."""
-    _example.wait_until_ready()
-    return _example
+def network_named(kubectl, hub):
+    return lambda name: Network(kubectl, name, hub.kubectl)
+
+
+@pytest.fixture(scope="session")
+def _shared(operator, hub, nodes):
+    with namespace_for_networks() as kubectl:
+        network = Network(kubectl, "tiny", hub.kubectl)
+        network.start_scheduler(nodes)
+        yield network
+
+
+@pytest.fixture
+def tiny(_shared):
+    """A network of two stages, ready. The tests share it, and each finds it with this spec."""
+    _shared.edit(stages=2, replicas=1, schedulers=1, image=None, model={"id": TINY})
+    _shared.wait_until_ready()
+    return _shared

@@ -1,8 +1,10 @@
 """kubectl, as a user would run it, and a way to wait."""
 
 import json
+import secrets
 import subprocess
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,11 +33,15 @@ def eventually(check, timeout=180):
         except (AssertionError, CommandError):
             if time.monotonic() > deadline:
                 raise
-        time.sleep(1)
+        time.sleep(0.5)
 
 
 def name_of(body):
     return body["metadata"]["name"]
+
+
+def node_of(pod):
+    return pod["spec"].get("nodeName")
 
 
 def is_ready(body):
@@ -73,3 +79,15 @@ class Kubectl:
             return found[0]["message"]
 
         return eventually(message)
+
+
+@contextmanager
+def new_namespace(level="restricted"):
+    kubectl = Kubectl(f"din-e2e-{secrets.token_hex(3)}")
+    kubectl("create", "namespace", kubectl.namespace)
+    try:
+        kubectl("label", "namespace", kubectl.namespace, f"pod-security.kubernetes.io/enforce={level}")
+        kubectl("wait", "--for=create", "serviceaccount/default")
+        yield kubectl
+    finally:
+        kubectl("delete", "namespace", kubectl.namespace, "--wait=false")

@@ -5,11 +5,12 @@ import re
 import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
+from threading import Thread
 
-from openai import OpenAI
+from openai import APIStatusError, OpenAI
 
-from e2e.kube import Kubectl, eventually, name_of
-from e2e.model import MODEL
+from e2e.kube import Kubectl, eventually, is_ready, name_of, new_namespace, node_of
+from e2e.model import TINY
 
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
 
@@ -22,16 +23,27 @@ def manifest(kind, name, spec):
 class Network:
     kubectl: Kubectl
     name: str
+    relay: Kubectl  # for the namespace of the pod that passes requests on
 
     @property
     def target(self):
         return f"din/{self.name}"
 
     def apply(self, **spec):
-        self.kubectl.apply(manifest("InferenceNetwork", self.name, {"model": {"id": MODEL}} | spec))
+        tiny = {"model": {"id": TINY}, "dtype": "float32"}
+        self.kubectl.apply(manifest("InferenceNetwork", self.name, tiny | spec))
+
+    def edit(self, **changes):
+        self.kubectl.patch(self.target, {"spec": changes})
+
+    def start_scheduler(self, nodes, **spec):
+        """On the safe node, and with no executors yet."""
+        with nodes.only(nodes.safe):
+            self.apply(replicas=0, **spec)
+            eventually(lambda: any(map(node_of, self.pods("scheduler"))))
 
     def wait_until_ready(self):
-        self.kubectl("wait", "--for=condition=Ready", self.target, "--timeout=240s")
+        self.condition("Ready")
 
     def condition(self, reason, type="Ready"):
         return self.kubectl.condition(self.target, reason, type)
@@ -46,6 +58,46 @@ class Network:
         )
         return [pod for pod in pods if "deletionTimestamp" not in pod["metadata"]]
 
+    def stage(self, index):
+        """The pod of a stage that has one replica."""
+        (pod,) = (
+            pod
+            for pod in self.pods("executor")
+            if pod["metadata"]["labels"]["din.dev/shard-group"].endswith(f"-{index}")
+        )
+        return pod
+
+    def leader(self):
+        return eventually(lambda: next(filter(is_ready, self.pods("scheduler")), None))
+
+    def wait_until_replaced(self, *old_pods):
+        def is_whole():
+            pods = self.pods("executor") + self.pods("scheduler")
+            old = set(map(name_of, old_pods))
+            return old.isdisjoint(map(name_of, pods)) and all(map(is_ready, self.pods("executor")))
+
+        eventually(is_whole)
+        self.wait_until_ready()
+        self.leader()
+
+    def arrange(self, nodes, scheduler, stages):
+        """Moves the pods that are not on these nodes."""
+        places = [
+            (self.leader(), scheduler),
+            *((self.stage(index), node) for index, node in enumerate(stages)),
+        ]
+        moves = [(pod, node) for pod, node in places if node_of(pod) != node]
+        for pod, node in moves:
+            with nodes.only(node):
+                self.kubectl("delete", "pod", name_of(pod), "--now")
+                eventually(
+                    lambda: (
+                        sum(map(bool, map(node_of, self.pods("executor") + self.pods("scheduler"))))
+                        == len(places)
+                    )
+                )
+        self.wait_until_replaced(*(pod for pod, _ in moves))
+
     def placed_executors(self, count):
         """Waits until there are exactly this many and each has a node."""
 
@@ -55,34 +107,41 @@ class Network:
 
         return eventually(placed)
 
-    def processes(self, component):
+    def processes(self, *components, but=()):
         """Changes if a pod is replaced, or if its container restarts."""
         return {
-            (name_of(pod), pod["metadata"]["uid"], status["restartCount"])
+            (name_of(pod), status["restartCount"])
+            for component in components or ("executor", "scheduler")
             for pod in self.pods(component)
             for status in pod["status"].get("containerStatuses", [])
+            if name_of(pod) not in map(name_of, but)
         }
 
     @contextmanager
     def client(self):
         key = base64.b64decode(self.kubectl.get(f"secret/{self.name}-api-key")["data"]["api-key"]).decode()
-        command = [
-            "kubectl",
-            "--namespace",
-            self.kubectl.namespace,
-            "port-forward",
-            f"service/{self.name}",
-            ":8000",
-        ]
+        command = ["kubectl", "--namespace", self.relay.namespace, "port-forward", "pod/hub", ":8000"]
+        # A new connection for each request, so that each goes where the Service leads at that moment.
+        headers = {"Host": f"{self.name}.{self.kubectl.namespace}.svc", "Connection": "close"}
         with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as tunnel:
             try:
                 address = re.search(r"127\.0\.0\.1:\d+", tunnel.stdout.readline())[0]
+                Thread(target=tunnel.stdout.read, daemon=True).start()  # a line for each connection
+                url = f"http://{address}/v1"
                 with OpenAI(
-                    base_url=f"http://{address}/v1", api_key=key, max_retries=0, timeout=240
+                    base_url=url, api_key=key, default_headers=headers, max_retries=0, timeout=150
                 ) as client:
                     yield client
             finally:
                 tunnel.terminate()
+
+    def health(self):
+        with self.client() as client:
+            try:
+                client.get(str(client.base_url.join("/health")), cast_to=object)
+            except APIStatusError as error:
+                return error.status_code
+        return 200
 
     def answer(self):
         with self.client() as client:
@@ -90,3 +149,15 @@ class Network:
                 model=self.name, messages=QUESTION, temperature=0, max_tokens=16
             )
         return reply.choices[0].message.content
+
+
+@contextmanager
+def namespace_for_networks():
+    """What was started there is gone before the next test needs the memory."""
+    with new_namespace() as kubectl:
+        try:
+            yield kubectl
+        finally:
+            # Deleted with their owners, the schedulers would linger.
+            kubectl("delete", "din,shardgroups", "--all", "--cascade=orphan")
+            kubectl("delete", "pods", "--all", "--now")

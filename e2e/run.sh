@@ -1,11 +1,17 @@
 #!/usr/bin/env bash
 # Builds the images, starts a cluster, runs the suite on it, and removes the cluster.
-# Arguments go to pytest. The cluster is kind where a Docker engine runs, and e2e/cluster elsewhere.
+# With --bench it measures the pauses that faults cause instead. Other arguments go to pytest.
+# The cluster is kind where a Docker engine runs, and e2e/cluster elsewhere.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 export E2E_OPERATOR_IMAGE=localhost/din-operator:e2e E2E_RUNTIME_IMAGE=localhost/din-cpu:e2e
+model=(.venv/bin/python -m e2e.model)
 suite=(.venv/bin/pytest -o testpaths=e2e -v --durations=5 "$@")
+if [[ ${1-} == --bench ]]; then
+  model+=(--bench)
+  suite=(.venv/bin/pytest -q --timeout=600 e2e/bench_pauses.py "${@:2}")
+fi
 
 die() { echo "run.sh: $*" >&2; exit 1; }
 step() { echo "== [$SECONDS s] $*" >&2; }
@@ -56,7 +62,7 @@ on_namespaces() {
 }
 
 step "downloading the model" # now, because the cluster may have no way out
-E2E_MODEL_FOLDER=$(.venv/bin/python -m e2e.model)
+E2E_MODEL_FOLDER=$("${model[@]}")
 export E2E_MODEL_FOLDER
 
 if docker info >/dev/null 2>&1; then on_kind; else on_namespaces; fi

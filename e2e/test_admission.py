@@ -27,7 +27,8 @@ GROUP = {"network": "chat", "layerStart": 0, "layerEnd": 3}
         ("llama3.1", MODEL, "use no dots"),
         ("7b", MODEL, "start it with a letter"),
         ("n" * 49, MODEL, "48 characters"),
-        ("chat-scheduler", MODEL, "must not end in -scheduler"),
+        ("chat", MODEL | {"schedulers": 3}, "spec.schedulers"),
+        ("chat", MODEL | {"health": {"failures": 0}}, "spec.health.failures"),
     ],
 )
 def test_a_network_is_refused(operator, name, spec, message):

@@ -3,12 +3,11 @@
 import openai
 import pytest
 
-from e2e.model import MODEL
-from e2e.network import Network
+from e2e.kube import eventually
 
 
-def test_one_mistake_after_another(kubectl):
-    network = Network(kubectl, "typo")
+def test_one_mistake_after_another(kubectl, network_named, hub):
+    network = network_named("typo")
     kubectl("create", "service", "clusterip", "typo", "--tcp=80")
     network.apply(model={"id": "nobody/no-such-model", "tokenSecret": {"name": "hub-token"}})
     assert "Service typo belongs to something else" in network.condition("Refused")
@@ -17,13 +16,15 @@ def test_one_mistake_after_another(kubectl):
     kubectl("delete", "service/typo")
     assert 'secret "hub-token" not found' in network.condition("CannotStart")
 
-    network.apply(model={"id": "nobody/no-such-model"})
-    assert "nobody/no-such-model" in network.condition("ModelUnavailable")
+    with hub.unreachable():
+        network.apply(model={"id": "nobody/no-such-model"})
+        assert "cannot fetch nobody/no-such-model from the Hub" in network.condition("ModelUnavailable")
+    eventually(lambda: "nobody/no-such-model was not found" in network.condition("ModelUnavailable"))
     with pytest.raises(openai.InternalServerError, match="nobody/no-such-model"):
         network.answer()
-    assert [restarts for *_, restarts in network.processes("scheduler")] == [0]
+    assert [restarts for _, restarts in network.processes("scheduler")] == [0]
 
-    network.apply(model={"id": MODEL}, memory="300Mi")
+    network.apply(memory="300Mi")
     assert "too little memory" in network.condition("CannotSplit")
 
     network.apply(nodeSelector={"disk": "none-has-this"})

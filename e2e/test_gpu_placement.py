@@ -3,17 +3,16 @@
 import pytest
 
 from e2e.kube import Kubectl, name_of
-from e2e.network import Network
 
 GPU = "nvidia.com/gpu"
 
 
 @pytest.fixture
-def gpu_node(workers):
+def gpu_node(nodes):
     """The cluster's GPU pool if it has one, otherwise a node that is made into one. It has two GPUs."""
     kubectl = Kubectl()
     pool = kubectl.items("nodes", "din.dev/pool=gpu")
-    node = name_of(pool[0]) if pool else workers[-1]
+    node = name_of(pool[0]) if pool else nodes.doomed
 
     def advertise(count):
         kubectl.patch(f"node/{node}", {"status": {"capacity": {GPU: count}}}, "--subresource=status")
@@ -28,8 +27,8 @@ def gpu_node(workers):
         kubectl("taint", "node", node, f"{GPU}-")
 
 
-def test_auto_takes_free_gpus_and_a_second_network_gets_none_of_them(gpu_node, kubectl):
-    first, second = Network(kubectl, "first"), Network(kubectl, "second")
+def test_auto_takes_free_gpus_and_a_second_network_gets_none_of_them(gpu_node, network_named):
+    first, second = network_named("first"), network_named("second")
     first.apply(stages=2)
     second.apply(replicas=0)  # its scheduler starts meanwhile
 

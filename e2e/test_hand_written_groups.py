@@ -2,9 +2,10 @@
 
 import pytest
 
+from e2e.hub import FOLDER
 from e2e.kube import eventually
-from e2e.model import MODEL
-from e2e.network import Network, manifest
+from e2e.model import TINY
+from e2e.network import manifest
 
 
 @pytest.fixture
@@ -13,11 +14,11 @@ def claim(kubectl, hub):
     name = kubectl.namespace
     common = {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}
     on_its_node = {
-        "matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [hub["node"]]}]
+        "matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [hub.node]}]
     }
     volume = {
         "capacity": {"storage": "1Gi"},
-        "hostPath": {"path": hub["folder"]},
+        "hostPath": {"path": FOLDER},
         "nodeAffinity": {"required": {"nodeSelectorTerms": [on_its_node]}},
     }
     wish = {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}}
@@ -27,30 +28,30 @@ def claim(kubectl, hub):
     kubectl("delete", "persistentvolume", name, "--wait=false")
 
 
-def test_they_serve_the_network_that_they_name(kubectl, claim):
+def test_they_serve_the_network_that_they_name(kubectl, network_named, claim):
     def write(name, first, last, **more):
         kubectl.apply(
             manifest("ShardGroup", name, {"network": "own", "layerStart": first, "layerEnd": last} | more)
         )
 
-    write("front", 0, 19)
+    write("front", 0, 2)
     assert "no InferenceNetwork own" in kubectl.condition("shardgroup/front", "NetworkNotFound")
 
     kubectl("create", "secret", "generic", "own-api-key", "--from-literal=api-key=my-own-key")
-    network = Network(kubectl, "own")
-    volume = {"persistentVolumeClaim": {"claimName": claim}, "subPath": MODEL}
+    network = network_named("own")
+    volume = {"persistentVolumeClaim": {"claimName": claim}, "subPath": TINY}
     network.apply(model={"path": "/models/$(HOME) stays text", "volume": volume}, replicas=0)
 
-    write("back", 20, 30)
-    assert "layers are 0 to 29" in kubectl.condition("shardgroup/back", "LayersOutOfRange")
-    write("back", 20, 29, memory="700Mi")
+    write("back", 3, 4)
+    assert "layers are 0 to 3" in kubectl.condition("shardgroup/back", "LayersOutOfRange")
+    write("back", 3, 3, memory="600Mi")
     assert "memory" in network.condition("Crashed")
 
-    write("back", 20, 29, memory="1500Mi")
+    write("back", 3, 3, memory="800Mi")
     network.wait_until_ready()
-    assert "Paris" in network.answer()
+    assert network.answer()
     with network.client() as client:
         assert client.api_key == "my-own-key"
 
     kubectl("delete", network.target)
-    eventually(lambda: kubectl.items("pods") == [])
+    eventually(lambda: network.processes() == set())

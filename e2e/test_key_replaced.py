@@ -1,20 +1,21 @@
-"""A user replaces a leaked API key, which takes a restart of the scheduler."""
+"""A user replaces a leaked API key, which takes a new scheduler."""
 
 import openai
 import pytest
 
+from e2e.kube import name_of
 
-def test_the_old_key_stops_working_and_no_executor_restarts(chat):
-    executors = chat.processes("executor")
-    with chat.client() as client:
+
+def test_the_old_key_stops_working_and_no_executor_restarts(tiny):
+    executors, scheduler, answer = tiny.processes("executor"), tiny.leader(), tiny.answer()
+    with tiny.client() as client:
         leaked = client.api_key
 
-    chat.kubectl("delete", "secret/chat-api-key")
-    chat.kubectl("rollout", "restart", "deployment/chat-scheduler")
-    chat.kubectl("rollout", "status", "deployment/chat-scheduler")
-    chat.wait_until_ready()
+    tiny.kubectl("delete", "secret/tiny-api-key")
+    tiny.kubectl("delete", "pod", name_of(scheduler), "--now")
+    tiny.wait_until_replaced(scheduler)
 
-    assert "Paris" in chat.answer()
-    with chat.client() as client, pytest.raises(openai.AuthenticationError):
+    assert tiny.answer() == answer
+    with tiny.client() as client, pytest.raises(openai.AuthenticationError):
         client.with_options(api_key=leaked).models.list()
-    assert chat.processes("executor") == executors
+    assert tiny.processes("executor") == executors

@@ -1,35 +1,22 @@
-"""A node loses power. Its pods stay Terminating, since nothing is left there to confirm their end."""
+"""A node loses power. Its pod stays Terminating, since nothing is left there to confirm its end."""
 
-import os
-import shlex
-
-import pytest
-
-from e2e.kube import eventually, is_ready, name_of, run
-
-STOP, START = (shlex.split(os.environ.get(name, "")) for name in ("E2E_STOP_NODE", "E2E_START_NODE"))
+from e2e.kube import name_of, node_of
+from e2e.nodes import needs_power_switch
+from e2e.traffic import unharmed_traffic
 
 
-@pytest.mark.skipif(not (STOP and START), reason="E2E_STOP_NODE and E2E_START_NODE are not set")
-def test_its_executor_is_replaced_elsewhere_without_waiting_for_it(chat, hub):
-    victim = next(pod for pod in chat.pods("executor") if pod["spec"]["nodeName"] != hub["node"])
-    node = victim["spec"]["nodeName"]
-    survivors = {name_of(pod) for pod in chat.pods("executor") if pod["spec"]["nodeName"] != node}
-    untouched = {process for process in chat.processes("executor") if process[0] in survivors}
+@needs_power_switch
+def test_its_executor_is_replaced_without_waiting_and_removed_when_the_node_returns(tiny, nodes):
+    tiny.arrange(nodes, scheduler=nodes.safe, stages=[nodes.safe, nodes.doomed])
+    victim = tiny.stage(1)
+    others = tiny.processes(but=[victim])
 
-    def has_moved():
-        pods = chat.pods("executor") + chat.pods("scheduler")
-        return len(pods) == 3 and all(is_ready(pod) and pod["spec"]["nodeName"] != node for pod in pods)
+    with unharmed_traffic(tiny):
+        with nodes.power_cut(nodes.doomed):
+            tiny.wait_until_replaced(victim)
+            # Kubernetes' own eviction would have left it its whole grace period.
+            assert tiny.kubectl.get("pod", name_of(victim))["metadata"]["deletionGracePeriodSeconds"] == 1
+        tiny.kubectl("wait", "--for=delete", f"pod/{name_of(victim)}", "--timeout=120s")
 
-    run(*STOP, node)
-    try:
-        eventually(has_moved)
-        chat.wait_until_ready()
-        assert "Paris" in chat.answer()
-        assert "deletionTimestamp" in chat.kubectl.get("pod", name_of(victim))["metadata"]
-        assert untouched <= chat.processes("executor")
-    finally:
-        run(*START, node)
-
-    chat.kubectl("wait", "--for=delete", f"pod/{name_of(victim)}", "--timeout=120s")
-    assert "Paris" in chat.answer()
+    assert node_of(tiny.stage(1)) != nodes.doomed
+    assert tiny.processes(but=[tiny.stage(1)]) == others

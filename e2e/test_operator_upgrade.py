@@ -6,14 +6,14 @@ from din_operator.plan.changes import RESYNC_SECONDS
 from e2e.kube import ROOT, eventually, name_of, run
 
 
-def test_it_restarts_nothing_and_writes_nothing(chat, operator):
+def test_it_restarts_nothing_and_writes_nothing(tiny, operator):
     def versions():
-        kinds = "din,shardgroups,deployments,services,secrets"
+        kinds = "din,shardgroups,services,secrets"
         return {
-            body["metadata"]["uid"]: body["metadata"]["resourceVersion"] for body in chat.kubectl.items(kinds)
+            body["metadata"]["uid"]: body["metadata"]["resourceVersion"] for body in tiny.kubectl.items(kinds)
         }
 
-    before = chat.processes("executor"), chat.processes("scheduler"), versions()
+    before = tiny.processes(), versions()
     old = set(map(name_of, operator.items("pods")))
 
     changes = [
@@ -34,8 +34,8 @@ def test_it_restarts_nothing_and_writes_nothing(chat, operator):
     (new,) = eventually(lambda: set(map(name_of, operator.items("pods"))) - old)
     time.sleep(RESYNC_SECONDS + 2)  # its first pass and a resync
 
-    assert (chat.processes("executor"), chat.processes("scheduler"), versions()) == before
-    assert chat.kubectl.namespace not in operator(
+    assert (tiny.processes(), versions()) == before
+    assert tiny.kubectl.namespace not in operator(
         "logs", new
     )  # it logs every write, also one that changes nothing
 

@@ -1,28 +1,19 @@
-"""An executor's pod is deleted in the middle of an answer."""
+"""An executor's pod is deleted in the middle of answers. Its replacement has a new address."""
+
+import pytest
 
 from e2e.kube import name_of
+from e2e.traffic import unharmed_traffic
 
 
-def test_it_is_replaced_and_the_open_stream_goes_on(chat):
-    before = chat.processes("executor") | chat.processes("scheduler")
-    victim = name_of(chat.pods("executor")[-1])
+@pytest.mark.parametrize(("stage", "how"), [(0, ["--wait=false"]), (1, ["--force", "--grace-period=0"])])
+def test_it_alone_is_replaced_and_the_streams_go_on(tiny, stage, how):
+    victim = tiny.stage(stage)
+    others = tiny.processes(but=[victim])
 
-    with chat.client() as client:
-        stream = client.chat.completions.create(
-            model="chat",
-            messages=[{"role": "user", "content": "Tell me a long story."}],
-            max_tokens=300,
-            stream=True,
-            stream_options={"include_usage": True},
-            extra_body={"ignore_eos": True},
-        )
-        next(stream)
-        chat.kubectl("delete", "pod", victim)
-        *_, last = stream
-    assert last.usage.completion_tokens == 300
+    with unharmed_traffic(tiny):
+        tiny.kubectl("delete", "pod", name_of(victim), *how)
+        tiny.wait_until_replaced(victim)
+        tiny.kubectl("wait", "--for=delete", f"pod/{name_of(victim)}", "--timeout=60s")
 
-    chat.wait_until_ready()
-    after = chat.processes("executor") | chat.processes("scheduler")
-    assert [name for name, *_ in before - after] == [victim]
-    assert len(after - before) == 1
-    assert "Paris" in chat.answer()
+    assert tiny.processes(but=[tiny.stage(stage)]) == others

@@ -3,9 +3,17 @@
 import openai
 import pytest
 
-from e2e.kube import eventually, name_of
+from e2e.kube import ROOT, eventually, name_of
 from e2e.model import LAYERS, MODEL
-from e2e.network import QUESTION
+from e2e.network import QUESTION, Network, namespace_for_networks
+
+
+@pytest.fixture(scope="module")
+def chat(operator, hub, real_model):
+    with namespace_for_networks() as kubectl:
+        kubectl("apply", "--filename", ROOT / "examples/chat.yaml")
+        kubectl("wait", "--for=condition=Ready", "din/chat", "--timeout=240s")
+        yield Network(kubectl, "chat", hub.kubectl)
 
 
 def test_the_answer_is_streamed_from_layers_on_two_nodes(chat):

@@ -23,5 +23,8 @@ COPY operator operator
 RUN pip install --no-deps .
 
 WORKDIR /
+COPY images/compile_kernels.py images/entrypoint.sh /opt/din/
+RUN NUMBA_CACHE_DIR=/opt/din/numba python /opt/din/compile_kernels.py && chmod -R a+rX /opt/din
+
 USER 65532:65532
-ENTRYPOINT ["din"]
+ENTRYPOINT ["sh", "/opt/din/entrypoint.sh"]

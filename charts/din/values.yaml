@@ -8,8 +8,8 @@ operator:
   nodeSelector: {}
   tolerations: []
 
-# The schedulers and executors of every network. A change restarts the schedulers, and reaches an
-# executor when it is next replaced.
+# The schedulers and executors of every network. A change hands each scheduler's work to a new one, and
+# reaches an executor when it is next replaced. A network's `spec.image` overrides both images.
 runtime:
   cpuImage: din-cpu:0.1.0
   cudaImage: din-cuda:0.1.0

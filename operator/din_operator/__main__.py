@@ -2,6 +2,7 @@
 
 import logging
 import os
+from functools import partial
 from typing import Any
 
 import kopf
@@ -11,6 +12,7 @@ from kubernetes.aio.config import load_incluster_config
 from din_operator.api import Api
 from din_operator.cache import WATCHED, Cache, FamilyKey
 from din_operator.kinds import GROUP, Body, name_of
+from din_operator.listener import Listener
 from din_operator.reconcile import Reconciler, Target
 from din_operator.settings import RuntimeSettings
 from din_operator.work_queue import WorkQueue
@@ -25,11 +27,14 @@ async def families(body: kopf.Body, **_: Any) -> dict[FamilyKey, Body]:
     return {FamilyKey.of(plain): plain}
 
 
-async def enqueue_family(body: kopf.Body, memo: kopf.Memo, **_: Any) -> None:
-    key = FamilyKey.of(dict(body))
+def enqueue_family(memo: kopf.Memo, key: FamilyKey) -> None:
     memo.passes.add(Target(key))
     for group in memo.cache.members(key, GROUP):
         memo.passes.add(Target(key, name_of(group)))
+
+
+async def on_event(body: kopf.Body, memo: kopf.Memo, **_: Any) -> None:
+    enqueue_family(memo, FamilyKey.of(dict(body)))
 
 
 async def start(memo: kopf.Memo, **indexes: Any) -> None:
@@ -38,7 +43,8 @@ async def start(memo: kopf.Memo, **indexes: Any) -> None:
     api = Api(memo.client)
     memo.cache = cache = Cache(indexes[families.__name__])
     runtime = RuntimeSettings.model_validate_json(os.environ["DIN_RUNTIME"])
-    memo.passes = WorkQueue(Reconciler(api, cache, runtime).reconcile)
+    listener = Listener(partial(enqueue_family, memo))
+    memo.passes = WorkQueue(Reconciler(api, cache, listener, runtime).reconcile)
 
     async def sweep(_: str) -> float:
         await cache.drop_vanished(api)
@@ -65,7 +71,7 @@ def main() -> None:
     for kind, selector in WATCHED.items():
         resource = (kind.api_version, kind.plural)
         kopf.index(*resource)(families)
-        kopf.on.event(*resource)(enqueue_family)
+        kopf.on.event(*resource)(on_event)
         if selector:
             settings.watching.label_selectors[resource] = selector
     kopf.on.startup(errors=kopf.ErrorsMode.PERMANENT)(start)

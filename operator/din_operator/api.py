@@ -6,7 +6,7 @@ from kubernetes.aio.client import ApiClient
 from kubernetes.aio.dynamic import DynamicClient
 from kubernetes.aio.dynamic.exceptions import DynamicApiError
 
-from din_operator.kinds import Body, Kind, name_of
+from din_operator.kinds import Body, Kind, name_of, uid_of
 from din_operator.names import MANAGER
 
 _TIMEOUT_SECONDS = 30
@@ -55,9 +55,9 @@ class Api:
             force_conflicts=True,
         )
 
-    async def delete(self, body: Body) -> None:
+    async def delete(self, body: Body, grace_seconds: int | None = None) -> None:
         """Deletes this very object, never a newer one of the same name."""
-        options = {"preconditions": {"uid": body["metadata"]["uid"]}}
+        options = {"preconditions": {"uid": uid_of(body)}, "gracePeriodSeconds": grace_seconds}
         await self._call_unless(HTTPStatus.NOT_FOUND, "delete", _path_of(body), body=options)
 
     async def _call_unless(

@@ -8,10 +8,10 @@ from din.spec.resources import Resource
 from din.spec.status import Status
 from din_operator.api import Api, ApiError
 from din_operator.cache import Cache
-from din_operator.kinds import EVENT, POD, Body, Kind, controller_uid, name_of
+from din_operator.kinds import EVENT, Body, Kind, controller_uid, name_of
 from din_operator.manifests.child import reference_to
 from din_operator.names import MANAGER
-from din_operator.plan.changes import Plan
+from din_operator.plan.changes import KILL_GRACE_SECONDS, Plan, Writes
 from din_operator.plan.conditions import Reason, Verdict, as_condition
 
 log = logging.getLogger(__name__)
@@ -22,7 +22,7 @@ _REFUSALS = (HTTPStatus.BAD_REQUEST, HTTPStatus.FORBIDDEN, HTTPStatus.UNPROCESSA
 
 async def apply_plan(api: Api, cache: Cache, resource: Resource, plan: Plan, now: datetime) -> None:
     try:
-        await _write_children(api, cache, plan)
+        await _write_children(api, cache, plan.writes)
     except ApiError as error:
         if error.code in _REFUSALS:
             refused = as_condition(resource, "Ready", Verdict(Reason.REFUSED, str(error)), now)
@@ -34,20 +34,21 @@ async def apply_plan(api: Api, cache: Cache, resource: Resource, plan: Plan, now
     await _write_status(api, cache, resource, plan.status, now)
 
 
-async def _write_children(api: Api, cache: Cache, plan: Plan) -> None:
-    for body in plan.delete:
-        _announce("deleting", body)
-        await api.delete(body)
-    for body in plan.create:
-        _announce("creating", body)
-        if created := await api.create(body):
-            await cache.catch_up(created)
-        elif Kind.of(body) == POD:  # whereas a Secret that the user made beforehand holds their own key
-            await _refuse_to_adopt(api, body)
-    for body in plan.apply:
+async def _write_children(api: Api, cache: Cache, writes: Writes) -> None:
+    for body in writes.apply:  # first, so that a Service turns away from a pod before that is stopped
         await _refuse_to_adopt(api, body)
         _announce("applying", body)
         await cache.catch_up(await api.apply(body))
+    for body in writes.delete:
+        _announce("deleting", body)
+        await api.delete(body)
+    for body in writes.kill:
+        _announce("killing", body)
+        await api.delete(body, KILL_GRACE_SECONDS)
+    for body in writes.create:  # a Secret that the user made beforehand stays, with their own key
+        if created := await api.create(body):
+            _announce("created", body)
+            await cache.catch_up(created)
 
 
 async def _refuse_to_adopt(api: Api, body: Body) -> None:

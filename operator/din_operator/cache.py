@@ -8,7 +8,7 @@ from typing import NamedTuple
 from din.spec.resources import InferenceNetwork
 from din_operator.api import Api
 from din_operator.kinds import (
-    DEPLOYMENT,
+    BUDGET,
     GROUP,
     NETWORK,
     POD,
@@ -18,13 +18,14 @@ from din_operator.kinds import (
     is_terminating,
     label,
     name_of,
+    uid_of,
 )
 from din_operator.names import MANAGED_BY_LABEL, MANAGER, NETWORK_LABEL
 from din_operator.plan.observed import Family
 
 _OURS = f"{MANAGED_BY_LABEL}={MANAGER}"
 # Each kind with its server-side label selector.
-WATCHED: dict[Kind, str | None] = {NETWORK: None, GROUP: None, POD: _OURS, DEPLOYMENT: _OURS, SERVICE: _OURS}
+WATCHED: dict[Kind, str | None] = {NETWORK: None, GROUP: None, POD: _OURS, BUDGET: _OURS, SERVICE: _OURS}
 _CATCH_UP_SECONDS = 5
 
 
@@ -47,7 +48,7 @@ class Cache:
 
     def members(self, key: FamilyKey, kind: Kind) -> list[Body]:
         bodies = (body for body in self._index.get(key, ()) if Kind.of(body) == kind)
-        return sorted((body for body in bodies if _uid(body) not in self._vanished), key=name_of)
+        return sorted((body for body in bodies if uid_of(body) not in self._vanished), key=name_of)
 
     def family(self, key: FamilyKey) -> Family:
         networks = [body for body in self.members(key, NETWORK) if not is_terminating(body)]
@@ -56,7 +57,7 @@ class Cache:
             network=InferenceNetwork.model_validate(newest) if newest else None,
             groups=self.members(key, GROUP),
             pods=self.members(key, POD),
-            deployments=self.members(key, DEPLOYMENT),
+            budgets=self.members(key, BUDGET),
             services=self.members(key, SERVICE),
         )
 
@@ -68,7 +69,7 @@ class Cache:
         key, kind = FamilyKey.of(written), Kind.of(written)
 
         def has_arrived() -> bool:
-            versions = (_version(body) for body in self.members(key, kind) if _uid(body) == _uid(written))
+            versions = (_version(body) for body in self.members(key, kind) if uid_of(body) == uid_of(written))
             return max(versions, default=0) >= _version(written)
 
         with suppress(TimeoutError):  # it was deleted in the meantime
@@ -78,14 +79,10 @@ class Cache:
 
     async def drop_vanished(self, api: Api) -> None:
         """An object that is deleted while a watch is down stays in kopf's index for ever."""
-        indexed = {_uid(body) for bodies in self._index.values() for body in bodies}
+        indexed = {uid_of(body) for bodies in self._index.values() for body in bodies}
         for kind, selector in WATCHED.items():
-            indexed -= {_uid(body) for body in await api.list_all(kind, selector)}
+            indexed -= {uid_of(body) for body in await api.list_all(kind, selector)}
         self._vanished = indexed
-
-
-def _uid(body: Body) -> str:
-    return str(body["metadata"]["uid"])
 
 
 def _version(body: Body) -> int:

@@ -27,16 +27,24 @@ class Kind(NamedTuple):
 
 NETWORK = Kind(API_VERSION, "InferenceNetwork")
 GROUP = Kind(API_VERSION, "ShardGroup")
-DEPLOYMENT = Kind("apps/v1", "Deployment")
+ACCOUNT = Kind("v1", "ServiceAccount")
+BUDGET = Kind("policy/v1", "PodDisruptionBudget")
 EVENT = Kind("v1", "Event")
+LEASE = Kind("coordination.k8s.io/v1", "Lease")
 NODE = Kind("v1", "Node")
 POD = Kind("v1", "Pod")
+ROLE = Kind("rbac.authorization.k8s.io/v1", "Role")
+ROLE_BINDING = Kind(ROLE.api_version, "RoleBinding")
 SECRET = Kind("v1", "Secret")
 SERVICE = Kind("v1", "Service")
 
 
 def name_of(body: Body) -> str:
     return str(body["metadata"]["name"])
+
+
+def uid_of(body: Body) -> str:
+    return str(body["metadata"]["uid"])
 
 
 def label(body: Body, key: str) -> str:

@@ -1,9 +1,13 @@
-"""The names, labels and ports that tie a network's objects together."""
+"""The names, labels and ports that tie a network's objects together.
+
+A release is one `spec.model` in one `spec.dtype`. Each has its own schedulers, and an executor knows only
+its release's Service, so the weights of two never meet.
+"""
 
 import hashlib
 import json
 
-from din.spec.resources import SCHEDULER_SUFFIX
+from din.spec.resources import NetworkSpec
 from din.spec.schema import GROUP
 
 MANAGER = "din-operator"
@@ -11,6 +15,8 @@ MANAGED_BY_LABEL = "app.kubernetes.io/managed-by"
 COMPONENT_LABEL = "app.kubernetes.io/component"
 NETWORK_LABEL = f"{GROUP}/network"
 GROUP_LABEL = f"{GROUP}/shard-group"
+RELEASE_LABEL = f"{GROUP}/release"
+POD_LABEL = f"{GROUP}/pod"  # its own name, by which a Service can pick it out
 DIGEST_ANNOTATION = f"{GROUP}/digest"  # of what the object was made from
 
 HTTP_PORT = 8000
@@ -20,8 +26,18 @@ API_KEY_FIELD = "api-key"
 GPU = "nvidia.com/gpu"
 
 
-def scheduler_name(network: str) -> str:
-    return network + SCHEDULER_SUFFIX
+def release_of(spec: NetworkSpec) -> str:
+    return digest(spec.model.model_dump(mode="json", exclude_defaults=True), spec.dtype)
+
+
+def scheduler_name(network: str, release: str) -> str:
+    """Of a release's gRPC Service, its Lease and its account. It has at most 63 characters."""
+    return f"{network}-sched-{release}"
+
+
+def pod_name(stem: str, nonce: str, index: int) -> str:
+    """Never used twice, since a scheduler remembers lost executors by name. Short enough for a label."""
+    return f"{stem[:57].rstrip('.-')}-{digest(nonce, index)[:5]}"
 
 
 def key_secret_name(network: str) -> str:
@@ -33,8 +49,8 @@ def group_name(network: str, split_id: str, stage: int) -> str:
     return f"{network}-{split_id}-{stage}"
 
 
-def scheduler_labels(network: str) -> dict[str, str]:
-    return {NETWORK_LABEL: network, COMPONENT_LABEL: "scheduler"}
+def scheduler_labels(network: str, release: str) -> dict[str, str]:
+    return {NETWORK_LABEL: network, COMPONENT_LABEL: "scheduler", RELEASE_LABEL: release}
 
 
 def executor_labels(network: str) -> dict[str, str]:

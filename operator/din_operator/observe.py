@@ -1,37 +1,28 @@
-"""Gathers what a plan is made from: the cache, the scheduler's word and, rarely, the whole cluster."""
+"""Gathers what a plan is made from: the cache, the schedulers' word and, rarely, the whole cluster."""
 
 import secrets
+from dataclasses import replace
 
 from din.spec.resources import InferenceNetwork, ShardGroup
-from din.transport.channels import join_address
-from din.transport.description import Description, describe
 from din_operator.api import Api
-from din_operator.cache import Cache
-from din_operator.kinds import NODE, POD, is_ready
-from din_operator.names import SCHEDULER_PORT
+from din_operator.cache import Cache, FamilyKey
+from din_operator.kinds import NODE, POD
+from din_operator.listener import Listener
 from din_operator.plan.observed import Family, ObservedGroup, ObservedNetwork, Survey
-from din_operator.plan.scheduler_pod import current_scheduler
-from din_operator.settings import RuntimeSettings
 
 
-async def observe_network(
-    network: InferenceNetwork, family: Family, settings: RuntimeSettings
-) -> ObservedNetwork:
-    description = await _ask_scheduler(family, settings)
-    return ObservedNetwork(network, family, description, spare_key=f"din-{secrets.token_urlsafe(32)}")
+async def observe_family(key: FamilyKey, cache: Cache, listener: Listener) -> Family:
+    words = await listener.words(key, cache.members(key, POD))
+    return replace(cache.family(key), words=words)
 
 
-async def observe_group(group: ShardGroup, family: Family, settings: RuntimeSettings) -> ObservedGroup:
-    description = await _ask_scheduler(family, settings) if group.spec.memory is None else None
-    return ObservedGroup(group, family, description.profile if description else None)
+def observe_network(network: InferenceNetwork, family: Family) -> ObservedNetwork:
+    return ObservedNetwork(network, family, secrets.token_hex(), f"din-{secrets.token_urlsafe(32)}")
+
+
+def observe_group(group: ShardGroup, family: Family) -> ObservedGroup:
+    return ObservedGroup(group, family, secrets.token_hex())
 
 
 async def survey_cluster(api: Api, cache: Cache) -> Survey:
     return Survey(await api.list_all(NODE), await api.list_all(POD), cache.networks())
-
-
-async def _ask_scheduler(family: Family, settings: RuntimeSettings) -> Description | None:
-    pod = current_scheduler(family.network, family.pods, settings) if family.network else None
-    if pod is None or not is_ready(pod):
-        return None
-    return await describe(join_address(pod["status"]["podIP"], SCHEDULER_PORT))

@@ -10,10 +10,12 @@ from din_operator.api import Api
 from din_operator.apply import apply_plan
 from din_operator.cache import Cache, FamilyKey
 from din_operator.kinds import is_terminating, name_of
-from din_operator.observe import observe_group, observe_network, survey_cluster
+from din_operator.listener import Listener
+from din_operator.observe import observe_family, observe_group, observe_network, survey_cluster
 from din_operator.plan.group import plan_group
-from din_operator.plan.network import needs_split, plan_network
+from din_operator.plan.network import plan_network
 from din_operator.plan.observed import Family, ObservedNetwork
+from din_operator.plan.rollout import needs_split
 from din_operator.settings import RuntimeSettings
 
 
@@ -30,13 +32,14 @@ class Target(NamedTuple):
 class Reconciler:
     api: Api
     cache: Cache
+    listener: Listener
     settings: RuntimeSettings
     # Splits are made one at a time, so that each sees the room that the one before it took.
     _splitting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def reconcile(self, target: Target) -> float | None:
         """Returns the seconds until the next pass, or None if the object is gone."""
-        family = self.cache.family(target.family)
+        family = await observe_family(target.family, self.cache, self.listener)
         if target.group is None:
             return await self._network(family.network, family) if family.network else None
         for body in family.groups:
@@ -45,8 +48,8 @@ class Reconciler:
         return None
 
     async def _network(self, network: InferenceNetwork, family: Family) -> float:
-        seen = await observe_network(network, family, self.settings)
-        if not needs_split(seen):
+        seen = observe_network(network, family)
+        if not needs_split(seen, self.settings):
             return await self._carry_out(seen)
         async with self._splitting:
             return await self._carry_out(replace(seen, survey=await survey_cluster(self.api, self.cache)))
@@ -58,7 +61,7 @@ class Reconciler:
         return plan.again_in
 
     async def _group(self, group: ShardGroup, family: Family) -> float:
-        seen = await observe_group(group, family, self.settings)
+        seen = observe_group(group, family)
         now = datetime.now(UTC)
         plan = plan_group(seen, self.settings, now)
         await apply_plan(self.api, self.cache, group, plan, now)

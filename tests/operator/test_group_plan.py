@@ -2,7 +2,7 @@ import pytest
 
 from din.spec.quantity import parse_memory
 from din_operator.kinds import GROUP, name_of
-from tests.operator.world import PROFILE, World
+from tests.operator.world import PROFILE, World, model_of, node
 
 
 def write(world, **spec):
@@ -30,14 +30,49 @@ def test_a_hand_written_group_is_sized_from_the_model_and_lists_its_executors(wo
         container["args"]
     )
     assert world.objects["ShardGroup", "mine"]["status"]["endpoints"] == [
-        {"pod": "mine-0", "node": "elsewhere", "address": f"{pod['status']['podIP']}:50052", "ready": True}
+        {"pod": name_of(pod), "node": "a", "address": f"{pod['status']['podIP']}:50052", "ready": True}
     ]
 
 
-def test_a_terminating_pod_is_replaced_at_once_under_another_name(world):
-    world.executors[0]["metadata"]["deletionTimestamp"] = world.now.isoformat()
-    assert ("delete", "Pod") not in world.settle()
-    assert list(map(name_of, world.executors)) == ["mine-0", "mine-1"]
+def test_a_terminating_pod_is_left_to_drain_and_replaced_at_once(world):
+    world.lingers = lambda pod: True
+    world.delete(world.executors[0])
+    assert {write for write in world.settle() if write[0] != "status"} == {("create", "Pod")}
+    assert len(world.executors) == 2
+
+
+def test_an_edit_leaves_the_old_pod_serving_until_the_new_one_is_ready(world):
+    before = world.executor_uids
+    world.starts = lambda pod: False
+    write(world, cpu=2)
+    assert world.executor_uids > before
+    world.starts = lambda pod: True
+    world.settle()
+    assert (len(world.executors), world.executor_uids & before, world.outages) == (1, set(), 0)
+
+
+def test_without_room_an_edit_replaces_one_pod_at_a_time():
+    world = World(node("a", 6), node("b", 6), replicas=0)
+    write(world, replicas=2)
+    before = world.executor_uids
+    write(world, replicas=2, cpu=2)
+    assert (len(world.executors), world.executor_uids & before, world.outages) == (2, set(), 0)
+
+
+def test_it_follows_its_network_to_another_model_without_a_gap(world):
+    world.edit(model={"id": "org/other"})
+    world.settle()
+    assert (list(map(model_of, world.executors)), world.outages) == (["org/other"], 0)
+
+
+def test_its_budget_never_blocks_a_drain_for_ever(world):
+    assert world.all("PodDisruptionBudget") == []
+    write(world, replicas=3)
+    assert [budget["spec"]["minAvailable"] for budget in world.all("PodDisruptionBudget")] == [2]
+    world.nodes = []
+    world.delete(world.executors[0])
+    world.settle()
+    assert world.all("PodDisruptionBudget") == []
 
 
 def test_a_failed_pod_is_replaced_but_not_in_a_tight_loop(world):
@@ -53,9 +88,10 @@ def test_a_failed_pod_is_replaced_but_not_in_a_tight_loop(world):
 
 def test_scaling_down_removes_the_executor_that_is_not_ready(world):
     write(world, replicas=2)
-    world.executors[0]["status"]["conditions"] = []
+    unready, ready = world.executors
+    unready["status"]["conditions"] = []
     write(world, replicas=1)
-    assert list(map(name_of, world.executors)) == ["mine-1"]
+    assert world.executors == [ready]
 
 
 def test_a_replacement_prefers_the_node_that_was_left(world):
@@ -86,15 +122,25 @@ def ended(**fields):
     ("state", "last_state", "reason", "words"),
     [
         ({"waiting": {"reason": "ImagePullBackOff"}}, {}, "ImageUnavailable", "cannot get the image cpu:1"),
-        ({"waiting": {"reason": "ContainerCreating"}}, {}, "Starting", "kubectl describe pod mine-0"),
+        ({"waiting": {"reason": "ContainerCreating"}}, {}, "Starting", "kubectl describe pod mine-"),
         (
             {"waiting": {}},
             ended(message="a log line\nerror: the disk is full\n"),
             "Crashed",
             "error: the disk is full",
         ),
-        ({"running": {"startedAt": "x"}}, ended(reason="OOMKilled"), "Crashed", "raise spec.memory"),
-        ({"running": {"startedAt": "x"}}, ended(finishedAt="2026-01-01T00:00:00Z"), "Starting", "not ready"),
+        (
+            {"running": {"startedAt": "2027-01-01T00:00:00Z"}},
+            ended(reason="OOMKilled"),
+            "Crashed",
+            "raise spec.memory",
+        ),
+        (
+            {"running": {"startedAt": "2027-01-01T00:00:00Z"}},
+            ended(finishedAt="2026-01-01T00:00:00Z"),
+            "Starting",
+            "not ready",
+        ),
         (ended(message="a log line"), {}, "Crashed", "exited with code 1"),
     ],
 )
@@ -111,5 +157,5 @@ def test_a_pods_trouble_reaches_the_networks_condition(world, state, last_state,
 def test_a_users_text_is_neither_an_option_nor_a_variable():
     world = World(model={"id": "org/model", "revision": "--$(HF_TOKEN)"})
     world.settle()
-    arguments = world.objects["Pod", "chat-scheduler-x"]["spec"]["containers"][0]["args"]
+    arguments = world.schedulers[0]["spec"]["containers"][0]["args"]
     assert arguments[-3:] == ["--revision=--$$(HF_TOKEN)", "--", "org/model"]

@@ -1,12 +1,11 @@
 import json
-from dataclasses import replace
 
 import pytest
 
 from din.spec.resources import NetworkSpec
 from din.transport.description import ExecutorDescription
 from din_operator.kinds import name_of
-from tests.operator.world import PROFILE, World, node
+from tests.operator.world import World, node, option
 
 
 @pytest.fixture
@@ -18,7 +17,7 @@ def world():
 
 def test_a_network_becomes_ready_and_then_nothing_is_written(world):
     assert world.condition().status == world.condition("Serving").status == "True"
-    assert list(map(name_of, world.all("Service"))) == ["chat", "chat-scheduler"]
+    assert list(map(name_of, world.all("Service"))) == ["chat", option(world.schedulers[0], "lease")]
     assert world.writes.count(("create", "Secret")) == 1
     assert (world.network.status.stages, world.network.status.ready_replicas) == (2, 1)
     world.wait(3600)
@@ -26,21 +25,22 @@ def test_a_network_becomes_ready_and_then_nothing_is_written(world):
 
 
 def test_the_split_is_recorded_before_any_group_is_made(world):
+    before = world.all("ShardGroup")
     world.edit(stages=3)
     world.pass_over_network()
     assert len(world.network.status.split.stages) == 3
-    assert world.all("ShardGroup") == []
+    assert world.all("ShardGroup") == before
     assert world.condition().status == "False"
 
 
 def test_no_executor_restarts_when_memory_moves_the_scheduler_is_away_or_the_operator_is_upgraded(world):
-    before, answer = world.executor_uids, world.description
+    before = world.executor_uids
     world.nodes = [node("a", 1)]
-    world.description = None
-    world.settings = world.settings.model_copy(update={"cpu_image": "cpu:2"})
+    world.silent = set(map(name_of, world.schedulers))
     world.settle()
     assert world.condition("Serving").status == "False"
-    world.description = answer
+    world.silent = set()
+    world.settings = world.settings.model_copy(update={"cpu_image": "cpu:2"})
     world.settle()
     assert world.executor_uids == before
     assert world.condition().status == "True"
@@ -54,6 +54,7 @@ EDITS = {
     "dtype": "float32",
     "memory": "4Gi",
     "cpu": 2,
+    "image": "runtime:2",
     "nodeSelector": {"disk": "fast"},
     "tolerations": [{"key": "spot", "operator": "Exists"}],
 }
@@ -72,6 +73,7 @@ def test_the_edits_cover_every_field_that_can_change():
     assert {field.alias for field in NetworkSpec.model_fields.values()} == {
         *EDITS,
         *THRESHOLDS,
+        "schedulers",
         "tensorParallel",
     }
 
@@ -81,9 +83,8 @@ def test_a_threshold_reaches_the_scheduler_and_restarts_no_executor(world, field
     before = world.executor_uids
     world.edit(**{field: THRESHOLDS[field]})
     world.settle()
-    arguments = world.all("Deployment")[0]["spec"]["template"]["spec"]["containers"][0]["args"]
-    (given,) = (each.removeprefix("--resilience=") for each in arguments if each.startswith("--resilience"))
-    assert json.loads(given) == {field: THRESHOLDS[field]}
+    (scheduler,) = world.schedulers
+    assert json.loads(option(scheduler, "resilience")) == {field: THRESHOLDS[field]}
     assert world.executor_uids == before
 
 
@@ -106,66 +107,19 @@ def test_an_old_schedulers_answer_is_not_taken_for_the_new_model(world):
     assert world.network.status.model is None
 
 
-def test_a_wrong_model_id_that_is_taken_back_restarts_no_executor(world):
-    before = world.executor_uids
-    world.edit(model={"id": "org/typo"})
-    world.scheduler_says(profile=None, model_error="org/typo is not on the Hub")
-    world.settle()
-    assert (world.condition().reason, world.condition().message) == (
-        "ModelUnavailable",
-        "org/typo is not on the Hub",
-    )
-    world.edit(model={"id": "org/model"})
-    world.scheduler_says(profile=PROFILE, model_error=None)
-    world.settle()
-    assert world.executor_uids == before
-
-
-def test_a_split_that_cannot_be_made_leaves_the_old_one_serving(world):
-    before = world.executor_uids
-    world.edit(stages=25, cpu=2)
-    world.settle()
-    assert "only 24 layers" in world.condition().message
-    assert world.condition("Serving").status == "True"
-    assert world.executor_uids == before
-
-
-def test_a_new_model_that_does_not_fit_frees_the_old_ones_memory(world):
-    world.edit(model={"id": "org/huge"})
-    world.scheduler_says(profile=replace(PROFILE, fingerprint="huge", layer_bytes=(2**33,) * 24))
-    world.settle()
-    assert "too little memory" in world.condition().message
-    assert world.executors == []
-
-
-def test_a_new_split_waits_for_the_old_pods_but_not_for_a_dead_node(world):
-    world.executors[0]["metadata"]["deletionTimestamp"] = "2027-01-01T00:00:10Z"
-    world.edit(stages=1)
-    world.settle()
-    assert world.all("ShardGroup") == []
-    world.wait(11)
-    world.settle()
-    assert len(world.all("ShardGroup")) == 1
-
-
 def test_what_someone_deletes_or_edits_is_put_back(world):
-    del world.objects["Service", "chat"]
-    world.all("Deployment")[0]["spec"]["replicas"] = 2
-    assert {("apply", "Service"), ("apply", "Deployment")} <= set(world.settle())
-    assert world.all("Deployment")[0]["spec"]["replicas"] == 1
-
-
-def test_a_field_that_is_taken_out_is_applied_away():
-    world = World(tolerations=[{"key": "spot", "operator": "Exists"}])
-    world.settle()
-    world.edit(tolerations=[])
-    assert ("apply", "Deployment") in world.settle()
+    http, grpc = world.all("Service")
+    world.delete(http)
+    grpc["spec"]["selector"] = {"app": "other"}
+    assert world.settle().count(("apply", "Service")) == 2
+    assert world.reached_by("chat") == world.reached_by(name_of(grpc)) == world.schedulers
 
 
 def test_a_deleted_key_is_made_again_when_the_scheduler_misses_it(world):
     waiting = {"reason": "CreateContainerConfigError", "message": 'secret "chat-api-key" not found'}
-    scheduler = world.objects["Pod", "chat-scheduler-x"]
+    scheduler = world.schedulers[0]
     scheduler["status"] = {"containerStatuses": [{"name": "scheduler", "state": {"waiting": waiting}}]}
+    world.delete(world.all("Secret")[0])
     world.writes = []
     world.pass_over_network()
     assert ("create", "Secret") in world.writes
@@ -183,7 +137,7 @@ def test_loading_shows_its_progress(world):
         total=2**30,
         kv_tokens=0,
     )
-    world.scheduler_says(executors=[loading], missing="no executor holds layers 0-11")
+    world.said = {"executors": [loading], "missing": "no executor holds layers 0-11"}
     world.settle()
     assert world.condition().message == "layers 0-11: downloading 1 MiB of 1.00 GiB"
     assert world.condition("Serving").message == "no executor holds layers 0-11"
@@ -191,7 +145,6 @@ def test_loading_shows_its_progress(world):
 
 def test_no_replicas_means_no_executors(world):
     world.edit(replicas=0)
-    world.scheduler_says(missing="no executor holds layers 0-23")
     world.settle()
     assert world.executors == []
     assert "raise spec.replicas" in world.condition().message

@@ -6,16 +6,19 @@ from datetime import UTC, datetime, timedelta
 from itertools import count
 
 from din.planner.profile import ModelProfile
+from din.scheduling.routes import first_gap
 from din.spec.choices import DType
-from din.spec.quantity import MIB
+from din.spec.layers import LayerRange
+from din.spec.quantity import MIB, parse_memory
 from din.spec.resources import InferenceNetwork, ShardGroup
 from din.transport.description import Description
-from din_operator.kinds import NETWORK, POD, controller_uid, label, name_of
-from din_operator.names import COMPONENT_LABEL, GPU
+from din_operator.kinds import NETWORK, is_ready, is_terminating, label, name_of, uid_of
+from din_operator.manifests.executor import shunned_nodes
+from din_operator.names import COMPONENT_LABEL, GPU, RELEASE_LABEL
 from din_operator.plan.group import plan_group
-from din_operator.plan.network import needs_split, plan_network
-from din_operator.plan.observed import Family, ObservedGroup, ObservedNetwork, Survey
-from din_operator.plan.scheduler_pod import current_scheduler
+from din_operator.plan.network import plan_network
+from din_operator.plan.observed import Family, ObservedGroup, ObservedNetwork, Survey, Word
+from din_operator.plan.rollout import needs_split
 from din_operator.settings import RuntimeSettings
 
 READY = [{"type": "Ready", "status": "True"}]
@@ -52,16 +55,43 @@ def preferred_node(pod):
     return None
 
 
+def option(pod, name):
+    arguments = pod["spec"]["containers"][0]["args"]
+    return next((each.partition("=")[2] for each in arguments if each.startswith(f"--{name}=")), None)
+
+
+def model_of(pod):
+    return pod["spec"]["containers"][0]["args"][-1]
+
+
+def image_of(pod):
+    return pod["spec"]["containers"][0]["image"]
+
+
+def uids(bodies):
+    return set(map(uid_of, bodies))
+
+
+def _requests(pod):
+    requests = pod["spec"]["containers"][0]["resources"]["requests"]
+    return parse_memory(requests["memory"]), int(requests.get(GPU, 0))
+
+
 class World:
-    """One network, `chat`. New pods are ready at once, on the node that they prefer."""
+    """One network, `chat`. A new pod is ready at once, if a node has room for it and `starts` agrees."""
 
     def __init__(self, *nodes, **spec):
         self.nodes = list(nodes) or [node("a", 16), node("b", 16), node("c", 16)]
         self.other_pods, self.other_networks = [], []
         self.settings = RuntimeSettings(cpu_image="cpu:1", cuda_image="cuda:1")
-        self.description = Description(
-            model="org/model", profile=PROFILE, model_error=None, missing=None, executors=[]
-        )
+        self.hub = {"org/model": PROFILE, "org/other": replace(PROFILE, fingerprint="other")}
+        self.starts = lambda pod: True
+        self.lingers = lambda pod: False  # whether a deleted pod stays Terminating
+        self.silent = set()  # the schedulers that do not answer
+        self.lost = {}  # the leaders' word: since when, by pod
+        self.said = {}  # further fields of their description
+        self.leaders = {}  # by release
+        self.outages = 0  # rounds after which a request would have found no route
         self.now = datetime(2027, 1, 1, tzinfo=UTC)
         self.objects, self.writes, self._uids = {}, [], count()
         self.put(
@@ -88,8 +118,12 @@ class World:
         body = self.objects["InferenceNetwork", "chat"]
         self.put(body | {"spec": body["spec"] | changes})
 
-    def scheduler_says(self, **changes):
-        self.description = self.description.model_copy(update=changes)
+    def delete(self, body, grace=600):
+        if body["kind"] == "Pod" and self.lingers(body):
+            deadline = (self.now + timedelta(seconds=grace)).isoformat()
+            body["metadata"] |= {"deletionTimestamp": deadline, "deletionGracePeriodSeconds": grace}
+        else:
+            del self.objects[body["kind"], name_of(body)]
 
     def wait(self, seconds):
         self.now += timedelta(seconds=seconds)
@@ -106,62 +140,148 @@ class World:
         return [pod for pod in self.all("Pod") if label(pod, COMPONENT_LABEL) == "executor"]
 
     @property
+    def schedulers(self):
+        return [pod for pod in self.all("Pod") if label(pod, COMPONENT_LABEL) == "scheduler"]
+
+    @property
     def executor_uids(self):
-        return {pod["metadata"]["uid"] for pod in self.executors}
+        return uids(self.executors)
 
     def condition(self, type="Ready"):
         return self.network.status.condition(type)
 
+    def reached_by(self, service="chat"):
+        """The schedulers that a Service leads to."""
+        spec = self.objects.get(("Service", service), {}).get("spec")
+        return [
+            pod
+            for pod in self.schedulers
+            if spec
+            and spec["selector"].items() <= pod["metadata"]["labels"].items()
+            and (spec["publishNotReadyAddresses"] or (is_ready(pod) and not is_terminating(pod)))
+        ]
+
     def settle(self):
         """Returns what was written, as (verb, kind) pairs."""
-        self.writes = []
-        for _ in range(10):
-            before = len(self.writes), deepcopy(self.objects)
+        self.writes, self.outages = [], 0
+        for _ in range(40):
+            before = deepcopy((self.objects, self.leaders))
             self.pass_over_network()
             for group in self.all("ShardGroup"):
-                profile = self.description and self.description.profile
-                seen = ObservedGroup(ShardGroup.model_validate(group), self._family(), profile)
-                self._carry_out(group, plan_group(seen, self.settings, self.now))
-            self._be_kubernetes()
-            if (len(self.writes), self.objects) == before:
+                self.pass_over_group(group)
+            self.be_kubernetes()
+            self.outages += not any(not self._gap(pod) for pod in self.reached_by())
+            if (self.objects, self.leaders) == before:
                 return self.writes
         raise AssertionError(f"it never settles: {self.writes[-10:]}")
 
     def pass_over_network(self):
         if network := self.network:
-            answers = current_scheduler(network, self.all("Pod"), self.settings)
-            seen = ObservedNetwork(network, self._family(), self.description if answers else None, "key")
-            if needs_split(seen):
-                pods, networks = self.all("Pod") + self.other_pods, [network, *self.other_networks]
+            seen = ObservedNetwork(network, self._family(), str(next(self._uids)), "key")
+            if needs_split(seen, self.settings):
+                pods, networks = self.executors + self.other_pods, [network, *self.other_networks]
                 seen = replace(seen, survey=Survey(self.nodes, pods, networks))
             self._carry_out(self.all("InferenceNetwork")[0], plan_network(seen, self.settings, self.now))
 
+    def pass_over_group(self, group):
+        seen = ObservedGroup(ShardGroup.model_validate(group), self._family(), str(next(self._uids)))
+        plan = plan_group(seen, self.settings, self.now)
+        self._carry_out(group, plan)
+        return plan
+
     def _family(self):
-        return Family(self.network, *map(self.all, ("ShardGroup", "Pod", "Deployment", "Service")))
+        words = {
+            name_of(pod): Word(self._describe(pod), self.lost)
+            for pod in self.schedulers
+            if "podIP" in pod.get("status", {}) and name_of(pod) not in self.silent
+        }
+        kinds = ("ShardGroup", "Pod", "Service", "PodDisruptionBudget")
+        return Family(self.network, *map(self.all, kinds), words)
+
+    def _gap(self, scheduler):
+        held = [
+            LayerRange(*map(int, option(pod, "layers").split("-")))
+            for pod in self.executors
+            if label(pod, RELEASE_LABEL) == label(scheduler, RELEASE_LABEL)
+            and is_ready(pod)
+            and name_of(pod) not in self.lost
+        ]
+        return first_gap(held, PROFILE.layer_count)
+
+    def _describe(self, pod):
+        profile, leads = self.hub.get(model_of(pod)), name_of(pod) in self.leaders.values()
+        gap = self._gap(pod)
+        fields = {
+            "model": model_of(pod),
+            "profile": profile if leads else None,
+            "model_error": None if profile else f"{model_of(pod)} is not on the Hub",
+            "standing_by": bool(profile) and not leads,
+            "missing": gap and f"no executor serves layers {gap}",
+            "executors": [],
+            "lost": dict.fromkeys(self.lost, "its health check failed"),
+        }
+        return Description(**fields | self.said)
 
     def _carry_out(self, owner, plan):
-        for body in plan.delete:
-            del self.objects[body["kind"], name_of(body)]
-        for body in plan.create + plan.apply:
+        writes = plan.writes
+        new = [body for body in writes.create if (body["kind"], name_of(body)) not in self.objects]
+        for body in writes.apply + new:
             self.put(body)
-        for verb in ("delete", "create", "apply"):
-            self.writes += [(verb, body["kind"]) for body in getattr(plan, verb)]
+        for body in writes.delete:
+            self.delete(body)
+        for body in writes.kill:
+            self.delete(body, grace=1)
+        done = {"apply": writes.apply, "delete": writes.delete, "kill": writes.kill, "create": new}
+        self.writes += [(verb, body["kind"]) for verb, bodies in done.items() for body in bodies]
         if owner.get("status") != plan.status.to_json():
             owner["status"] = plan.status.to_json()
             self.writes.append(("status", owner["kind"]))
 
-    def _be_kubernetes(self):
-        owners = {None} | {body["metadata"]["uid"] for body in self.objects.values()}
-        self.objects = {
-            key: body
-            for key, body in self.objects.items()
-            if controller_uid(body) in owners or "deletionTimestamp" in body["metadata"]
-        }
-        for deployment in self.all("Deployment"):
-            template = deployment["spec"]["template"]
-            metadata = template["metadata"] | {"name": "chat-scheduler-x"}
-            self.put(POD.header | {"metadata": metadata, "spec": template["spec"]})
+    def be_kubernetes(self):
+        for body in list(self.objects.values()):
+            owners = {owner["uid"] for owner in body["metadata"].get("ownerReferences", [])}
+            if owners - uids(self.objects.values()) and not is_terminating(body):
+                self.delete(body)
+        for pod in self.executors:
+            if "nodeName" not in pod["spec"]:
+                self._bind(pod)
+        for pod in self.schedulers:
+            pod["spec"].setdefault("nodeName", "control")
         for index, pod in enumerate(self.all("Pod")):
-            if "status" not in pod:
-                pod["spec"] = pod["spec"] | {"nodeName": preferred_node(pod) or "elsewhere"}
-                pod["status"] = {"phase": "Running", "podIP": f"10.0.0.{index}", "conditions": READY}
+            if "nodeName" in pod["spec"] and "status" not in pod and self.starts(pod):
+                container = pod["spec"]["containers"][0]["name"]
+                running = {"name": container, "state": {"running": {"startedAt": self.now.isoformat()}}}
+                pod["status"] = {
+                    "phase": "Running",
+                    "podIP": f"10.0.0.{index}",
+                    "containerStatuses": [running],
+                }
+                if container == "executor":
+                    self._make_ready(pod)
+        for pod in self.schedulers:
+            release = label(pod, RELEASE_LABEL)
+            is_vacant = ("Pod", self.leaders.get(release)) not in self.objects
+            if (
+                is_vacant
+                and "status" in pod
+                and model_of(pod) in self.hub
+                and name_of(pod) not in self.silent
+            ):
+                self.leaders[release] = name_of(pod)
+                self._make_ready(pod)
+
+    def _make_ready(self, pod):
+        pod["status"]["conditions"] = [READY[0] | {"lastTransitionTime": self.now.isoformat()}]
+
+    def _bind(self, pod):
+        pod.pop("status", None)
+        for each in sorted(self.nodes, key=lambda each: name_of(each) != preferred_node(pod)):
+            tenants = [other for other in self.executors if other["spec"].get("nodeName") == name_of(each)]
+            memory, gpus = map(sum, zip(*map(_requests, [pod, *tenants]), strict=True))
+            has = each["status"]["allocatable"]
+            fits = memory <= parse_memory(has["memory"]) and gpus <= int(has.get(GPU, 0))
+            if fits and name_of(each) not in shunned_nodes(pod):
+                pod["spec"]["nodeName"] = name_of(each)
+                return
+        refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}
+        pod["status"] = {"conditions": [refusal | {"message": "Insufficient memory"}]}

@@ -24,15 +24,15 @@ rules:
   - apiGroups: [din.dev]
     resources: [inferencenetworks/finalizers, shardgroups/finalizers]
     verbs: [update]
-  - apiGroups: [apps]
-    resources: [deployments]
-    verbs: [get, list, watch, create, patch]
+  - apiGroups: [policy]
+    resources: [poddisruptionbudgets]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [services]
-    verbs: [get, list, watch, create, patch]
+    verbs: [get, list, watch, create, patch, delete]
   - apiGroups: [""]
     resources: [pods]
-    verbs: [get, list, watch, create, delete]
+    verbs: [list, watch, create, delete]
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]
@@ -40,6 +40,17 @@ rules:
   - apiGroups: [""]
     resources: [secrets, events]
     verbs: [create]
+  # Schedulers get an account that can use their one Lease. The operator reads and updates no Lease, but
+  # Kubernetes lets it grant only rights that it holds.
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [create]
+  - apiGroups: [rbac.authorization.k8s.io]
+    resources: [roles, rolebindings]
+    verbs: [create]
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [create, get, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

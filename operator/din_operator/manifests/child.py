@@ -15,17 +15,19 @@ def reference_to(resource: Resource) -> Body:
     }
 
 
-def common_labels(owner: Resource) -> dict[str, str]:
+def _common_labels(owner: Resource) -> dict[str, str]:
     network = owner.metadata.name if isinstance(owner, InferenceNetwork) else owner.spec.network
     return {"app.kubernetes.io/name": "din", MANAGED_BY_LABEL: MANAGER, NETWORK_LABEL: network}
 
 
-def child(owner: Resource, kind: Kind, name: str, **fields: object) -> Body:
+def child(
+    owner: Resource, kind: Kind, name: str, labels: dict[str, str] | None = None, **fields: object
+) -> Body:
     """An object that Kubernetes deletes with its owner, whether or not the operator is running."""
     metadata = {
         "name": name,
         "namespace": owner.metadata.namespace,
-        "labels": common_labels(owner),
+        "labels": _common_labels(owner) | (labels or {}),
         "ownerReferences": [reference_to(owner) | {"controller": True, "blockOwnerDeletion": True}],
     }
     return kind.header | {"metadata": metadata, **fields}

@@ -1,10 +1,12 @@
 """An executor's pod."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from din.spec.choices import Device
 from din.spec.quantity import GIB, MIB, parse_memory
-from din.spec.resources import ExecutorSettings, ModelSpec, ShardGroup
+from din.spec.resources import ExecutorSettings, ShardGroup
 from din.spec.status import ResolvedModel
 from din.transport.channels import SERVICE_NAME
 from din_operator import names
@@ -15,6 +17,12 @@ from din_operator.settings import RuntimeSettings
 
 CUDA_HOST_MEMORY = 2 * GIB  # the interpreter, CUDA's libraries, and tensors on their way to the GPU
 DEFAULT_CPU_REQUEST = "250m"
+_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class Whereabouts(NamedTuple):
+    preferred: str | None
+    shunned: set[str]  # nodes that Kubernetes may still take for healthy
 
 
 @dataclass(frozen=True)
@@ -22,9 +30,9 @@ class Executor:
     """A ShardGroup with what it leaves open filled in from its network."""
 
     group: ShardGroup
-    source: ModelSpec
     model: ResolvedModel
     device: Device  # never AUTO
+    image: str | None  # None for the chart's
 
     @property
     def digest(self) -> str:
@@ -32,7 +40,7 @@ class Executor:
         spec = self.group.spec.model_dump(
             mode="json", exclude_defaults=True, exclude={"replicas", "preferred_nodes"}
         )
-        return names.digest(spec, self.model.spec_digest, self.model.fingerprint, self.device)
+        return names.digest(spec, self.model.spec_digest, self.model.fingerprint, self.device, self.image)
 
 
 def memory_quantity(size: int) -> str:
@@ -56,12 +64,12 @@ def executor_tolerations(spec: ExecutorSettings, device: Device) -> list[Body]:
 
 
 def executor_pod(
-    executor: Executor, name: str, memory: str | None, preferred_node: str | None, settings: RuntimeSettings
+    executor: Executor, name: str, memory: str | None, whereabouts: Whereabouts, settings: RuntimeSettings
 ) -> Body:
     group, device = executor.group, executor.device
     container = {
         "name": "executor",
-        "image": settings.cuda_image if device is Device.CUDA else settings.cpu_image,
+        "image": executor.image or (settings.cuda_image if device is Device.CUDA else settings.cpu_image),
         "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
         "ports": [{"name": "grpc", "containerPort": names.EXECUTOR_PORT}],
         "resources": executor_resources(group.spec, device, memory),
@@ -69,22 +77,30 @@ def executor_pod(
     }
     options = _options(executor, name, memory)
     spec = runtime_pod_spec(
-        container, options, executor.source, executor_tolerations(group.spec, device), settings
+        container, options, executor.model.source, executor_tolerations(group.spec, device), settings
     )
-    pod = child(group, POD, name, spec=spec | _placement(group, preferred_node))
-    pod["metadata"]["labels"] |= names.executor_labels(group.spec.network) | {
-        names.GROUP_LABEL: group.metadata.name
+    labels = names.executor_labels(group.spec.network) | {
+        names.GROUP_LABEL: group.metadata.name,
+        names.RELEASE_LABEL: executor.model.spec_digest,
     }
+    pod = child(group, POD, name, labels, spec=spec | _placement(group, whereabouts))
     pod["metadata"]["annotations"] = {names.DIGEST_ANNOTATION: executor.digest}
     return pod
 
 
+def shunned_nodes(pod: Body) -> set[str]:
+    required = pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED, {})
+    return {
+        rule["values"][0] for term in required.get("nodeSelectorTerms", []) for rule in term["matchFields"]
+    }
+
+
 def _options(executor: Executor, name: str, memory: str | None) -> list[str]:
     spec = executor.group.spec
-    scheduler = f"{names.scheduler_name(spec.network)}.{executor.group.metadata.namespace}.svc"
+    service = names.scheduler_name(spec.network, executor.model.spec_digest)
     options = {
         "layers": spec.layers,
-        "scheduler": f"{scheduler}:{names.SCHEDULER_PORT}",
+        "scheduler": f"{service}.{executor.group.metadata.namespace}.svc:{names.SCHEDULER_PORT}",
         "revision": executor.model.revision,
         "dtype": executor.model.dtype,
         "device": executor.device,
@@ -98,7 +114,7 @@ def _options(executor: Executor, name: str, memory: str | None) -> list[str]:
     return [f"--{option}={value}" for option, value in options.items() if value is not None]
 
 
-def _placement(group: ShardGroup, preferred_node: str | None) -> Body:
+def _placement(group: ShardGroup, whereabouts: Whereabouts) -> Body:
     """The planned node is only preferred, so that a pod can follow the memory when that node is gone."""
     spread = {
         "topologyKey": "kubernetes.io/hostname",
@@ -106,11 +122,23 @@ def _placement(group: ShardGroup, preferred_node: str | None) -> Body:
         "whenUnsatisfiable": "ScheduleAnyway",
         "maxSkew": 3,  # as a preference this is a strength; 1 would be as strong as the planned node
     }
-    placement: Body = {"nodeSelector": group.spec.node_selector, "topologySpreadConstraints": [spread]}
-    if preferred_node:
-        by_name = {"matchFields": [{"key": "metadata.name", "operator": "In", "values": [preferred_node]}]}
-        preferences = [{"weight": 100, "preference": by_name}]
-        placement["affinity"] = {
-            "nodeAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}
-        }
-    return placement
+    affinity: Body = {}
+    if whereabouts.preferred:
+        preference = {"weight": 100, "preference": _by_name("In", [whereabouts.preferred])}
+        affinity["preferredDuringSchedulingIgnoredDuringExecution"] = [preference]
+    if whereabouts.shunned:
+        affinity[_REQUIRED] = {"nodeSelectorTerms": [_by_name("NotIn", whereabouts.shunned)]}
+    return {
+        "nodeSelector": group.spec.node_selector,
+        "topologySpreadConstraints": [spread],
+        "affinity": {"nodeAffinity": affinity},
+    }
+
+
+def _by_name(operator: str, nodes: Collection[str]) -> Body:
+    """A rule on a field takes only one value."""
+    return {
+        "matchFields": [
+            {"key": "metadata.name", "operator": operator, "values": [node]} for node in sorted(nodes)
+        ]
+    }

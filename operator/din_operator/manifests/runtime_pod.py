@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from din.spec.resources import ModelSpec
+from din.spec.model import ModelSpec
 from din_operator.kinds import Body
 from din_operator.settings import RuntimeSettings
 
@@ -17,8 +17,10 @@ _LEAVE_A_DEAD_NODE = [
     }
     for state in ("not-ready", "unreachable")
 ]
+# A pod that is asked to stop exits as soon as its requests have ended or moved, and at the latest after this.
+DRAIN_SECONDS = 600
 # Only /tmp is writable, and the uid may be one that the image has no account for.
-_HOME = {"HOME": "/tmp", "USER": "din", "HF_HOME": "/tmp/huggingface", "NUMBA_CACHE_DIR": "/tmp/numba"}
+_HOME = {"HOME": "/tmp", "USER": "din", "HF_HOME": "/tmp/huggingface"}
 
 
 def literal(text: str) -> str:
@@ -30,14 +32,14 @@ def secret_variable(name: str, secret: str, key: str) -> Body:
     return {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
 
 
-def probes(port: int, ready_service: str = "") -> Body:
+def probes(port: int, ready_service: str) -> Body:
     """The unnamed gRPC service is healthy once the process listens, so a long load never kills it."""
     alive = {"grpc": {"port": port}, "timeoutSeconds": 5}
     ready = alive | {"grpc": {"port": port, "service": ready_service}}
     return {
         "startupProbe": alive | {"periodSeconds": 1, "failureThreshold": 300},
         "livenessProbe": alive | {"periodSeconds": 5, "failureThreshold": 6},
-        "readinessProbe": ready | {"periodSeconds": 2, "failureThreshold": 2},
+        "readinessProbe": ready | {"periodSeconds": 1, "failureThreshold": 3},
     }
 
 
@@ -63,8 +65,7 @@ def runtime_pod_spec(
 
     container = container | {
         "imagePullPolicy": settings.image_pull_policy,
-        "command": ["din", container["name"]],
-        "args": [*options, "--", literal(model.source)],
+        "args": [container["name"], *options, "--", literal(model.source)],
         "env": list({variable["name"]: variable for variable in env}.values()),
         "volumeMounts": mounts,
         "terminationMessagePolicy": "FallbackToLogsOnError",
@@ -81,6 +82,6 @@ def runtime_pod_spec(
         "imagePullSecrets": settings.image_pull_secrets,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,  # a network named `din` would otherwise set DIN_PORT
-        "terminationGracePeriodSeconds": 10,
+        "terminationGracePeriodSeconds": DRAIN_SECONDS,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
     }

@@ -1,83 +1,127 @@
-"""A network's front: the scheduler's Deployment, its two Services and the API key."""
+"""A scheduler's pod, and the Lease that it must hold to lead."""
 
+from dataclasses import dataclass
+
+from din.spec.model import ModelSpec
 from din.spec.resilience import Resilience
 from din.spec.resources import InferenceNetwork
+from din.spec.status import ResolvedModel
+from din.transport.channels import LEADER_SERVICE
 from din_operator import names
-from din_operator.kinds import DEPLOYMENT, SECRET, SERVICE, Body
-from din_operator.manifests.child import child, common_labels
+from din_operator.kinds import ACCOUNT, LEASE, POD, ROLE, ROLE_BINDING, SERVICE, Body, Kind, name_of, uid_of
+from din_operator.manifests.child import child
 from din_operator.manifests.runtime_pod import literal, probes, runtime_pod_spec, secret_variable
 from din_operator.settings import RuntimeSettings
 
+# A scheduler that is asked to stop goes on taking requests for this long: until its successor listens
+# and every node's proxy has turned to it.
+LINGER_SECONDS = 10
 
-def scheduler_template(network: InferenceNetwork, settings: RuntimeSettings) -> Body:
-    """Its digest tells a pod that runs the present spec from one that is about to be replaced."""
-    name, spec = network.metadata.name, network.spec
+
+@dataclass(frozen=True)
+class Scheduler:
+    """The schedulers of one release."""
+
+    network: InferenceNetwork
+    settings: RuntimeSettings
+    opened: ResolvedModel | None  # None for the spec's model, before any scheduler has opened it
+    service: Body  # their gRPC Service, which owns their account
+
+    @property
+    def release(self) -> str:
+        return self.opened.spec_digest if self.opened else names.release_of(self.network.spec)
+
+    @property
+    def digest(self) -> str:
+        """Pods are replaced when this changes. A new Service brings a new account, and so new tokens."""
+        return names.digest(_pod_spec(self, []), uid_of(self.service))
+
+    @property
+    def source(self) -> ModelSpec:
+        return self.opened.source if self.opened else self.network.spec.model
+
+
+def scheduler_pod(scheduler: Scheduler, name: str) -> Body:
+    # Later schedulers open the commit that the first one found, wherever the branch has moved since.
+    opened = scheduler.opened
+    revision = opened.revision if opened else scheduler.source.revision
+    options = [f"--dtype={opened.dtype if opened else scheduler.network.spec.dtype}"]
+    options += [f"--revision={literal(revision)}"] if revision else []
+    labels = names.scheduler_labels(scheduler.network.metadata.name, scheduler.release)
+    pod = child(
+        scheduler.network, POD, name, labels | {names.POD_LABEL: name}, spec=_pod_spec(scheduler, options)
+    )
+    pod["metadata"]["annotations"] = {names.DIGEST_ANNOTATION: scheduler.digest}
+    return pod
+
+
+def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
+    name, spec, lease = scheduler.network.metadata.name, scheduler.network.spec, name_of(scheduler.service)
     resilience = spec.model_dump_json(
         include=set(Resilience.model_fields), by_alias=True, exclude_defaults=True
     )
     options = [
         f"--name={name}",
-        f"--dtype={spec.dtype}",
         "--host=0.0.0.0",
         f"--port={names.HTTP_PORT}",
         "--grpc-host=0.0.0.0",
         f"--grpc-port={names.SCHEDULER_PORT}",
         f"--resilience={resilience}",
+        f"--lease={lease}",
+        *model_options,
     ]
-    if spec.model.revision:
-        options.append(f"--revision={literal(spec.model.revision)}")
     container = {
         "name": "scheduler",
-        "image": settings.cpu_image,
+        "image": spec.image or scheduler.settings.cpu_image,
         "env": [secret_variable("DIN_API_KEY", names.key_secret_name(name), names.API_KEY_FIELD)],
         "ports": [
             {"name": "http", "containerPort": names.HTTP_PORT},
             {"name": "grpc", "containerPort": names.SCHEDULER_PORT},
         ],
         "resources": {"requests": {"cpu": "100m", "memory": "700Mi"}},
-        # Ready once it listens: executors must reach it before it can serve, and callers get a 503
-        # that says why.
-        **probes(names.SCHEDULER_PORT),
+        "lifecycle": {"preStop": {"exec": {"command": ["sleep", str(LINGER_SECONDS)]}}},
+        # Only the leader is ready, so the Services follow a failover even while the operator is down.
+        **probes(names.SCHEDULER_PORT, ready_service=LEADER_SERVICE),
     }
+    apart = {
+        "topologyKey": "kubernetes.io/hostname",
+        "labelSelector": {"matchLabels": names.scheduler_labels(name, scheduler.release)},
+    }
+    preferences = [{"weight": 100, "podAffinityTerm": apart}]
     tolerations = [toleration.to_json() for toleration in spec.tolerations]
-    pod = runtime_pod_spec(container, options, spec.model, tolerations, settings)
-    metadata = {
-        "labels": common_labels(network) | names.scheduler_labels(name),
-        "annotations": {names.DIGEST_ANNOTATION: names.digest(pod)},
+    return runtime_pod_spec(container, options, scheduler.source, tolerations, scheduler.settings) | {
+        "serviceAccountName": lease,
+        "automountServiceAccountToken": True,
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}},
     }
-    return {"metadata": metadata, "spec": pod}
 
 
-def scheduler_deployment(network: InferenceNetwork, settings: RuntimeSettings) -> Body:
-    name = network.metadata.name
-    spec = {
-        "replicas": 1,
-        "revisionHistoryLimit": 1,
-        "selector": {"matchLabels": names.scheduler_labels(name)},
-        # Two schedulers would divide the executors between them. Recreate would wait for ever on a
-        # pod whose node is dead.
-        "strategy": {"type": "RollingUpdate", "rollingUpdate": {"maxSurge": 0, "maxUnavailable": 1}},
-        "template": scheduler_template(network, settings),
+def lease_and_account(scheduler: Scheduler) -> list[Body]:
+    """An account that can use this one Lease and nothing else.
+
+    All four go with the Service, so the operator needs no right to list or delete their kinds.
+    """
+    name = name_of(scheduler.service)
+    owner = SERVICE.header | {"name": name, "uid": uid_of(scheduler.service)}
+
+    def owned(kind: Kind, **fields: object) -> Body:
+        body: Body = child(scheduler.network, kind, name) | fields
+        body["metadata"]["ownerReferences"] = [owner]
+        return body
+
+    rule = {
+        "apiGroups": ["coordination.k8s.io"],
+        "resources": [LEASE.plural],
+        "resourceNames": [name],
+        "verbs": ["get", "update"],
     }
-    return child(network, DEPLOYMENT, names.scheduler_name(name), spec=spec)
-
-
-def services(network: InferenceNetwork) -> list[Body]:
-    """gRPC has a Service of its own, so that exposing the API exposes nothing else."""
-    name = network.metadata.name
-
-    def service(service_name: str, protocol: str, port: int) -> Body:
-        ports = [{"name": protocol, "port": port, "targetPort": protocol}]
-        return child(
-            network, SERVICE, service_name, spec={"selector": names.scheduler_labels(name), "ports": ports}
-        )
-
     return [
-        service(name, "http", names.HTTP_PORT),
-        service(names.scheduler_name(name), "grpc", names.SCHEDULER_PORT),
+        owned(LEASE),
+        owned(ACCOUNT),
+        owned(ROLE, rules=[rule]),
+        owned(
+            ROLE_BINDING,
+            roleRef={"apiGroup": "rbac.authorization.k8s.io", "kind": ROLE.name, "name": name},
+            subjects=[{"kind": ACCOUNT.name, "name": name}],
+        ),
     ]
-
-
-def key_secret(network: InferenceNetwork, key: str) -> Body:
-    name = names.key_secret_name(network.metadata.name)
-    return child(network, SECRET, name, stringData={names.API_KEY_FIELD: key})

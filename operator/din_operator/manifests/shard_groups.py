@@ -1,15 +1,16 @@
-"""The ShardGroups that carry out a network's split."""
+"""The ShardGroups that carry out a network's split, and their disruption budgets."""
 
-from din.spec.resources import ExecutorSettings, InferenceNetwork, ShardGroupSpec
+from din.spec.resources import ExecutorSettings, InferenceNetwork, ShardGroup, ShardGroupSpec
 from din.spec.status import Split
-from din_operator.kinds import GROUP, Body
+from din_operator.kinds import BUDGET, GROUP, Body
 from din_operator.manifests.child import child
-from din_operator.names import group_name
+from din_operator.names import GROUP_LABEL, RELEASE_LABEL, group_name, release_of
 
 
 def shard_groups(network: InferenceNetwork, split: Split) -> list[Body]:
     name = network.metadata.name
     inherited = network.spec.model_dump(include=set(ExecutorSettings.model_fields) - {"memory"})
+    labels = {RELEASE_LABEL: release_of(network.spec)}
     groups = []
     for index, stage in enumerate(split.stages):
         spec = ShardGroupSpec(
@@ -22,5 +23,15 @@ def shard_groups(network: InferenceNetwork, split: Split) -> list[Body]:
             preferred_nodes=stage.nodes,
             **inherited,
         )
-        groups.append(child(network, GROUP, group_name(name, split.id, index), spec=spec.to_json()))
+        groups.append(child(network, GROUP, group_name(name, split.id, index), labels, spec=spec.to_json()))
     return groups
+
+
+def disruption_budget(group: ShardGroup) -> Body:
+    """One replica at a time may be evicted."""
+    spec = {
+        "selector": {"matchLabels": {GROUP_LABEL: group.metadata.name}},
+        "minAvailable": group.spec.replicas - 1,
+        "unhealthyPodEvictionPolicy": "AlwaysAllow",
+    }
+    return child(group, BUDGET, group.metadata.name, spec=spec)

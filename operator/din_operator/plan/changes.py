@@ -3,19 +3,39 @@
 from dataclasses import dataclass, field
 
 from din.spec.status import Status
-from din_operator.kinds import Body, Kind, name_of
+from din_operator.kinds import Body, Kind, is_terminating, name_of
 from din_operator.names import DIGEST_ANNOTATION, digest
 
 RESYNC_SECONDS = 15.0
+# With 0, Kubernetes would forget the pod, and give away its memory, before the process has ended.
+KILL_GRACE_SECONDS = 1
+
+
+@dataclass(frozen=True, kw_only=True)
+class Writes:
+    create: list[Body] = field(default_factory=list)  # made once and never changed: pods, the key
+    apply: list[Body] = field(default_factory=list)
+    delete: list[Body] = field(default_factory=list)  # a pod among them drains
+    kill: list[Body] = field(default_factory=list)  # pods that get no time to drain
+
+    def __add__(self, other: "Writes") -> "Writes":
+        return Writes(
+            create=self.create + other.create,
+            apply=self.apply + other.apply,
+            delete=self.delete + other.delete,
+            kill=self.kill + other.kill,
+        )
 
 
 @dataclass(frozen=True)
 class Plan:
     status: Status
-    create: list[Body] = field(default_factory=list)  # made once and never changed: pods, the key
-    apply: list[Body] = field(default_factory=list)
-    delete: list[Body] = field(default_factory=list)
+    writes: Writes = field(default_factory=Writes)
     again_in: float = RESYNC_SECONDS  # unless an event comes first
+
+
+def is_killed(pod: Body) -> bool:
+    return is_terminating(pod) and pod["metadata"].get("deletionGracePeriodSeconds", 0) <= KILL_GRACE_SECONDS
 
 
 def outdated(wanted: list[Body], existing: list[Body]) -> list[Body]:

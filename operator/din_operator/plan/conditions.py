@@ -13,6 +13,8 @@ _LONGEST_MESSAGE = 1000  # an Event takes little more
 class Reason(StrEnum):
     READY = "Ready"
     SERVING = "Serving"
+    STANDING_IN = "StandingIn"
+    ROLLING_OUT = "RollingOut"
     STARTING = "Starting"
     LOADING = "Loading"
     WAITING_FOR_MODEL = "WaitingForModel"
@@ -22,6 +24,7 @@ class Reason(StrEnum):
     IMAGE_UNAVAILABLE = "ImageUnavailable"
     CANNOT_START = "CannotStart"
     CRASHED = "Crashed"
+    LOST = "Lost"
     LAYERS_MISSING = "LayersMissing"
     NETWORK_NOT_FOUND = "NetworkNotFound"
     LAYERS_OUT_OF_RANGE = "LayersOutOfRange"
@@ -29,12 +32,13 @@ class Reason(StrEnum):
 
     @property
     def is_good(self) -> bool:
-        return self in (Reason.READY, Reason.SERVING)
+        return self in (Reason.READY, Reason.SERVING, Reason.STANDING_IN)
 
     @property
     def is_fault(self) -> bool:
         """Someone may have to act, where otherwise it is enough to wait."""
-        return not self.is_good and self not in (Reason.STARTING, Reason.LOADING, Reason.WAITING_FOR_MODEL)
+        passing = (Reason.STARTING, Reason.LOADING, Reason.WAITING_FOR_MODEL, Reason.ROLLING_OUT)
+        return not self.is_good and self not in passing
 
 
 class Verdict(NamedTuple):

@@ -7,68 +7,119 @@ from datetime import datetime
 
 from din.spec.quantity import format_memory
 from din.spec.resources import ShardGroup
+from din.spec.status import NetworkStatus
 from din.transport.description import Description
-from din_operator.kinds import condition, is_ready, is_terminating, name_of
+from din_operator import names
+from din_operator.kinds import Body, controller_uid, is_ready, is_terminating, name_of
 from din_operator.plan.conditions import Reason, Verdict, worst
-from din_operator.plan.observed import ObservedNetwork
+from din_operator.plan.leadership import Leadership
+from din_operator.plan.observed import Family, ObservedNetwork
 from din_operator.plan.pod_health import why_not_ready
-from din_operator.plan.scheduler_pod import current_scheduler
+from din_operator.plan.schedulers import current_pods, serving_release
+from din_operator.plan.stages import group_names
 from din_operator.settings import RuntimeSettings
 
 
 def judge_network(
-    seen: ObservedNetwork, settings: RuntimeSettings, split_error: str | None, is_settled: bool, now: datetime
+    seen: ObservedNetwork,
+    status: NetworkStatus,
+    settings: RuntimeSettings,
+    split_error: str | None,
+    is_settled: bool,
+    now: datetime,
 ) -> tuple[Verdict, Verdict]:
     """The verdicts for Ready and for Serving. `is_settled` says that nothing is left to write."""
-    description = seen.description
-    if description is None:
-        silent = _silent_scheduler(seen, settings, now)
-        return silent, silent
-    if unopened := _unopened_model(description):
-        return unopened, unopened
+    spec = seen.network.spec
+    office = Leadership(seen.family, names.release_of(spec))
+    schedulers = current_pods(seen, settings)
+    serving = _serving(Leadership(seen.family, serving_release(seen, status)), status, now)
+    if office.description is None or office.leader not in schedulers:
+        return _no_leader(office, schedulers, now), serving
 
-    gap = Verdict(Reason.LAYERS_MISSING, description.missing) if description.missing else None
+    gap = _gap(office.description)
+    if gap and spec.replicas == 0:
+        gap = gap._replace(message=f"{gap.message}; raise spec.replicas, or write ShardGroups that hold them")
     ready = (
         (Verdict(Reason.CANNOT_SPLIT, split_error) if split_error else None)
+        or _unready_group(seen, status, office.description)
+        or (
+            Verdict(Reason.ROLLING_OUT, "the old executors serve until the new ones can")
+            if status.outgoing
+            else None
+        )
         or (None if is_settled else Verdict(Reason.STARTING, "the ShardGroups are being brought up to date"))
-        or _unready_group(seen, description)
         or gap
+        or _unready_scheduler(office, schedulers, spec.schedulers, now)
+        or (
+            Verdict(Reason.LOADING, "layers are being handed back")
+            if _stand_ins(seen.family, office.description)
+            else None
+        )
         or Verdict(Reason.READY, "every executor is loaded and attached")
     )
-    if gap and ready is gap and seen.network.spec.replicas == 0:
-        ready = gap._replace(
-            message=f"{gap.message}; raise spec.replicas, or write ShardGroups that hold them"
+    return ready, serving
+
+
+def _serving(office: Leadership, status: NetworkStatus, now: datetime) -> Verdict:
+    description = office.description
+    if description is None:
+        return _no_leader(office, office.staying, now)
+    if gap := _gap(description):
+        return gap
+    if stand_ins := _stand_ins(office.family, description):
+        return Verdict(
+            Reason.STANDING_IN, f"requests are answered; until a replacement is ready, {stand_ins}"
         )
-    return ready, gap or Verdict(Reason.SERVING, "requests are answered")
+    whom = f" by the outgoing executors of {status.outgoing.model.source.source}" if status.outgoing else ""
+    return Verdict(Reason.SERVING, f"requests are answered{whom}")
 
 
-def _silent_scheduler(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime) -> Verdict:
-    pod = current_scheduler(seen.network, seen.family.pods, settings)
-    if pod and is_ready(pod):
+def _gap(description: Description) -> Verdict | None:
+    return Verdict(Reason.LAYERS_MISSING, description.missing) if description.missing else None
+
+
+def _stand_ins(family: Family, description: Description) -> str:
+    """Names the executors that hold other layers than they were started with."""
+    arguments = {name_of(pod): pod["spec"]["containers"][0]["args"] for pod in family.pods}
+    return " and ".join(
+        f"{executor.node_id} holds layers {executor.layers}"
+        for executor in description.executors
+        if executor.node_id in arguments and f"--layers={executor.layers}" not in arguments[executor.node_id]
+    )
+
+
+def _no_leader(office: Leadership, pods: list[Body], now: datetime) -> Verdict:
+    verdict = worst([_why_not_leading(office, pod, now) for pod in pods])
+    return verdict or Verdict(Reason.STARTING, "the scheduler's pod is being made")
+
+
+def _unready_scheduler(office: Leadership, pods: list[Body], wanted: int, now: datetime) -> Verdict | None:
+    """A pod that stands by is as it should be, though Kubernetes does not call it ready."""
+    unready = [pod for pod in pods if not (is_ready(pod) if pod is office.leader else office.stands_by(pod))]
+    return _no_leader(office, unready, now) if unready or len(pods) < wanted else None
+
+
+def _why_not_leading(office: Leadership, pod: Body, now: datetime) -> Verdict:
+    said = office.said(pod)
+    if said is None and is_ready(pod):
         return Verdict(
             Reason.STARTING,
             f"pod {name_of(pod)} does not answer; if this lasts, let the operator reach its gRPC port",
         )
-    if pod:
+    if said is None or said.profile:
         return why_not_ready(pod, now)
-    for deployment in seen.family.deployments:
-        if failure := condition(deployment, "ReplicaFailure"):
-            return Verdict(Reason.REFUSED, failure["message"])
-    return Verdict(Reason.STARTING, "the scheduler's pod is being made")
+    if said.model_error:
+        return Verdict(Reason.MODEL_UNAVAILABLE, said.model_error)
+    if said.standing_by:
+        return Verdict(Reason.STARTING, f"pod {name_of(pod)} waits for the Lease")
+    return Verdict(Reason.WAITING_FOR_MODEL, f"the scheduler is opening {said.model}")
 
 
-def _unopened_model(description: Description) -> Verdict | None:
-    if description.profile:
-        return None
-    if description.model_error:
-        return Verdict(Reason.MODEL_UNAVAILABLE, description.model_error)
-    return Verdict(Reason.WAITING_FOR_MODEL, f"the scheduler is opening {description.model}")
-
-
-def _unready_group(seen: ObservedNetwork, description: Description) -> Verdict | None:
-    verdicts = []
+def _unready_group(seen: ObservedNetwork, status: NetworkStatus, description: Description) -> Verdict | None:
+    verdicts, planned = [], group_names(seen.network, status.split)
     for body in seen.family.groups:
-        if is_terminating(body):
+        is_older = controller_uid(body) == seen.network.metadata.uid and name_of(body) not in planned
+        if is_older or is_terminating(body):
             continue
         ready = ShardGroup.model_validate(body).status.condition("Ready")
         if ready is None or ready.observed_generation != body["metadata"]["generation"]:

@@ -1,8 +1,8 @@
 """All that a plan is made from."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 
-from din.planner.profile import ModelProfile
 from din.spec.resources import InferenceNetwork, ShardGroup
 from din.transport.description import Description
 from din_operator.kinds import Body
@@ -18,31 +18,36 @@ class Survey:
 
 
 @dataclass(frozen=True)
+class Word:
+    """What one scheduler said last."""
+
+    description: Description
+    lost_since: dict[str, datetime]  # for each executor that it has lost, when the operator first heard so
+
+
+@dataclass(frozen=True)
 class Family:
     """The objects of one namespace that name one network."""
 
     network: InferenceNetwork | None  # None also while it is being deleted
     groups: list[Body] = field(default_factory=list)
     pods: list[Body] = field(default_factory=list)
-    deployments: list[Body] = field(default_factory=list)
     services: list[Body] = field(default_factory=list)
+    budgets: list[Body] = field(default_factory=list)
+    words: dict[str, Word] = field(default_factory=dict)  # by pod, from the schedulers that answer
 
 
 @dataclass(frozen=True)
 class ObservedNetwork:
     network: InferenceNetwork
     family: Family
-    description: Description | None  # only ever from a scheduler that runs the present spec
+    nonce: str  # random; new pods' names are made from it
     spare_key: str  # random; becomes the API key if the network has none
     survey: Survey | None = None
-
-    @property
-    def profile(self) -> ModelProfile | None:
-        return self.description.profile if self.description else None
 
 
 @dataclass(frozen=True)
 class ObservedGroup:
     group: ShardGroup
     family: Family
-    profile: ModelProfile | None  # asked for only when the group leaves its memory open
+    nonce: str

@@ -8,11 +8,40 @@ from din_operator.plan.conditions import Reason, Verdict
 _IMAGE_FAULTS = {"ErrImagePull", "ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName"}
 # A restarted container is still said to have crashed for this long, so that a crash loop reads as one fault.
 _CRASH_MEMORY_SECONDS = 120
+# A node that turns pods away at once would otherwise be sent new ones as fast as they can be made.
+REPLACE_AFTER_SECONDS = 10.0
+_CLEANUP_SECONDS = 15  # that a live node may take to remove a pod after its grace period
 
 
 def has_ended(pod: Body) -> bool:
     """Evicted, or turned away by its node. Kubernetes restarts no container of such a pod."""
     return pod.get("status", {}).get("phase") in ("Failed", "Succeeded")
+
+
+def is_spent(pod: Body, now: datetime) -> bool:
+    return (
+        has_ended(pod) and seconds_since(pod["metadata"]["creationTimestamp"], now) >= REPLACE_AFTER_SECONDS
+    )
+
+
+def is_unschedulable(pod: Body) -> bool:
+    return condition(pod, "PodScheduled").get("reason") == "Unschedulable"
+
+
+def lacks_room(pod: Body) -> bool:
+    """Some node would take it, if other pods left."""
+    return is_unschedulable(pod) and "Insufficient" in condition(pod, "PodScheduled").get("message", "")
+
+
+def holds_room(pod: Body, now: datetime) -> bool:
+    """A pod that is long past its grace period is on a dead node, and not worth waiting for."""
+    deadline = pod["metadata"].get("deletionTimestamp")
+    return deadline is None or seconds_since(deadline, now) < _CLEANUP_SECONDS
+
+
+def running_since(pod: Body) -> datetime | None:
+    started = _state(pod, "running").get("startedAt")
+    return datetime.fromisoformat(started) if started else None
 
 
 def why_not_ready(pod: Body, now: datetime) -> Verdict:
@@ -45,12 +74,10 @@ def _ended(pod: Body) -> Verdict | None:
 
 
 def _unschedulable(pod: Body) -> Verdict | None:
-    scheduled = condition(pod, "PodScheduled")
-    if scheduled.get("reason") != "Unschedulable":
+    if not is_unschedulable(pod):
         return None
-    return Verdict(
-        Reason.UNSCHEDULABLE, f"has no node; add one or ask for less: {scheduled.get('message', '')}"
-    )
+    refusal = condition(pod, "PodScheduled").get("message", "")
+    return Verdict(Reason.UNSCHEDULABLE, f"has no node; add one or ask for less: {refusal}")
 
 
 def _cannot_start(pod: Body) -> Verdict | None:
@@ -58,7 +85,7 @@ def _cannot_start(pod: Body) -> Verdict | None:
         return Verdict(
             Reason.IMAGE_UNAVAILABLE,
             f"cannot get the image {pod['spec']['containers'][0]['image']}; push it or load it on the "
-            "nodes, or name another in the chart's `runtime` values",
+            "nodes, or name another in spec.image or the chart's `runtime` values",
         )
     error = start_error(pod)
     return Verdict(Reason.CANNOT_START, f"cannot start: {error}") if error else None

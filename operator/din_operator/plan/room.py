@@ -1,8 +1,9 @@
 """What each node has left for a network's executors."""
 
+import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, replace
 from decimal import Decimal
 
 from kubernetes.utils import parse_quantity
@@ -15,6 +16,7 @@ from din_operator.kinds import Body, is_ready, label, name_of
 from din_operator.manifests.executor import executor_resources, executor_tolerations
 from din_operator.plan.observed import Survey
 from din_operator.plan.pod_health import has_ended
+from din_operator.plan.stages import group_names
 
 GPU_MEMORY_LABEL = "nvidia.com/gpu.memory"  # in MiB, from NVIDIA's GPU feature discovery
 UNLABELLED_GPU_MEMORY = 15 * GIB  # a T4's, the smallest that clouds commonly offer
@@ -35,15 +37,23 @@ class Room:
     def memory(self) -> int:
         return int(self.free["memory"])
 
+    def less(self, requests: Body) -> "Room":
+        taken = _amounts(requests)
+        return replace(self, free={key: amount - taken[key] for key, amount in self.free.items()})
+
+    @property
+    def is_overfull(self) -> bool:
+        return self.free["memory"] < -_HEADROOM or any(self.free[key] < 0 for key in ("cpu", names.GPU))
+
     def fits(self, requests: Body) -> int:
         """How many pods with these requests."""
         return int(min(self.free[key] // amount for key, amount in _amounts(requests).items() if amount > 0))
 
 
-def rooms(network: InferenceNetwork, device: Device, survey: Survey) -> list[Room]:
-    """The nodes that this network's executors may run on, as they will be once its present ones are gone."""
+def rooms(network: InferenceNetwork, device: Device, survey: Survey, without: Collection[str]) -> list[Room]:
+    """The nodes that this network's executors may run on, as they will be without these of its groups."""
     taken = defaultdict(list)
-    for name, requests in (*_running(network, survey), *_promised(network, survey)):
+    for name, requests in (*_running(network, survey, without), *_promised(network, survey)):
         taken[name].append(_amounts(requests))
 
     tolerations = executor_tolerations(network.spec, device)
@@ -86,17 +96,21 @@ def _bound(survey: Survey) -> list[Body]:
     return [pod for pod in survey.pods if pod["spec"].get("nodeName") and not has_ended(pod)]
 
 
-def _planned_groups(network: InferenceNetwork) -> list[tuple[str, str]]:
-    split, identity = network.status.split, network.metadata
-    if split is None:
-        return []
-    return [
-        (identity.namespace, names.group_name(identity.name, split.id, i)) for i in range(len(split.stages))
-    ]
+def present_groups(network: InferenceNetwork, survey: Survey) -> dict[str, set[str]]:
+    """The network's own ShardGroups that have pods on nodes, with those nodes."""
+    identity, nodes = network.metadata, defaultdict(set)
+    own = re.compile(rf"{identity.name}-[0-9a-f]{{8}}-[0-9]+")  # by name, since a deleted group's pods linger
+    for pod in _bound(survey):
+        namespace, group = _group_of(pod)
+        if namespace == identity.namespace and own.fullmatch(group):
+            nodes[group].add(pod["spec"]["nodeName"])
+    return dict(sorted(nodes.items()))
 
 
-def _running(network: InferenceNetwork, survey: Survey) -> Iterator[tuple[str, Body]]:
-    leaving = set(_planned_groups(network))
+def _running(
+    network: InferenceNetwork, survey: Survey, without: Collection[str]
+) -> Iterator[tuple[str, Body]]:
+    leaving = {(network.metadata.namespace, group) for group in without}
     for pod in _bound(survey):
         if _group_of(pod) in leaving:
             continue
@@ -113,6 +127,6 @@ def _promised(network: InferenceNetwork, survey: Survey) -> Iterator[tuple[str, 
         split = other.status.split
         if split is None or other.metadata.uid == network.metadata.uid:
             continue
-        for group, stage in zip(_planned_groups(other), split.stages, strict=True):
-            for node in stage.nodes[bound[group] : other.spec.replicas]:
+        for group, stage in zip(group_names(other, split), split.stages, strict=True):
+            for node in stage.nodes[bound[other.metadata.namespace, group] : other.spec.replicas]:
                 yield node, executor_resources(other.spec, split.device, stage.memory)["requests"]

@@ -5,6 +5,9 @@ of replicas and the operator's release are not in that digest, so none of them e
 """
 
 from collections import Counter
+from collections.abc import Collection
+from contextlib import suppress
+from functools import reduce
 
 from din.errors import DinError
 from din.planner.profile import ModelProfile
@@ -13,21 +16,64 @@ from din.spec.choices import Device
 from din.spec.quantity import parse_memory
 from din.spec.resources import ExecutorSettings, InferenceNetwork, NetworkSpec
 from din.spec.status import PlannedStage, Split
+from din_operator.kinds import Body
 from din_operator.manifests.executor import executor_resources, memory_quantity
-from din_operator.names import GPU, digest
+from din_operator.names import GPU, digest, release_of
 from din_operator.plan.observed import Survey
-from din_operator.plan.room import UNLABELLED_GPU_MEMORY, Room, rooms
+from din_operator.plan.room import UNLABELLED_GPU_MEMORY, Room, present_groups, rooms
+from din_operator.plan.stages import group_names
 
 
 def split_id(spec: NetworkSpec, fingerprint: str) -> str:
     # Defaults are left out so that a release which adds a field changes no digest.
     shaping = {"stages", "device", *ExecutorSettings.model_fields}
     asked = spec.model_dump(mode="json", exclude_defaults=True, include=shaping)
-    return digest(asked, fingerprint)
+    return digest(asked, release_of(spec), fingerprint)
 
 
 def make_split(network: InferenceNetwork, profile: ModelProfile, survey: Survey) -> Split:
-    """Raises DinError, with the numbers, if there is none."""
+    """Raises DinError, with the numbers, if there is none.
+
+    The split outlasts the rollout, so one that fits beside the old executors is taken only if it is as good.
+    """
+    old = present_groups(network, survey)
+    best = _best_split(network, profile, survey, without=old)
+    if not old:
+        return best
+    with suppress(DinError):
+        beside = _best_split(network, profile, survey, without=())
+        if beside.device is best.device and len(beside.stages) == len(best.stages):
+            return beside
+    return _with_displacements(network, best, survey)
+
+
+def _with_displacements(network: InferenceNetwork, split: Split, survey: Survey) -> Split:
+    """Gives each stage in turn the room of as few old groups as it needs, and of those that serve last."""
+    status = network.status
+    serving = group_names(network, status.outgoing.split if status.outgoing else status.split)
+    nodes_of = present_groups(network, survey)
+    gone = [name for name in group_names(network, split) if name in nodes_of]  # these stay, as the new ones
+    tenants: list[tuple[str, Body]] = []
+    stages = []
+
+    def is_overfull(node: str) -> bool:
+        (room,) = (room for room in rooms(network, split.device, survey, gone) if room.node == node)
+        return reduce(Room.less, (requests for where, requests in tenants if where == node), room).is_overfull
+
+    for stage in split.stages:
+        requests = executor_resources(network.spec, split.device, stage.memory)["requests"]
+        tenants += [(node, requests) for node in stage.nodes]
+        before = len(gone)
+        for group in sorted(nodes_of, key=lambda group: group in serving):
+            if group not in gone and any(map(is_overfull, nodes_of[group] & {*stage.nodes})):
+                gone.append(group)
+        stages.append(stage.model_copy(update={"displaces": gone[before:]}))
+    return split.model_copy(update={"stages": stages})
+
+
+def _best_split(
+    network: InferenceNetwork, profile: ModelProfile, survey: Survey, without: Collection[str]
+) -> Split:
     devices = [network.spec.device]
     if network.spec.device is Device.AUTO:
         has_gpus = any(node["status"]["allocatable"].get(GPU, "0") != "0" for node in survey.nodes)
@@ -35,7 +81,7 @@ def make_split(network: InferenceNetwork, profile: ModelProfile, survey: Survey)
     errors = []
     for device in devices:
         try:
-            return _split_on(device, network.spec, profile, rooms(network, device, survey))
+            return _split_on(device, network.spec, profile, rooms(network, device, survey, without))
         except DinError as error:
             errors.append(f"on {device}, {error}" if len(devices) > 1 else str(error))
     raise DinError("; ".join(errors))

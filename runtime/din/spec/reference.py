@@ -6,6 +6,8 @@ from din.spec.crd import Json, structural_schema
 from din.spec.resources import InferenceNetwork, ShardGroup
 from din.spec.schema import API_VERSION, RULES_KEY
 
+_REPEATS = ("status.model.source", "status.outgoing")  # their fields are listed elsewhere
+
 
 def reference_page() -> str:
     lines = [
@@ -40,7 +42,8 @@ def _fields(parent: Json, prefix: str) -> Iterator[tuple[str, Json, bool]]:
     required = parent.get("required", [])
     for name, field in sorted(parent.get("properties", {}).items(), key=lambda item: item[0] not in required):
         yield f"{prefix}.{name}", field, name in required
-        yield from _fields(field, f"{prefix}.{name}")
+        if f"{prefix}.{name}" not in _REPEATS:
+            yield from _fields(field, f"{prefix}.{name}")
 
 
 def _type(field: Json) -> str:

@@ -1,11 +1,12 @@
 """The two resources that users write."""
 
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, StrictInt, field_validator, model_validator
+from pydantic import ConfigDict, Field, StrictInt, field_validator
 
 from din.spec.choices import Device, DType
 from din.spec.layers import LayerRange
+from din.spec.model import ModelSpec
 from din.spec.quantity import MEMORY_PATTERN
 from din.spec.resilience import Resilience
 from din.spec.schema import ApiVersion, ObjectName, Schema, rules
@@ -13,16 +14,11 @@ from din.spec.status import NetworkStatus, ShardGroupStatus
 
 # Leaves room for the suffixes of its children, whose names must fit in a label's 63 characters.
 MAX_NETWORK_NAME = 48
-SCHEDULER_SUFFIX = "-scheduler"
 
-# The API server and `din serve -f` both refuse these, in the same words.
-_ONE_SOURCE = "give exactly one of id and path"
-_HUB_ONLY = "revision and tokenSecret go with id, not with path"
+# The API server and `din serve -f` both refuse this, in the same words.
 _ONE_RANK = "only 1 is supported: a stage cannot yet be split into ranks"
 
-_Text = Annotated[str, Field(min_length=1, max_length=1024)]
 _NETWORK_NAME = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
-_HUB_NAME = "[A-Za-z0-9_][A-Za-z0-9_.-]*"
 
 
 class Metadata(Schema):
@@ -32,66 +28,7 @@ class Metadata(Schema):
     namespace: str = "default"
     uid: str = ""
     generation: int = 1
-
-
-class Claim(Schema):
-    claim_name: ObjectName
-    """A PersistentVolumeClaim in the network's namespace, which several nodes can read at once."""
-
-
-class ModelVolume(Schema):
-    persistent_volume_claim: Claim
-    """The claim that holds the checkpoint."""
-    sub_path: _Text | None = None
-    """The checkpoint's folder within the volume. By default its root."""
-
-
-class SecretKey(Schema):
-    name: ObjectName
-    """A Secret in the network's namespace."""
-    key: _Text = "token"
-    """The key that holds the token."""
-
-
-class ModelSpec(Schema):
-    model_config = ConfigDict(
-        json_schema_extra=rules(
-            ("has(self.id) != has(self.path)", _ONE_SOURCE),
-            ("has(self.id) || !(has(self.revision) || has(self.tokenSecret))", _HUB_ONLY),
-            (
-                "has(self.path) == has(self.volume)",
-                "path and volume go together: the volume is mounted at path",
-            ),
-            (
-                "!has(self.path) || self.path.matches('^(/[^/:]+)+/?$')",
-                "path must be an absolute folder, such as /models/chat",
-            ),
-        )
-    )
-
-    id: Annotated[str, Field(max_length=200, pattern=f"^{_HUB_NAME}(/{_HUB_NAME})?$")] | None = None
-    """A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`."""
-    revision: _Text | None = None
-    """A branch, tag or commit of `id`. By default the main branch, as it is when the scheduler starts."""
-    token_secret: SecretKey | None = None
-    """The Hub token for a gated or private `id`."""
-    path: _Text | None = None
-    """The folder that holds a safetensors checkpoint, as the pods see it."""
-    volume: ModelVolume | None = None
-    """What is mounted, read-only, at `path`."""
-
-    @model_validator(mode="after")
-    def _has_one_source(self) -> Self:
-        if (self.id is None) == (self.path is None):
-            raise ValueError(_ONE_SOURCE)
-        if self.path and (self.revision or self.token_secret):
-            raise ValueError(_HUB_ONLY)
-        return self
-
-    @property
-    def source(self) -> str:
-        """The Hub id or the folder."""
-        return self.id or str(self.path)
+    labels: dict[str, str] = Field(default={})
 
 
 class Toleration(Schema):
@@ -118,6 +55,9 @@ class ExecutorSettings(Schema):
     cpu: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
     """Whole cores for each executor: its CPU request and its thread count. By default it requests a
     quarter of a core and uses whichever are idle."""
+    image: Annotated[str, Field(max_length=1024, pattern=r"^\S+$")] | None = None
+    """The runtime's image. A change rolls out. By default a new pod gets the chart's, or in a ShardGroup
+    written by hand its network's."""
     node_selector: dict[str, str] = Field(default={})
     """Labels that an executor's node must have."""
     tolerations: list[Toleration] = Field(default=[])
@@ -138,6 +78,8 @@ class NetworkSpec(Resilience, ExecutorSettings):
     """Pipeline stages. By default the fewest that fit."""
     replicas: Annotated[StrictInt, Field(ge=0, le=999)] = 1
     """Copies of each stage. With 0, only ShardGroups written by hand run executors."""
+    schedulers: Annotated[StrictInt, Field(ge=1, le=2)] = 1
+    """Scheduler pods. With 2, one leads and the other stands by to take over."""
     device: Device = Device.AUTO
     """What executors compute on. `auto` takes GPUs if the model fits on the free ones, otherwise CPUs."""
     dtype: DType = DType.AUTO
@@ -154,10 +96,6 @@ class InferenceNetwork(Schema):
                 f"&& size(self.metadata.name) <= {MAX_NETWORK_NAME}",
                 "the name is also its Service's: start it with a letter, use no dots, "
                 f"and keep it to {MAX_NETWORK_NAME} characters",
-            ),
-            (
-                f"!self.metadata.name.endsWith('{SCHEDULER_SUFFIX}')",
-                f"the name must not end in {SCHEDULER_SUFFIX}, which is kept for the networks' own Services",
             ),
         )
     )

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from din.spec.choices import Device, DType
+from din.spec.model import ModelSpec
 from din.spec.schema import Schema
 
 
@@ -45,6 +46,8 @@ class Status(Schema):
 class ResolvedModel(Schema):
     spec_digest: str
     """Identifies the `spec.model` and `spec.dtype` that this was read for."""
+    source: ModelSpec
+    """That `spec.model`."""
     fingerprint: str
     """Identifies the weights, the config and the dtype."""
     revision: str | None = None
@@ -64,6 +67,8 @@ class PlannedStage(Schema):
     """What each executor may use. Left out where it has a whole GPU."""
     nodes: list[str]
     """The nodes that had room when the split was made, one for each replica."""
+    displaces: list[str] = Field(default=[])
+    """The older ShardGroups that must stop before this stage has room."""
 
 
 class Split(Schema):
@@ -77,11 +82,20 @@ class Split(Schema):
     """The stages, in the order that a token passes them."""
 
 
+class Outgoing(Schema):
+    model: ResolvedModel
+    """Its model."""
+    split: Split | None = None
+    """Its split, unless all its ShardGroups were written by hand."""
+
+
 class NetworkStatus(Status):
     model: ResolvedModel | None = None
     """The model as the scheduler found it."""
     split: Split | None = None
     """Who holds which layers. The network's ShardGroups are made from this."""
+    outgoing: Outgoing | None = None
+    """During a rollout, what serves until `model` and `split` can. It has the same two fields."""
     stages: int | None = None
     """How many stages the split has."""
     url: str | None = None

@@ -1,0 +1,71 @@
+"""A pod that stands in for the Hub, and relays the tests' requests to Services."""
+
+import os
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from e2e.kube import ROOT, Kubectl
+
+FOLDER = "/var/lib/din-e2e-models"
+
+
+def pod_script(name):
+    return (ROOT / "e2e/pods" / name).read_text()
+
+
+@dataclass(frozen=True)
+class Hub:
+    kubectl: Kubectl
+    node: str
+
+    @property
+    def url(self):
+        return f"http://hub.{self.kubectl.namespace}.svc:8080"
+
+    def start(self):
+        python = {"image": os.environ["E2E_OPERATOR_IMAGE"], "securityContext": {"runAsUser": 0}}
+        source = (ROOT / "tests/hub.py").read_text()
+        hub = {
+            "name": "hub",
+            "command": ["python", "-c", pod_script("gated_hub.py"), source],
+            "readinessProbe": {"tcpSocket": {"port": 8080}, "periodSeconds": 1},
+            "volumeMounts": [{"name": "models", "mountPath": "/models"}],
+        }
+        relay = {"name": "relay", "command": ["python", "-c", pod_script("relay.py")]}
+        spec = {
+            "nodeName": self.node,
+            "containers": [python | hub, python | relay],
+            "terminationGracePeriodSeconds": 0,
+            "volumes": [{"name": "models", "hostPath": {"path": FOLDER, "type": "DirectoryOrCreate"}}],
+        }
+        metadata = {"name": "hub", "labels": {"app": "hub"}}
+        self.kubectl.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        self.kubectl("expose", "pod/hub", "--port=8080")
+        self.kubectl("wait", "--for=condition=Ready", "pod/hub", "--timeout=120s")
+
+    def publish(self, model, folder):
+        self._run("mkdir", "-p", f"/models/{model}")
+        for file in Path(folder).glob("*.*"):
+            self.kubectl("cp", file.resolve(), f"hub:/models/{model}/{file.name}")
+        self._run("chmod", "-R", "a+rX", "/models")
+
+    @contextmanager
+    def holding_downloads(self):
+        """No new executor can get ready, so a test can look at a state that would otherwise soon pass."""
+        self._run("touch", "/hold")
+        try:
+            yield
+        finally:
+            self._run("rm", "/hold")
+
+    @contextmanager
+    def unreachable(self):
+        self.kubectl("label", "pod/hub", "app-")
+        try:
+            yield
+        finally:
+            self.kubectl("label", "pod/hub", "app=hub")
+
+    def _run(self, *command):
+        self.kubectl("exec", "hub", "--", *command)

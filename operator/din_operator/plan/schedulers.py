@@ -1,0 +1,119 @@
+"""Decides which scheduler pods a network needs, and which of them its Services lead to.
+
+The operator owns these pods itself. Only the leader is ready, and a Deployment would either wait for ever
+for a successor to be ready or stop the leader without knowing that the successor works.
+"""
+
+from datetime import datetime
+
+from din.spec.status import NetworkStatus, ResolvedModel
+from din_operator import names
+from din_operator.kinds import Body, annotation, controller_uid, is_ready, is_terminating, label, name_of
+from din_operator.manifests.front import Backends, grpc_service, http_service, key_secret
+from din_operator.manifests.scheduler import Scheduler, lease_and_account, scheduler_pod
+from din_operator.plan.changes import Writes, outdated
+from din_operator.plan.leadership import Leadership, scheduler_pods
+from din_operator.plan.observed import ObservedNetwork
+from din_operator.plan.pod_health import is_spent, lacks_room, start_error
+from din_operator.settings import RuntimeSettings
+
+
+def serving_release(seen: ObservedNetwork, status: NetworkStatus) -> str:
+    """The one that callers get."""
+    return status.outgoing.model.spec_digest if status.outgoing else names.release_of(seen.network.spec)
+
+
+def current_pods(seen: ObservedNetwork, settings: RuntimeSettings) -> list[Body]:
+    """The schedulers that run the present spec."""
+    release = names.release_of(seen.network.spec)
+    scheduler = _scheduler(seen, settings, release, None)
+    digest = scheduler.digest if scheduler else None
+    staying = Leadership(seen.family, release).staying
+    return [pod for pod in staying if annotation(pod, names.DIGEST_ANNOTATION) == digest]
+
+
+def plan_schedulers(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime) -> Writes:
+    network, family, status = seen.network, seen.family, seen.network.status
+    releases = {status.outgoing.model.spec_digest: status.outgoing.model} if status.outgoing else {}
+    opened: dict[str, ResolvedModel | None] = releases | {names.release_of(network.spec): status.model}
+
+    services = [http_service(network, _for_callers(Leadership(family, serving_release(seen, status))))]
+    services += [grpc_service(network, _for_executors(Leadership(family, release))) for release in opened]
+    writes = Writes(
+        apply=outdated(services, family.services),
+        create=[key_secret(network, seen.spare_key)] if _lacks_key(seen) else [],
+    )
+    for release, model in opened.items():
+        if scheduler := _scheduler(seen, settings, release, model):
+            writes += _plan_pods(seen, scheduler, now)
+
+    # A retired scheduler needs its Lease, which goes with its Service, until it has drained.
+    retired = [pod for pod in scheduler_pods(family) if label(pod, names.RELEASE_LABEL) not in opened]
+    in_use = {*opened, *(label(pod, names.RELEASE_LABEL) for pod in retired if name_of(pod) in family.words)}
+    unused = [
+        service
+        for service in family.services
+        if name_of(service) != network.metadata.name and label(service, names.RELEASE_LABEL) not in in_use
+    ]
+    return writes + Writes(delete=[body for body in retired + unused if not is_terminating(body)])
+
+
+def _scheduler(
+    seen: ObservedNetwork, settings: RuntimeSettings, release: str, model: ResolvedModel | None
+) -> Scheduler | None:
+    """None until its Service exists."""
+    name = names.scheduler_name(seen.network.metadata.name, release)
+    for service in seen.family.services:
+        if name_of(service) == name and controller_uid(service) == seen.network.metadata.uid:
+            return Scheduler(seen.network, settings, model, service)
+    return None
+
+
+def _plan_pods(seen: ObservedNetwork, scheduler: Scheduler, now: datetime) -> Writes:
+    spec, office = seen.network.spec, Leadership(seen.family, scheduler.release)
+    leader = office.leader
+    usable = [pod for pod in office.staying if pod not in office.deposed and not is_spent(pod, now)]
+    # The schedulers of a release that is on its way out are not brought up to date.
+    is_outgoing = scheduler.release != names.release_of(spec)
+    current = [
+        pod for pod in usable if is_outgoing or annotation(pod, names.DIGEST_ANNOTATION) == scheduler.digest
+    ]
+    kept = sorted(current, key=lambda pod: (pod is not leader, not is_ready(pod)))[: spec.schedulers]
+    incumbents = [pod for pod in usable if pod not in kept and (pod is leader or is_ready(pod))]
+
+    # Requests wait at the successor while the leader drains, so no other pod may win the Lease.
+    rivals = [pod for pod in office.pods if pod not in kept and office.stands_by(pod)]
+    can_hand_over = not rivals and any(office.stands_by(pod) or lacks_room(pod) for pod in kept)
+    wanted = spec.schedulers if leader in kept else 1
+
+    stem = f"{seen.network.metadata.name}-scheduler"
+    new = [
+        scheduler_pod(scheduler, names.pod_name(stem, seen.nonce + scheduler.release, index))
+        for index in range(wanted - len(kept))
+    ]
+    may_lack_lease = bool(new) or (leader is None and any(map(office.stands_by, kept)))
+    return Writes(
+        create=[*(lease_and_account(scheduler) if may_lack_lease else []), *new],
+        delete=incumbents if can_hand_over else [],
+        kill=[pod for pod in office.staying if pod not in kept + incumbents],
+    )
+
+
+def _for_callers(office: Leadership) -> Backends:
+    """Between leaders, the next one holds their requests, or tells them why the model cannot be opened."""
+    if any(map(is_ready, office.staying)) or office.heir is None:
+        return Backends(office.release)
+    return Backends(office.release, name_of(office.heir), even_unready=True)
+
+
+def _for_executors(office: Leadership) -> Backends:
+    """A draining leader may need a new executor to finish its requests. That tries until it finds it."""
+    if office.leader and is_terminating(office.leader):
+        return Backends(office.release, even_unready=True)
+    return _for_callers(office)
+
+
+def _lacks_key(seen: ObservedNetwork) -> bool:
+    """The operator may not read Secrets, so it goes by the kubelet's complaint."""
+    secret, pods = names.key_secret_name(seen.network.metadata.name), scheduler_pods(seen.family)
+    return not pods or any(f'"{secret}" not found' in (start_error(pod) or "") for pod in pods)

@@ -1,0 +1,74 @@
+"""Where a network's model comes from."""
+
+from typing import Annotated, Self
+
+from pydantic import ConfigDict, Field, model_validator
+
+from din.spec.schema import ObjectName, Schema, rules
+
+# The API server and `din serve -f` both refuse these, in the same words.
+_ONE_SOURCE = "give exactly one of id and path"
+_HUB_ONLY = "revision and tokenSecret go with id, not with path"
+
+_Text = Annotated[str, Field(min_length=1, max_length=1024)]
+_HUB_NAME = "[A-Za-z0-9_][A-Za-z0-9_.-]*"
+
+
+class Claim(Schema):
+    claim_name: ObjectName
+    """A PersistentVolumeClaim in the network's namespace, which several nodes can read at once."""
+
+
+class ModelVolume(Schema):
+    persistent_volume_claim: Claim
+    """The claim that holds the checkpoint."""
+    sub_path: _Text | None = None
+    """The checkpoint's folder within the volume. By default its root."""
+
+
+class SecretKey(Schema):
+    name: ObjectName
+    """A Secret in the network's namespace."""
+    key: _Text = "token"
+    """The key that holds the token."""
+
+
+class ModelSpec(Schema):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            ("has(self.id) != has(self.path)", _ONE_SOURCE),
+            ("has(self.id) || !(has(self.revision) || has(self.tokenSecret))", _HUB_ONLY),
+            (
+                "has(self.path) == has(self.volume)",
+                "path and volume go together: the volume is mounted at path",
+            ),
+            (
+                "!has(self.path) || self.path.matches('^(/[^/:]+)+/?$')",
+                "path must be an absolute folder, such as /models/chat",
+            ),
+        )
+    )
+
+    id: Annotated[str, Field(max_length=200, pattern=f"^{_HUB_NAME}(/{_HUB_NAME})?$")] | None = None
+    """A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`."""
+    revision: _Text | None = None
+    """A branch, tag or commit of `id`. By default the main branch, as it is when the scheduler starts."""
+    token_secret: SecretKey | None = None
+    """The Hub token for a gated or private `id`."""
+    path: _Text | None = None
+    """The folder that holds a safetensors checkpoint, as the pods see it."""
+    volume: ModelVolume | None = None
+    """What is mounted, read-only, at `path`."""
+
+    @model_validator(mode="after")
+    def _has_one_source(self) -> Self:
+        if (self.id is None) == (self.path is None):
+            raise ValueError(_ONE_SOURCE)
+        if self.path and (self.revision or self.token_secret):
+            raise ValueError(_HUB_ONLY)
+        return self
+
+    @property
+    def source(self) -> str:
+        """The Hub id or the folder."""
+        return self.id or str(self.path)

@@ -1,0 +1,36 @@
+import asyncio
+
+import grpc
+
+from din.scheduling.service import SchedulerService
+from din.spec.resilience import Resilience
+from din_operator import listener
+from din_operator.cache import FamilyKey
+from din_operator.names import scheduler_labels
+
+KEY = FamilyKey("default", "chat")
+POD = {"metadata": {"name": "s", "labels": scheduler_labels("chat", "1")}, "status": {"podIP": "127.0.0.1"}}
+
+
+def test_it_has_a_schedulers_word_at_once_reports_news_and_forgets_one_that_stops(monkeypatch):
+    async def story():
+        service, server, news = (
+            SchedulerService("org/model", Resilience()),
+            grpc.aio.server(),
+            asyncio.Queue(),
+        )
+        service.add_to(server)
+        monkeypatch.setattr(listener, "SCHEDULER_PORT", server.add_insecure_port("127.0.0.1:0"))
+        await server.start()
+        ears = listener.Listener(news.put_nowait)
+
+        assert (await ears.words(KEY, [POD]))["s"].description.model_error is None
+        assert await news.get() == KEY
+        service.cannot_open("the Hub is down")
+        await news.get()
+        assert (await ears.words(KEY, [POD]))["s"].description.model_error == "the Hub is down"
+        await server.stop(None)
+        await news.get()
+        assert await ears.words(KEY, [POD]) == {}
+
+    asyncio.run(asyncio.wait_for(story(), 30))

@@ -1,0 +1,78 @@
+import pytest
+
+from din_operator.kinds import is_terminating, name_of
+from tests.operator.world import PROFILE, World, option, uids
+
+
+@pytest.fixture
+def world():
+    world = World(schedulers=2)
+    world.settle()
+    return world
+
+
+def test_of_two_only_the_leader_is_reached_and_the_network_is_ready(world):
+    assert (len(world.schedulers), len(world.reached_by("chat")), world.condition().status) == (2, 1, "True")
+
+
+def test_the_one_that_stands_by_is_the_one_to_go(world):
+    leader = world.reached_by("chat")
+    world.edit(schedulers=1)
+    world.settle()
+    assert world.schedulers == leader
+
+
+def test_their_account_can_use_one_lease_and_nothing_else(world):
+    (role,), (lease,), (account,) = map(world.all, ("Role", "Lease", "ServiceAccount"))
+    (rule,) = role["rules"]
+    assert (rule["resourceNames"], rule["verbs"]) == ([name_of(lease)], ["get", "update"])
+    assert {pod["spec"]["serviceAccountName"] for pod in world.schedulers} == {name_of(account)}
+    assert not any(pod["spec"]["automountServiceAccountToken"] for pod in world.executors)
+
+
+def test_while_the_leader_drains_callers_go_to_its_one_successor_and_executors_reach_both(world):
+    (leader,) = world.reached_by("chat")
+    (successor,) = (pod for pod in world.schedulers if pod is not leader)
+    world.lingers = lambda pod: True
+    world.delete(leader)
+    world.settle()
+    assert world.reached_by("chat") == [successor]
+    assert (
+        uids(world.reached_by(option(leader, "lease"))) == uids([leader, successor]) == uids(world.schedulers)
+    )
+
+    del world.objects["Pod", name_of(leader)]
+    world.settle()
+    assert (world.reached_by("chat"), len(world.schedulers)) == ([successor], 2)
+    assert not world.objects["Service", "chat"]["spec"]["publishNotReadyAddresses"]
+
+
+def test_an_outdated_leader_stays_until_its_successor_has_opened_the_model(world):
+    (leader,) = world.reached_by("chat")
+    world.lingers = lambda pod: pod is leader
+    world.starts = lambda pod: False
+    world.edit(health={"profile": "fast"})
+    world.settle()
+    assert (is_terminating(leader), len(world.schedulers)) == (False, 2)
+    world.starts = lambda pod: True
+    world.settle()
+    assert leader["metadata"]["deletionGracePeriodSeconds"] > 1
+
+
+def test_a_leader_on_a_dead_node_is_taken_out_of_the_services_once_the_other_leads(world):
+    (dead,) = world.reached_by("chat")
+    executors = world.executor_uids
+    world.silent.add(name_of(dead))
+    world.leaders.clear()  # its Lease has run out
+    world.lingers = lambda pod: pod is dead
+    world.wait(8)
+    world.settle()
+    assert list(map(name_of, world.reached_by("chat"))) == list(world.leaders.values()) != [name_of(dead)]
+    assert (world.executor_uids, world.condition().status) == (executors, "True")
+
+
+def test_a_later_scheduler_opens_the_commit_that_the_first_found(world):
+    for pod in world.schedulers:
+        world.delete(pod)
+    world.settle()
+    assert [option(pod, "revision") for pod in world.schedulers] == [PROFILE.revision] * 2
