@@ -23,8 +23,11 @@ COPY operator operator
 RUN pip install --no-deps .
 
 WORKDIR /
-COPY images/compile_kernels.py images/entrypoint.sh /opt/din/
-RUN NUMBA_CACHE_DIR=/opt/din/numba python /opt/din/compile_kernels.py && chmod -R a+rX /opt/din
+COPY images/entrypoint.sh /opt/din/
+# Compiled now, the kernels do not lengthen an executor's start, or a recovery.
+RUN NUMBA_CACHE_DIR=/opt/din/numba \
+    python -c "from din.execution.linear import compile_for_every_dtype; compile_for_every_dtype()" \
+    && chmod -R a+rX /opt/din
 
 USER 65532:65532
 ENTRYPOINT ["sh", "/opt/din/entrypoint.sh"]

@@ -6,6 +6,7 @@ from hypothesis import settings
 
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
+os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
 os.environ.pop("DIN_API_KEY", None)
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,3 +28,17 @@ def expected(checkpoint):
     reference = cache(lambda kind: load_reference(checkpoint(kind)))
     cached = cache(lambda prompt, count, kind: greedy(reference(kind), list(prompt), count))
     return lambda prompt, count, kind="llama": cached(tuple(prompt), count, kind)
+
+
+@pytest.fixture(scope="session")
+def _compiled_kernels():
+    """Under the product's lock, since the tests run in two processes that share Numba's cache."""
+    from din.execution.linear import compile_for_every_dtype
+
+    compile_for_every_dtype()
+
+
+@pytest.fixture(autouse=True)
+def _kernels_where_needed(request):
+    if request.path.parent.name in ("execution", "serving"):
+        request.getfixturevalue("_compiled_kernels")

@@ -35,6 +35,11 @@ PROFILE = ModelProfile(
     kv_bytes_per_layer=1024,
     boundary_bytes=4096,
     working_bytes=64 * MIB,
+    hidden_size=1024,
+    heads=16,
+    kv_heads=4,
+    attention_bytes=0,
+    copied_bytes=0,
 )
 
 

@@ -1,54 +1,14 @@
 """An executor goes away under open requests, which end with the tokens that they would have had."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 
 import openai
 import pytest
 
 from din.spec.layers import LayerRange
 from tests.support.http import call
-from tests.support.models import random_prompt, tokens_of
 from tests.support.network import Gate, Network, eventually
-
-REQUESTS = [(random_prompt(150), {}), (random_prompt(20), {"temperature": 1, "seed": 5})]
-OUTPUT = 30
-TOKENS = sum(len(prompt) + OUTPUT - 1 for prompt, _ in REQUESTS)
-# A step is overdue almost at once, and a check takes as long as a loaded machine needs.
-WATCHFUL = {"deadline": {"floorSeconds": 0.05}, "health": {"timeoutSeconds": 30}}
-
-
-def stream(network, prompt, options):
-    return tokens_of(
-        "".join(chunk.choices[0].text for chunk in network.complete(prompt, OUTPUT, stream=True, **options))
-    )
-
-
-@contextmanager
-def streams_stuck_at(network, name, steps=12):
-    """Within, two streams are half done and wait for this executor. After, they must end unchanged."""
-    with ThreadPoolExecutor() as clients:
-        gate = Gate(network.executors[name], steps)
-        running = [clients.submit(stream, network, *request) for request in REQUESTS]
-        gate.wait()
-        eventually(lambda: network.metrics()["din_requests_running"] == len(REQUESTS))
-        try:
-            yield gate
-            answers = [each.result() for each in running]
-        finally:
-            gate.open()
-    network.computed = {
-        key[1]: n for key, n in network.metrics().items() if key[0] == "din_computed_tokens_total"
-    }
-    assert network.pages_used() == 0
-    assert answers == [stream(network, *request) for request in REQUESTS]
-
-
-def fence(network, name):
-    """Its link to the scheduler ends for good. Its other links stay up, as they may in a partition."""
-    network.executors[name]._attachment.close()
-    eventually(lambda: name in network.describe().lost)
+from tests.support.streams import TOKENS, WATCHFUL, fence, streams_stuck_at
 
 
 @pytest.mark.parametrize(("lost", "layers"), [("stage0", (0, 0)), ("stage1", (1, 1)), ("stage2", (2, 3))])
@@ -216,7 +176,7 @@ def test_a_first_request_after_an_idle_time_longer_than_every_timeout(checkpoint
         checkpoint(), stages=2, health={"intervalSeconds": 0.1, "timeoutSeconds": 30}, **settings
     ) as network:
         assert network.generate([7], 5) == expected([7], 5)
-        eventually(lambda: not network.executors["stage0"]._relays._queues)
+        eventually(lambda: not network.executors["stage0"]._relays._streams)
         time.sleep(0.5)
         assert network.generate([7], 5) == expected([7], 5)
         assert network.describe().lost == {}

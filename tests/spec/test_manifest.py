@@ -49,7 +49,7 @@ def test_a_folder_needs_no_volume_outside_a_cluster(tmp_path):
         (HEAD + "spec: {model: {id: a/b}, stagse: 2}", "spec.stagse: unknown field"),
         (HEAD + "spec: {model: {id: a/b}, node_selector: {}}", "spec.node_selector: unknown field"),
         (HEAD + "spec: {model: {id: a/b}, stages: true}", "spec.stages: Input should be a valid integer"),
-        (HEAD + "spec: {model: {id: a/b}, tensorParallel: 2}", "spec.tensorParallel: only 1 is supported"),
+        (HEAD + "spec: {model: {id: a/b}, tensorParallel: 0}", "spec.tensorParallel: .* greater than"),
         (HEAD + "spec: {model: {id: a/b}, replicas: 0}", "spec.replicas"),
         (HEAD + "spec: {model: {id: a/b}, memory: 4 GB}", "spec.memory"),
     ],

@@ -3,6 +3,8 @@
 import asyncio
 import threading
 import time
+from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 from itertools import pairwise
 
@@ -10,11 +12,16 @@ import openai
 from prometheus_client.parser import text_string_to_metric_families
 
 from din.cli.scheduler import Scheduler, SchedulerOptions
-from din.execution.executor import Executor, ExecutorOptions
+from din.execution.executor import Executor
+from din.execution.follower import Follower
 from din.execution.model import open_model
-from din.spec.choices import Device, DType
+from din.execution.options import ExecutorOptions
+from din.execution.ranks.all_reduce import RankLost
+from din.planner.ranks import Rank
+from din.spec.choices import Device, DType, Transport
 from din.spec.layers import LayerRange
 from din.spec.resilience import Resilience
+from din.transport.channels import bind, join_address
 from din.transport.description import describe
 from tests.support.http import call
 from tests.support.models import tokens_of
@@ -50,18 +57,29 @@ def read_metrics(url):
 
 
 class Network:
-    def __init__(self, folder, stages=0, dtype=DType.FLOAT32, kv_tokens=4096, key=None, **resilience):
+    def __init__(
+        self,
+        folder,
+        stages=0,
+        dtype=DType.FLOAT32,
+        kv_tokens=4096,
+        key=None,
+        ranks=1,
+        transport=Transport.GRPC,
+        **resilience,
+    ):
         self.name, self.dtype, self.kv_tokens, self.key = str(folder), dtype, kv_tokens, key
         self.model = open_model(self.name, None, dtype)
         self.resilience = Resilience.model_validate(resilience)
-        self.executors = {}
+        self.transport = transport
+        self.executors = {}  # and their further ranks, as NAME/1 and so on
         self._threads = {}
         self.start_scheduler()
         self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key or "none", max_retries=0)
         if stages:
             bounds = [self.model.profile.layer_count * stage // stages for stage in range(stages + 1)]
             for index, (start, after) in enumerate(pairwise(bounds)):
-                self.add(f"stage{index}", start, after - 1)
+                self.add(f"stage{index}", start, after - 1, ranks=ranks)
 
     def __enter__(self):
         return self
@@ -76,7 +94,7 @@ class Network:
         async def make():
             options = SchedulerOptions(
                 self.name, None, self.dtype, "alias", self.key, port=port, grpc_port=grpc_port,
-                resilience=self.resilience,
+                resilience=self.resilience, transport=self.transport,
             )  # fmt: skip
             return Scheduler(options)
 
@@ -89,18 +107,31 @@ class Network:
         self.scheduler.stop()
         self._running.result()
 
-    def add(self, name, start, end, memory=None, wait=True):
+    def add(self, name, start, end, memory=None, wait=True, ranks=1):
         layers = LayerRange(start, end)
-        memory = memory or self.model.profile.memory_needed(layers, self.kv_tokens)
+        memory = memory or self.model.profile.for_ranks(ranks).memory_needed(layers, self.kv_tokens)
+        listener = bind("127.0.0.1", 0) if ranks > 1 else None
         options = ExecutorOptions(
-            self.name, layers, self.address, device=Device.CPU, memory=memory, threads=1, node_id=name
-        )
-        executor = self.executors[name] = Executor(options, self.model)
-        self._threads[name] = threading.Thread(target=executor.run, daemon=True)
-        self._threads[name].start()
+            self.name, layers, self.address, device=Device.CPU, memory=memory, threads=1, node_id=name,
+            rank=Rank(0, ranks), rendezvous=join_address(*listener.getsockname()) if listener else "",
+        )  # fmt: skip
+        self._start(Executor(options, self.model, listener))
+        for number in range(1, ranks):
+            self._start(
+                Follower(replace(options, rank=Rank(number, ranks), node_id=f"{name}/{number}"), self.model)
+            )
         if wait:
             eventually(lambda: name in self.ready())
-        return executor
+        return self.executors[name]
+
+    def _start(self, worker):
+        def run():
+            with suppress(RankLost):
+                worker.run()
+
+        self.executors[worker.node_id] = worker
+        self._threads[worker.node_id] = threading.Thread(target=run, daemon=True)
+        self._threads[worker.node_id].start()
 
     def remove(self, name):
         self.executors.pop(name).stop()

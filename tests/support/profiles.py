@@ -16,4 +16,9 @@ def profile(layers=30, layer_mib=100, embedding_mib=200):
         kv_bytes_per_layer=1024,
         boundary_bytes=4096,
         working_bytes=100 * MIB,
+        hidden_size=1024,
+        heads=16,
+        kv_heads=4,
+        attention_bytes=layer_mib * MIB // 4,
+        copied_bytes=0,
     )

@@ -1,19 +1,24 @@
 """Stages run directly, with no scheduler and no network."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 import torch
 
+from din.execution import hardware
 from din.execution.batch import Batch
+from din.execution.kernels.cpu_exchange import Exchange
 from din.execution.linear import choose_arithmetic
 from din.execution.stage import Stage
+from din.planner.ranks import SOLE_RANK, Rank
 from din.spec.layers import LayerRange
 from din.transport.steps import pages_for
 
 CPU = torch.device("cpu")
 
 
-def load_stage(model, layers=None, arithmetic=None):
-    stage = Stage(model, arithmetic or choose_arithmetic(model.profile.dtype, CPU))
+def load_stage(model, layers=None, arithmetic=None, rank=SOLE_RANK, add_up=None):
+    stage = Stage(model, arithmetic or choose_arithmetic(model.profile.dtype, CPU), rank, add_up)
     stage.hold(LayerRange(*layers or (0, model.profile.layer_count - 1)), lambda *_: None)
     return stage
 
@@ -32,3 +37,22 @@ def all_logits(stages, tokens, chunk=37):
             )
         chunks.append(x.float().cpu())
     return torch.cat(chunks)
+
+
+def on_ranks(count, work):
+    """What `work(rank, add_up)` gives in each rank. They are threads, and add up through shared memory."""
+    memory, failures = bytearray(Exchange.size(count)), []
+
+    def check():
+        if failures:
+            raise failures[0]
+
+    def run(rank):
+        try:
+            return work(rank, Exchange(memory, rank, check).add_up)
+        except Exception as error:
+            failures.append(error)
+            raise
+
+    with ThreadPoolExecutor(count, initializer=lambda: hardware.use(CPU, threads=1)) as threads:
+        return list(threads.map(run, [Rank(number, count) for number in range(count)]))

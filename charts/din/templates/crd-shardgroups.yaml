@@ -65,11 +65,10 @@ spec:
             properties:
               tensorParallel:
                 default: 1
-                description: Ranks in a stage. Only 1 is supported.
+                description: Ranks in a stage, which each hold a share of every layer.
+                maximum: 64
+                minimum: 1
                 type: integer
-                x-kubernetes-validations:
-                - message: 'only 1 is supported: a stage cannot yet be split into ranks'
-                  rule: self == 1
               memory:
                 maxLength: 20
                 pattern: ^([0-9]+(?:\.[0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$

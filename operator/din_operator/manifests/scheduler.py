@@ -67,6 +67,7 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
         "--grpc-host=0.0.0.0",
         f"--grpc-port={names.SCHEDULER_PORT}",
         f"--resilience={resilience}",
+        f"--transport={spec.transport}",
         f"--lease={lease}",
         *model_options,
     ]

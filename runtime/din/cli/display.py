@@ -43,7 +43,8 @@ class Display:
 
 
 def _status(executor: ExecutorDescription) -> str:
-    text = f"{executor.node_id}: layers {executor.layers} {executor.activity}"
+    ranks = f" on {executor.ranks} ranks" if executor.ranks > 1 else ""
+    text = f"{executor.node_id}: layers {executor.layers}{ranks} {executor.activity}"
     if executor.ready:
         return f"{text}, with KV for {executor.kv_tokens:,} tokens"
     return (

@@ -1,16 +1,16 @@
 """The commands and their options. Each imports its work only when it runs, so that --help is quick."""
 
 import os
-import sys
 from pathlib import Path
 from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
 
-from din.cli.process import exit_now, prepare_process
-from din.errors import ERROR_PREFIX, DinError
-from din.spec.choices import Device, DType
+from din.cli.process import fail, prepare_process
+from din.errors import DinError
+from din.planner.ranks import Rank
+from din.spec.choices import Device, DType, Transport
 from din.spec.layers import LayerRange
 from din.spec.quantity import parse_memory
 
@@ -34,6 +34,7 @@ DeviceOption = Annotated[Device, Option(help="What to compute on.")]
 Memory = Annotated[
     str | None, Option(help="All that an executor may use, such as 4Gi; by default what is free.")
 ]
+TransportOption = Annotated[Transport, Option(help="What carries activations between stages.")]
 Supervised = Annotated[bool, Option(hidden=True)]  # started by `din serve`, which holds its standard input
 
 
@@ -47,11 +48,13 @@ def serve(
     stages: Annotated[
         int | None, Option(min=1, help="Pipeline stages; by default the fewest that fit.")
     ] = None,
+    tensor_parallel: Annotated[int, Option(min=1, help="Ranks in a stage.")] = 1,
     replicas: Annotated[int, Option(min=1, help="Copies of each stage.")] = 1,
     revision: Revision = None,
     dtype: DTypeOption = DType.AUTO,
     device: DeviceOption = Device.AUTO,
     memory: Memory = None,
+    transport: TransportOption = Transport.GRPC,
     health: Annotated[
         Literal["default", "fast"], Option(help="How soon a silent executor is replaced.")
     ] = "default",
@@ -65,11 +68,12 @@ def serve(
     if (model is None) == (file is None):
         raise DinError("give either a MODEL or a manifest with -f")
     settings = {"stages": stages, "replicas": replicas, "dtype": dtype, "device": device, "memory": memory}
+    settings |= {"tensor_parallel": tensor_parallel, "transport": transport}
     if file:
         for name in (*settings, "revision", "health"):
             source = context.get_parameter_source(name)
             if source and source.name == "COMMANDLINE":
-                raise DinError(f"--{name} cannot be used with -f: set it in {file}")
+                raise DinError(f"--{name.replace('_', '-')} cannot be used with -f: set it in {file}")
         network = load_network(file)
         serve_locally(network.spec, network.metadata.name, host, port)
     else:
@@ -96,6 +100,7 @@ def scheduler(
         str, Option(help="JSON with a network's health, deadline, breaker, routing and recovery fields.")
     ] = "{}",
     lease: Annotated[str | None, Option(help="In a pod: the Lease to hold before leading.")] = None,
+    transport: TransportOption = Transport.GRPC,
     supervised: Supervised = False,
 ) -> None:
     """Serve the OpenAI API from the executors that register. The API key is read from DIN_API_KEY."""
@@ -105,9 +110,10 @@ def scheduler(
 
     key = os.environ.get("DIN_API_KEY", "").strip() or None
     settings = parse_resilience(resilience)
-    run_scheduler(
-        SchedulerOptions(model, revision, dtype, name, key, host, port, grpc_host, grpc_port, settings, lease)
+    options = SchedulerOptions(
+        model, revision, dtype, name, key, host, port, grpc_host, grpc_port, settings, lease, transport
     )
+    run_scheduler(options)
 
 
 @app.command()
@@ -126,6 +132,15 @@ def executor(
     port: GrpcPort = 0,
     advertise: Annotated[str | None, Option(help="The host that others reach this executor at.")] = None,
     node_id: Annotated[str | None, Option(help="Its name in the network.")] = None,
+    tensor_parallel: Annotated[
+        int, Option(min=1, help="Ranks that share the layers, here and elsewhere.")
+    ] = 1,
+    ranks: Annotated[
+        str | None, Option(help="The ranks to run here, such as 2-3; by default all. Each is a process.")
+    ] = None,
+    rendezvous: Annotated[
+        str | None, Option(help="With --ranks: the address, HOST:PORT, where rank 0 listens for the others.")
+    ] = None,
     supervised: Supervised = False,
 ) -> None:
     """Hold some of a model's layers and run them for a scheduler."""
@@ -135,27 +150,30 @@ def executor(
 
         stand_by(model, revision, dtype, device)
         return
-    held, limit = _parse_layers(layers or ""), parse_memory(memory) if memory else None
-    from din.cli.executor import run_executor
-    from din.execution.executor import ExecutorOptions
+    held, limit = LayerRange(*_parse_range("layers", layers or "")), parse_memory(memory) if memory else None
+    first, last = _parse_range("ranks", ranks) if ranks else (0, tensor_parallel - 1)
+    if last >= tensor_parallel:
+        raise DinError(f"--ranks {ranks} needs a --tensor-parallel of at least {last + 1}")
+    if last - first + 1 < tensor_parallel and not rendezvous:
+        raise DinError("ranks that run elsewhere need --rendezvous, the address where rank 0 listens")
+    from din.cli.executor import run_ranks
+    from din.execution.options import ExecutorOptions
 
-    run_executor(
-        ExecutorOptions(
-            model, held, scheduler, revision, dtype, device, limit, threads, host, port, advertise, node_id
-        )
+    options = ExecutorOptions(
+        model, held, scheduler, revision, dtype, device, limit, threads, host, port, advertise, node_id
     )
+    run_ranks(options, [Rank(number, tensor_parallel) for number in range(first, last + 1)], rendezvous)
 
 
-def _parse_layers(text: str) -> LayerRange:
+def _parse_range(option: str, text: str) -> tuple[int, int]:
     start, _, end = text.partition("-")
     if not (start.isdecimal() and (end or start).isdecimal() and int(start) <= int(end or start)):
-        raise DinError(f"--layers takes a first and a last layer, such as 0-15, not {text!r}")
-    return LayerRange(int(start), int(end or start))
+        raise DinError(f"--{option} takes a first and a last, such as 0-15, not {text!r}")
+    return int(start), int(end or start)
 
 
 def main() -> None:
     try:
         app(prog_name="din")
     except DinError as error:
-        print(ERROR_PREFIX + " ".join(str(error).splitlines()), file=sys.stderr)
-        exit_now(1)
+        fail(str(error))

@@ -8,6 +8,8 @@ import threading
 from queue import SimpleQueue
 from typing import NoReturn
 
+from din.errors import ERROR_PREFIX
+
 # The lines that `din serve` writes to this process.
 orders: SimpleQueue[bytes] = SimpleQueue()
 
@@ -17,6 +19,7 @@ def prepare_process(supervised: bool) -> None:
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy multiplies nothing here
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch asks for huge pages, which stream faster
+    os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # torch.distributed warns of each closed socket
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     logging.basicConfig(format="%(message)s" if supervised else "%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("din").setLevel(logging.WARNING if supervised else logging.INFO)
@@ -25,6 +28,11 @@ def prepare_process(supervised: bool) -> None:
         signal.signal(number, lambda *_: exit_now(0))
     if supervised:
         threading.Thread(target=_follow_supervisor, daemon=True).start()
+
+
+def fail(message: str) -> NoReturn:
+    print(ERROR_PREFIX + " ".join(message.splitlines()), file=sys.stderr)
+    exit_now(1)
 
 
 def exit_now(status: int) -> NoReturn:

@@ -1,11 +1,9 @@
 """`din scheduler`: the HTTP API and the gRPC service, on one event loop."""
 
 import asyncio
-import errno
 import gc
 import logging
 import signal
-import socket
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -21,9 +19,9 @@ from din.cli.process import exit_now
 from din.errors import DinError
 from din.planner.profile import ModelProfile
 from din.scheduling.service import SchedulerService
-from din.spec.choices import DType
+from din.spec.choices import DType, Transport
 from din.spec.resilience import Resilience
-from din.transport.channels import SERVER_OPTIONS, join_address, listen
+from din.transport.channels import SERVER_OPTIONS, bind, join_address, listen
 
 if TYPE_CHECKING:
     from din.scheduling.lease import Lease
@@ -48,6 +46,7 @@ class SchedulerOptions:
     grpc_port: int = 0
     resilience: Resilience = Resilience()  # noqa: RUF009  # frozen
     lease: str | None = None
+    transport: Transport = Transport.GRPC
 
 
 class Scheduler:
@@ -55,11 +54,11 @@ class Scheduler:
 
     def __init__(self, options: SchedulerOptions) -> None:
         self._options = options
-        self._socket = _bind(options.host, options.port)
+        self._socket = bind(options.host, options.port)
         bound_host, port = self._socket.getsockname()[:2]
         self.url = f"http://{join_address(options.host, port)}"
         self.key = options.key or (generate_key() if needs_key(bound_host) else None)
-        self.service = SchedulerService(options.model, options.resilience)
+        self.service = SchedulerService(options.model, options.resilience, options.transport)
         self._grpc = grpc.aio.server(options=SERVER_OPTIONS)
         self.service.add_to(self._grpc)
         self.address = join_address(
@@ -142,17 +141,3 @@ def _read_model(options: SchedulerOptions) -> tuple[ModelProfile, Tokenizer]:
 
     model = open_model(options.model, options.revision, options.dtype)
     return model.profile, Tokenizer(options.model, model.checkpoint.folder)
-
-
-def _bind(host: str, port: int) -> socket.socket:
-    try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2048)
-    except OSError as error:
-        raise DinError(f"cannot listen on {join_address(host, port)}: {_reason(error)}") from None
-
-
-def _reason(error: OSError) -> str:
-    if error.errno == errno.EADDRINUSE:
-        return "the port is in use; choose another with --port"
-    return str(error.strerror).partition(" (while")[0]

@@ -12,7 +12,7 @@ from contextlib import suppress
 from din import machine
 from din.cli.children import Child, Children
 from din.cli.display import Display
-from din.cli.seats import Order, seat_executors
+from din.cli.seats import RENDEZVOUS_PREFIX, Order, seat_executors
 from din.errors import DinError
 from din.spec.resilience import Resilience
 from din.spec.resources import NetworkSpec
@@ -40,6 +40,7 @@ class Supervisor:
             "host": host,
             "port": port,
             "grpc-port": 0,
+            "transport": spec.transport,
             "resilience": spec.model_dump_json(include=set(Resilience.model_fields), by_alias=True),
         }
         self._revision = spec.model.revision
@@ -69,7 +70,9 @@ class Supervisor:
         scheduler, url, address = await self._start_scheduler()
         self._display.open(spec.model.source)
         # These import while the scheduler reads the model. Any more wait until the plan is known to fit.
-        for _ in range(min((spec.stages or 1) * spec.replicas, 1 + machine.core_quota())):
+        for _ in range(
+            min((spec.stages or 1) * spec.replicas * spec.tensor_parallel, 1 + machine.core_quota())
+        ):
             self._spares.append(await self._start_executor())
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._keep_scheduler(scheduler, address))
@@ -119,50 +122,62 @@ class Supervisor:
             self._display.say(f"{child.ended.result()}; starting it again")
             child, _, _ = await self._start_scheduler()
 
-    async def _keep_seated(self, order: Order) -> None:
+    async def _keep_seated(self, orders: list[Order]) -> None:
+        """One executor, whose ranks are replaced together."""
         backoff = 0.0
         for count in itertools.count():
-            self._spares = [spare for spare in self._spares if not spare.ended.done()]
-            child = self._spares.pop(0) if self._spares else await self._start_executor()
-            child.name = f"{order.node_id}-{count}" if count else order.node_id
-            child.write_line(order.model_copy(update={"node_id": child.name}).model_dump_json())
-            reason = await self._until_gone(child)
+            ranks = [await self._take_spare() for _ in orders]
+            name = f"{orders[0].node_id}-{count}" if count else orders[0].node_id
+            with suppress(DinError):  # a rank that has ended says why below
+                await _give_orders(ranks, orders, name)
+            reason, failed = await self._until_gone(ranks)
             if not self._started:
                 raise DinError(reason)
             # One that stops by itself will do so again; one that was killed is replaced at once.
-            failed = (child.process.returncode or 0) > 0
             backoff = min(MAX_BACKOFF_SECONDS, 2 * backoff or 1) if failed else 0
             self._display.say(f"{reason}; replacing it" + (f" in {backoff:.0f} s" if backoff else ""))
             await asyncio.sleep(backoff)
 
-    async def _until_gone(self, child: Child) -> str:
-        """Returns why. An executor that the scheduler has given up on is killed."""
-        condemned = asyncio.create_task(self._until_condemned(child.name))
+    async def _take_spare(self) -> Child:
+        self._spares = [spare for spare in self._spares if not spare.ended.done()]
+        return self._spares.pop(0) if self._spares else await self._start_executor()
+
+    async def _until_gone(self, ranks: list[Child]) -> tuple[str, bool]:
+        """Returns why, and whether it failed by itself. One that the scheduler has given up on is killed."""
+        condemned = asyncio.create_task(self._until_condemned({rank.name for rank in ranks}))
         try:
-            await asyncio.wait([child.ended, condemned], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait(
+                [*(rank.ended for rank in ranks), condemned], return_when=asyncio.FIRST_COMPLETED
+            )
         finally:
             condemned.cancel()
-        if child.ended.done():
-            return child.ended.result()
-        child.kill()
-        return f"{child.name} is lost: {condemned.result()}"
+        # The others fail in the wake of one that is killed.
+        ended = [rank for rank in ranks if rank.process.returncode is not None]
+        first = min(ended, key=lambda rank: rank.process.returncode or 0, default=None)
+        for rank in ranks:
+            rank.kill()
+        if first:
+            return await first.ended, (first.process.returncode or 0) > 0
+        return condemned.result(), False
 
-    async def _until_condemned(self, name: str) -> str:
+    async def _until_condemned(self, names: set[str]) -> str:
         while True:
-            reason = (await self._until(lambda seen: name in seen.lost)).lost[name]
+            lost = (await self._until(lambda seen: not names.isdisjoint(seen.lost))).lost
             try:
-                await asyncio.wait_for(self._until(lambda seen: name not in seen.lost), RETURN_SECONDS)
+                await asyncio.wait_for(self._until(lambda seen: names.isdisjoint(seen.lost)), RETURN_SECONDS)
             except TimeoutError:
-                return reason
+                return "; ".join(f"{name} is lost: {lost[name]}" for name in sorted(names & lost.keys()))
 
     async def _keep_spare(self) -> None:
         """A replacement then has only its weights to load."""
         while True:
-            await self._until(
-                lambda seen: not seen.missing and all(spare.ended.done() for spare in self._spares)
-            )
+            await self._until(lambda seen: not seen.missing and self._lacks_spares())
             await asyncio.sleep(SPARE_DELAY_SECONDS)
-            self._spares.append(await self._start_executor())
+            while self._lacks_spares():
+                self._spares.append(await self._start_executor())
+
+    def _lacks_spares(self) -> bool:
+        return sum(not spare.ended.done() for spare in self._spares) < self._spec.tensor_parallel
 
     async def _see(self, description: Description) -> None:
         self._display.show(description)
@@ -175,3 +190,16 @@ class Supervisor:
             while self._description is None or not holds(self._description):
                 await self._changed.wait()
             return self._description
+
+
+async def _give_orders(ranks: list[Child], orders: list[Order], name: str) -> None:
+    """Rank 0 answers with the address where it listens for the others."""
+    rendezvous = ""
+    for child, order in zip(ranks, orders, strict=True):
+        child.name = f"{name}/rank{order.rank.number}" if order.rank.number else name
+        child.write_line(
+            order.model_copy(update={"node_id": child.name, "rendezvous": rendezvous}).model_dump_json()
+        )
+        while ranks[1:] and not rendezvous:
+            line = await child.read_line()
+            rendezvous = line.removeprefix(RENDEZVOUS_PREFIX) if line.startswith(RENDEZVOUS_PREFIX) else ""

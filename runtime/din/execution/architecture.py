@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -58,6 +59,18 @@ class Architecture:
         if rope.get("rope_type") == "longrope":
             return int(rope["original_max_position_embeddings"])
         return int(self.config.max_position_embeddings)
+
+    @cached_property
+    def attention_path(self) -> str:
+        """Within a layer."""
+        return "self_attn" if hasattr(self.model.get_submodule(self.layers[0]), "self_attn") else "attn"
+
+    @cached_property
+    def has_separate_heads(self) -> bool:
+        """False where a norm spans the heads, so that none can be computed without the others."""
+        attention = self.model.get_submodule(f"{self.layers[0]}.{self.attention_path}")
+        norms = (each for name, each in attention.named_parameters() if "norm" in name)
+        return all(norm.numel() == self.head_dim for norm in norms)
 
     def parameter_count(self, path: str) -> int:
         return sum(parameter.numel() for parameter in self.model.get_submodule(path).parameters())

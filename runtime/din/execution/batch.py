@@ -10,6 +10,10 @@ from din.transport.steps import MAX_STEP_TOKENS, PAGE_TOKENS
 Integers = NDArray[np.int64]
 
 
+class BadInput(ValueError):
+    """What came over the wire does not fit the model. Nothing has been computed from it."""
+
+
 class Batch:
     """Tokens lie one sequence after another. Kernels check no bounds, so every index is checked here."""
 
@@ -25,16 +29,16 @@ class Batch:
         self.counts: Integers = np.fromiter(counts, np.int64)
         self.pages: Integers = np.fromiter(pages, np.int64)
         if not 0 < len(self.starts) == len(self.counts):
-            raise ValueError("a step needs a start and a count for each of its sequences")
+            raise BadInput("a step needs a start and a count for each of its sequences")
         self.lengths = self.starts + self.counts
         self.size = int(self.counts.sum())
         if self.starts.min() < 0 or self.counts.min() < 1 or self.lengths.max() > context:
-            raise ValueError(f"a step's positions must lie within the context of {context} tokens")
+            raise BadInput(f"a step's positions must lie within the context of {context} tokens")
         if self.size > MAX_STEP_TOKENS:
-            raise ValueError(f"a step has {self.size} tokens, and the limit is {MAX_STEP_TOKENS}")
+            raise BadInput(f"a step has {self.size} tokens, and the limit is {MAX_STEP_TOKENS}")
         page_counts = -(-self.lengths // PAGE_TOKENS)
         if page_counts.sum() != len(self.pages) or self.pages.min() < 0 or self.pages.max() >= page_limit:
-            raise ValueError("a step's block tables do not match its sequences or the cache")
+            raise BadInput("a step's block tables do not match its sequences or the cache")
 
         self.first_rows: Integers = self.counts.cumsum() - self.counts
         self.table_starts: Integers = page_counts.cumsum() - page_counts

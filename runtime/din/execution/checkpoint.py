@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -18,6 +18,8 @@ from din.errors import DinError
 
 # Called with an activity, the bytes done and the bytes in all.
 Progress = Callable[[str, int, int], None]
+# By tensor, the ranges of its first dimension that are needed; None for all of it.
+Rows = Mapping[str, Sequence[range] | None]
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
@@ -61,7 +63,7 @@ class Checkpoint:
                     digest.update(stream.read(SAMPLED_BYTES))
         return digest.digest()
 
-    def fetch(self, tensors: Iterable[str], progress: Progress) -> None:
+    def fetch(self, tensors: Rows, progress: Progress) -> None:
         """Makes these tensors readable. In a folder they already are."""
 
     def read(self, tensor: str) -> torch.Tensor:
@@ -106,7 +108,7 @@ class HubCheckpoint(Checkpoint):
     def identity(self) -> bytes:
         return self.folder.name.encode()
 
-    def fetch(self, tensors: Iterable[str], progress: Progress) -> None:
+    def fetch(self, tensors: Rows, progress: Progress) -> None:
         for file in sorted({self.files[tensor] for tensor in tensors}):
             with _explaining_hub_errors(self.name, self.revision):
                 progress("downloading", 0, 0)

@@ -9,6 +9,7 @@ from din.execution.attention import LayerContext
 from din.execution.kernels.base import Activation, Arithmetic, Attention, Norm, Product, Rotation
 from din.execution.linear import pack_together
 from din.execution.packing import pack_module
+from din.execution.ranks.share import Share
 
 # Recognised by class, never by shape: a look-alike may compute something else.
 KNOWN_LAYERS = {
@@ -27,7 +28,7 @@ def can_fuse(layer: nn.Module) -> bool:
 
 
 class FusedLayer:
-    def __init__(self, layer: Any, window: int, arithmetic: Arithmetic) -> None:
+    def __init__(self, layer: Any, window: int, arithmetic: Arithmetic, share: Share) -> None:
         gemma = type(layer).__name__.startswith("Gemma")
         attention, config = layer.self_attn, layer.self_attn.config
 
@@ -37,8 +38,8 @@ class FusedLayer:
 
         has_head_norms = hasattr(attention, "q_norm")
         self._attention = Attention(
-            config.num_attention_heads,
-            config.num_key_value_heads,
+            len(share.heads),
+            len(share.kv_heads),
             attention.head_dim,
             attention.scaling,
             window,
@@ -46,8 +47,8 @@ class FusedLayer:
             key_norm=norm(attention, "k_norm") if has_head_norms else None,
         )
         self._qkv = pack_together(_linears(attention, "qkv_proj", "q_proj", "k_proj", "v_proj"), arithmetic)
-        self._output = pack_together([attention.o_proj], arithmetic)
-        self._feed_forward = _feed_forward(layer, arithmetic)
+        self._output = share.summed(pack_together([attention.o_proj], arithmetic))
+        self._feed_forward = share.summed(_feed_forward(layer, arithmetic))
         self._before_attention = norm(layer, "input_layernorm")
         self._before_mlp = norm(layer, "pre_feedforward_layernorm" if gemma else "post_attention_layernorm")
         self._after_attention = norm(layer, "post_attention_layernorm") if gemma else None

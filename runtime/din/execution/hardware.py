@@ -12,10 +12,14 @@ from din.spec.quantity import format_memory
 from din.transport.steps import MAX_STEP_SEQUENCES, pages_for
 
 
-def choose_device(device: Device) -> torch.device:
+def choose_device(device: Device, gpu: int = 0) -> torch.device:
     if device == Device.CUDA and not torch.cuda.is_available():
         raise DinError(f"the device is cuda, but torch {torch.__version__} finds no GPU")
-    return torch.device("cuda" if device != Device.CPU and torch.cuda.is_available() else "cpu")
+    if device == Device.CPU or not torch.cuda.is_available():
+        return torch.device("cpu")
+    if gpu >= (count := torch.cuda.device_count()):
+        raise DinError(f"each rank needs a GPU of its own, but there are only {count}")
+    return torch.device("cuda", gpu)
 
 
 def gpu_memory(device: Device) -> list[int]:
@@ -25,8 +29,10 @@ def gpu_memory(device: Device) -> list[int]:
     return [int(machine.FREE_MEMORY_SHARE * size) for size in sizes]
 
 
-def use_threads(threads: int | None) -> None:
+def use(device: torch.device, threads: int | None) -> None:
     """Holds for the calling thread, which must be the one that computes."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
     count = threads or min(torch.get_num_threads(), machine.core_quota())
     numba.set_num_threads(min(count, numba.config.NUMBA_NUM_THREADS))
     torch.set_num_threads(count)

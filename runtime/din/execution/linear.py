@@ -6,7 +6,7 @@
 import torch
 from torch import Tensor, nn
 
-from din.execution.kernels import kernels_for
+from din.execution.kernels import compile_kernels, kernels_for
 from din.execution.kernels.base import Arithmetic, Product
 from din.spec.choices import DType
 
@@ -16,6 +16,12 @@ def choose_arithmetic(dtype: DType, device: torch.device) -> Arithmetic:
     # A CPU widens float16 to multiply it, so wider activations cost nothing, and they cannot overflow.
     widened = device.type == "cpu" and dtype == DType.FLOAT16
     return Arithmetic(device, storage, torch.float32 if widened else storage, kernels_for(device))
+
+
+def compile_for_every_dtype() -> None:
+    """Fills Numba's cache, which is valid only on this type of processor."""
+    for dtype in (DType.FLOAT32, DType.BFLOAT16, DType.FLOAT16):
+        compile_kernels(choose_arithmetic(dtype, torch.device("cpu")))
 
 
 def pack_together(linears: list[nn.Linear], arithmetic: Arithmetic) -> Product:

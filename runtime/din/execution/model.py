@@ -28,7 +28,7 @@ def open_model(name: str, revision: str | None = None, dtype: DType = DType.AUTO
     architecture = read_architecture(checkpoint)
     weights = Weights(checkpoint, architecture.model)
     for path in (*architecture.embeddings, *architecture.layers, *architecture.head):
-        weights.stored_names(path)  # a missing tensor is reported now, before any download
+        weights.stored_rows(path, {})  # a missing tensor is reported now, before any download
     if dtype == DType.AUTO:
         # Weights trained in float32 need float16's precision more than bfloat16's range.
         dtype = DType.BFLOAT16 if architecture.config.dtype == torch.bfloat16 else DType.FLOAT16
@@ -49,6 +49,8 @@ def _measure(checkpoint: Checkpoint, architecture: Architecture, dtype: DType) -
     # While a module is packed, a joined or converted copy of its matrices stands beside it.
     converted = architecture.config.dtype != getattr(torch, dtype)
     loading = max(*layer_bytes, size(*architecture.head)) * 2 if converted else max(layer_bytes)
+    attention = size(f"{architecture.layers[0]}.{architecture.attention_path}")
+    shared_by_heads = attention if architecture.has_separate_heads else 0
     return ModelProfile(
         fingerprint=hashlib.sha256(checkpoint.identity() + dtype.encode()).hexdigest()[:16],
         revision=checkpoint.revision,
@@ -61,4 +63,9 @@ def _measure(checkpoint: Checkpoint, architecture: Architecture, dtype: DType) -
         kv_bytes_per_layer=2 * architecture.kv_heads * architecture.head_dim * itemsize,
         boundary_bytes=FLOAT32_BYTES * model.config.hidden_size,
         working_bytes=max(stepping, sampling, loading),
+        hidden_size=model.config.hidden_size,
+        heads=architecture.heads,
+        kv_heads=architecture.kv_heads,
+        attention_bytes=shared_by_heads,
+        copied_bytes=layer_bytes[0] - shared_by_heads - size(f"{architecture.layers[0]}.mlp"),
     )

@@ -7,18 +7,13 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from din.execution.batch import Batch
+from din.execution.batch import BadInput, Batch
 from din.execution.kernels import compile_kernels
+from din.execution.parcels import WIRE_DTYPES, unwrap, wrap
 from din.execution.sampling import sample
 from din.execution.stage import Stage
-from din.transport.din_pb2 import Draw, Result, TensorHeader
+from din.transport.din_pb2 import Draw, Result, Step
 from din.transport.steps import MAX_STEP_TOKENS, PAGE_TOKENS, Parcel, pages_for
-
-WIRE_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
-
-
-class BadInput(ValueError):
-    """A tensor from the wire does not fit the model."""
 
 
 class Runner:
@@ -30,34 +25,35 @@ class Runner:
         self._caches = [stage.allocate_cache(pages) for _ in stage.layers.indices]
         # What this stage passed on, in the same pages as the KV. If the next stage is lost, its replacement
         # is fed from here, and no other stage computes anything again.
-        rows = 0 if stage.is_last else pages * PAGE_TOKENS
+        rows = 0 if stage.is_last or stage.rank.number else pages * PAGE_TOKENS
         self._kept = torch.empty(rows, stage.hidden_size, dtype=stage.arithmetic.activations)
 
     @torch.inference_mode()
     def step(self, parcel: Parcel) -> Parcel | Result:
         """The parcel for the next hop or, on the last, the tokens drawn."""
         began, stage, step = time.perf_counter(), self.stage, parcel.step
-        batch = Batch(step.starts, step.counts, step.hops[0].pages, self.pages, stage.profile.context)
-        drawing = [draw.sequence for draw in step.draws] if stage.is_last else []
+        batch, tokens = self._batch(step), []
         if step.replay:
             output = self._kept[torch.from_numpy(batch.slots)]
         else:
-            inputs = self._checked(_inputs(parcel), stage.layers.start, batch.size)
-            rows = batch.last_rows[drawing] if drawing else None
-            output = stage.run(inputs, batch, self._caches, stage.layers.start, rows)
+            output = self._compute(parcel, batch)
             if not stage.is_last:
-                output = self._kept[torch.from_numpy(batch.slots)] = output.cpu()
-        tokens = sample(output, step.draws, batch.lengths[drawing].tolist()) if drawing else []
+                self._kept[torch.from_numpy(batch.slots)] = output.cpu()
+            elif step.draws:
+                tokens = sample(
+                    output, step.draws, [int(batch.lengths[draw.sequence]) for draw in step.draws]
+                )
         step.compute_times_ms.append(1000 * (time.perf_counter() - began))
         if len(step.hops) == 1:
             return Result(step=step.id, tokens=tokens, compute_times_ms=step.compute_times_ms)
 
-        payload = output.view(torch.uint8).numpy().data.cast("B")
-        dtype = str(output.dtype).removeprefix("torch.")
         del step.hops[0], step.token_ids[:]
         step.replay = False
-        step.activations.CopyFrom(TensorHeader(dtype=dtype, shape=output.shape, size=len(payload)))
-        return Parcel(step, payload)
+        return wrap(step, output)
+
+    def assist(self, parcel: Parcel) -> None:
+        """A later rank's part in a step."""
+        self._compute(parcel, self._batch(parcel.step))
 
     def forward(self, data: bytes, layer: int) -> bytes:
         """The `Forward` call: one whole sequence, which leaves the KV cache alone."""
@@ -83,6 +79,16 @@ class Runner:
         if self.stage.is_last:
             sample(output, [Draw(temperature=1, top_p=1)], [0])
 
+    def _batch(self, step: Step) -> Batch:
+        return Batch(step.starts, step.counts, step.hops[0].pages, self.pages, self.stage.profile.context)
+
+    def _compute(self, parcel: Parcel, batch: Batch) -> Tensor:
+        stage = self.stage
+        drawing = [draw.sequence for draw in parcel.step.draws] if stage.is_last else []
+        inputs = self._checked(unwrap(parcel), stage.layers.start, batch.size)
+        rows = batch.last_rows[drawing] if drawing else None
+        return stage.run(inputs, batch, self._caches, stage.layers.start, rows)
+
     def _run_alone(self, inputs: Tensor, layer: int) -> Tensor:
         stage, pages = self.stage, pages_for(len(inputs))
         batch = Batch([0], [len(inputs)], range(pages), pages, stage.profile.context)
@@ -101,11 +107,3 @@ class Runner:
         elif inputs.min() < 0 or inputs.max() >= self.stage.profile.vocabulary:
             raise BadInput(f"token ids must be from 0 to {self.stage.profile.vocabulary - 1}")
         return inputs
-
-
-def _inputs(parcel: Parcel) -> Tensor:
-    step, payload = parcel
-    if not step.HasField("activations"):
-        return torch.tensor(list(step.token_ids), dtype=torch.int64)
-    header = step.activations
-    return torch.frombuffer(payload, dtype=WIRE_DTYPES[header.dtype]).view(*header.shape)

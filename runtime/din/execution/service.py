@@ -1,13 +1,17 @@
 """The calls that an executor answers."""
 
 from collections.abc import Iterator
+from itertools import chain
 from typing import TYPE_CHECKING
 
 import grpc
 
-from din.execution.runner import BadInput
+from din.execution.batch import BadInput
+from din.execution.collective_link import CollectiveLink
+from din.execution.link_timing import time_link
+from din.execution.ranks.all_reduce import RankLost
 from din.transport import din_pb2, din_pb2_grpc
-from din.transport.steps import from_frames
+from din.transport.steps import Parcel, from_frames
 
 if TYPE_CHECKING:
     from din.execution.executor import Executor
@@ -32,12 +36,37 @@ class ExecutorService(din_pb2_grpc.InferenceServiceServicer):
             data, milliseconds = self._executor.forward(request.data, request.layer_id).result()
         except BadInput as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
+        except RankLost as error:
+            context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
         return din_pb2.ForwardResponse(data=data, request_id=request.request_id, compute_time_ms=milliseconds)
 
-    def Relay(self, frames: Iterator[din_pb2.Frame], context: grpc.ServicerContext) -> din_pb2.RelayResponse:
+    def Relay(
+        self, frames: Iterator[din_pb2.Frame], context: grpc.ServicerContext
+    ) -> Iterator[din_pb2.Receipt]:
         try:
-            for parcel in from_frames(frames):
-                self._executor.accept(parcel)
+            for parcel in self._parcels(frames):
+                if parcel.step.hops:
+                    self._executor.accept(parcel)
+                else:
+                    yield din_pb2.Receipt()
         except ValueError as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
-        return din_pb2.RelayResponse()
+        except RuntimeError as error:  # from a collective link
+            context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+
+    def TimeLinks(self, request: din_pb2.TimeLinksRequest, context: grpc.ServicerContext) -> din_pb2.Links:
+        if not self._executor.is_serving():
+            context.abort(grpc.StatusCode.UNAVAILABLE, f"layers {self._executor.layers} are not serving")
+        try:
+            timings = time_link(self._executor, request.address, request.trips)
+        except OSError as error:
+            context.abort(grpc.StatusCode.UNAVAILABLE, str(error) or "the link does not answer")
+        return din_pb2.Links(links=[din_pb2.Link(sender=self._executor.node_id, timings=timings)])
+
+    def _parcels(self, frames: Iterator[din_pb2.Frame]) -> Iterator[Parcel]:
+        if (first := next(frames, None)) is None:
+            return iter(())
+        if not first.invitation:
+            return from_frames(chain([first], frames))
+        link = CollectiveLink(self._executor.host, self._executor.device, first.invitation)
+        return (link.receive(frame.step) for frame in frames)

@@ -21,6 +21,8 @@ from din.execution.fused_layer import FusedLayer, can_fuse
 from din.execution.kernels.base import Arithmetic
 from din.execution.model import Model
 from din.execution.packing import pack_module
+from din.execution.ranks.share import AddUp, Share
+from din.planner.ranks import SOLE_RANK, Rank
 from din.spec.layers import LayerRange
 
 
@@ -67,16 +69,20 @@ class _Absent(nn.Module):
 class Stage:
     """Holds nothing until `hold` is called."""
 
-    def __init__(self, model: Model, arithmetic: Arithmetic) -> None:
+    def __init__(
+        self, model: Model, arithmetic: Arithmetic, rank: Rank = SOLE_RANK, add_up: AddUp | None = None
+    ) -> None:
         self.layers = LayerRange(0, -1)
-        self.profile = model.profile
+        self.rank = rank
+        self.profile = model.profile.for_ranks(rank.of)
         self.arithmetic = arithmetic
         self.hidden_size = int(model.architecture.config.hidden_size)
         self.progressed_at = 0.0  # when a layer last finished
         self._source = model
         self._model = copy.deepcopy(model.architecture.model)
         self._held: set[str] = set()
-        self._kv_shape = (model.architecture.kv_heads, model.architecture.head_dim)
+        self._share = Share(model.architecture, arithmetic, rank, add_up)
+        self._kv_shape = (len(self._share.kv_heads), model.architecture.head_dim)
         self._windows = [model.architecture.window(index) for index in range(self.profile.layer_count)]
         _compute_buffers(self._model, self._model, arithmetic.device)
 
@@ -96,11 +102,12 @@ class Stage:
         for path in {*parts.embeddings, *parts.layers, *parts.head} - set(wanted):
             self._model.set_submodule(path, _Slot(-1, None) if path in parts.layers else _Absent())
         lacking, self._held = [path for path in wanted if path not in self._held], set(wanted)
-        self._source.checkpoint.fetch(
-            [name for path in lacking for name in weights.stored_names(path)], progress
-        )
+        rows = [weights.stored_rows(path, self._share.cuts(path)) for path in lacking]
+        self._source.checkpoint.fetch({name: part for each in rows for name, part in each.items()}, progress)
 
-        sizes = [parts.parameter_count(path) * self.arithmetic.storage.itemsize for path in lacking]
+        sizes = [
+            parts.parameter_count(path) * self.arithmetic.storage.itemsize // self.rank.of for path in lacking
+        ]
         for count, path in enumerate(lacking):
             progress("loading", sum(sizes[:count]), sum(sizes))
             self._model.set_submodule(path, self._load(path))
@@ -141,13 +148,13 @@ class Stage:
         parts = self._source.architecture
         module = copy.deepcopy(parts.model.get_submodule(path))
         _compute_buffers(module, self._model, self.arithmetic.device)
-        self._source.weights.load_into(module, path)
+        self._source.weights.load_into(module, path, self._share.cuts(path))
         if path not in parts.layers:
-            return pack_module(module, self.arithmetic)
+            return self._share.join(path, pack_module(module, self.arithmetic))
         index = parts.layers.index(path)
         if can_fuse(module):
-            return _Slot(index, FusedLayer(module, self._windows[index], self.arithmetic))
-        return _Slot(index, pack_module(module, self.arithmetic))
+            return _Slot(index, FusedLayer(module, self._windows[index], self.arithmetic, self._share))
+        return _Slot(index, self._share.join(path, pack_module(module, self.arithmetic)))
 
 
 def _compute_buffers(root: nn.Module, model: Any, device: torch.device) -> None:

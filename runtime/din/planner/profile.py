@@ -1,7 +1,10 @@
 """What the planner and the scheduler know of a model."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
+from din.errors import DinError
+from din.planner.ranks import Rank
 from din.spec.choices import DType
 from din.spec.layers import LayerRange
 from din.spec.quantity import MIB
@@ -25,6 +28,11 @@ class ModelProfile:
     kv_bytes_per_layer: int  # for one token
     boundary_bytes: int  # one token's activations, which a stage keeps for the next one's recovery
     working_bytes: int  # a step's activations, or the copies made while a module loads
+    hidden_size: int
+    heads: int
+    kv_heads: int
+    attention_bytes: int  # the part of a layer that ranks share by heads; 0 if each needs all the heads
+    copied_bytes: int  # the part of a layer that every rank holds whole
 
     @property
     def layer_count(self) -> int:
@@ -33,6 +41,30 @@ class ModelProfile:
     @property
     def min_kv_tokens(self) -> int:
         return min(self.context, MIN_KV_TOKENS)
+
+    def for_ranks(self, ranks: int) -> "ModelProfile":
+        """What the rank with the largest share holds, when a stage has this many."""
+        if ranks == 1:
+            return self
+        if ranks > self.heads:
+            raise DinError(
+                f"{ranks} ranks were asked for, but the model has only {self.heads} attention heads"
+            )
+        shares = [Rank(number, ranks).heads(self.heads, self.kv_heads) for number in range(ranks)]
+        heads, kv_heads = (max(map(len, kind)) for kind in zip(*shares, strict=True))
+        attention = self.attention_bytes * (heads + kv_heads) / (self.heads + self.kv_heads)
+        uneven = self.attention_bytes + self.copied_bytes
+        cached_heads = kv_heads if self.attention_bytes else self.kv_heads
+        return replace(
+            self,
+            layer_bytes=tuple(
+                math.ceil(attention + self.copied_bytes + (size - uneven) / ranks)
+                for size in self.layer_bytes
+            ),
+            embedding_bytes=math.ceil(self.embedding_bytes / ranks),
+            head_bytes=math.ceil(self.head_bytes / ranks),
+            kv_bytes_per_layer=self.kv_bytes_per_layer // self.kv_heads * cached_heads,
+        )
 
     def weight_bytes(self, layers: LayerRange) -> int:
         embedding = self.embedding_bytes if layers.start == 0 else 0

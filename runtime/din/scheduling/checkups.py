@@ -15,17 +15,19 @@ from din.transport.pool import ChannelPool
 
 async def check_until_lost(
     member: Member, limits: HealthLimits, channels: ChannelPool, on_first_pass: Callable[[], None]
-) -> str:
-    """Returns why the executor is out."""
+) -> tuple[str, str]:
+    """Returns why the executor is out, and the node id of the rank that is at fault."""
     failures, passed = 0, False
     member.suspected.set()
     while True:
         with suppress(TimeoutError):
             await asyncio.wait_for(member.suspected.wait(), limits.interval_seconds)
-        if fault := await _check(member, limits.timeout_seconds, channels):
+        checks = (_check(member, rank.address, limits.timeout_seconds, channels) for rank in member.ranks)
+        verdicts = zip(await asyncio.gather(*checks), member.ranks, strict=True)
+        if faults := [(fault, rank.node_id) for fault, rank in verdicts if fault]:
             failures += 1  # if it was suspected it still is, and the next check follows at once
             if failures >= limits.failures:
-                return fault
+                return faults[-1]  # rank 0 is hung whenever another is silent
             continue
         failures = 0
         member.suspected.clear()
@@ -34,8 +36,8 @@ async def check_until_lost(
             on_first_pass()
 
 
-async def _check(member: Member, timeout: float, channels: ChannelPool) -> str | None:
-    began, stub = time.monotonic(), health_pb2_grpc.HealthStub(channels.get(member.address))
+async def _check(member: Member, address: str, timeout: float, channels: ChannelPool) -> str | None:
+    began, stub = time.monotonic(), health_pb2_grpc.HealthStub(channels.get(address))
     try:
         reply = await stub.Check(health_pb2.HealthCheckRequest(), timeout=timeout)  # type: ignore[attr-defined]
     except grpc.aio.AioRpcError as error:
@@ -43,5 +45,5 @@ async def _check(member: Member, timeout: float, channels: ChannelPool) -> str |
         # or this one, which then notices the timeout late.
         if member.heard_at > began or time.monotonic() - began > 1.5 * timeout:
             return None
-        return f"its health check at {member.address} failed ({error.code().name})"
+        return f"its health check at {address} failed ({error.code().name})"
     return None if reply.status == reply.SERVING else "it is hung: it has work and makes no progress"

@@ -13,6 +13,7 @@ from din.scheduling.registry import Member, Registry
 from din.scheduling.replica import PagePool, Replica
 from din.scheduling.routes import first_gap
 from din.scheduling.takeover import cover_gap, hand_back
+from din.spec.choices import Transport
 from din.spec.layers import LayerRange
 from din.spec.resilience import Resilience
 from din.transport import din_pb2
@@ -25,13 +26,16 @@ log = logging.getLogger(__name__)
 
 
 class Network:
-    def __init__(self, profile: ModelProfile, settings: Resilience, on_change: Callable[[], None]) -> None:
+    def __init__(
+        self, profile: ModelProfile, settings: Resilience, transport: Transport, on_change: Callable[[], None]
+    ) -> None:
         self.profile = profile
         self.registry = Registry()
         self.lost: dict[str, str] = {}
         self.engine = Engine(profile, settings, self)
         self.channels = ChannelPool(settings.routing.idle_channel_seconds)
         self._settings = settings
+        self._transport = transport
         self._on_change = on_change
         self._assignments: dict[str, LayerRange] = {}  # told to each executor when it next registers
         self._takeover: asyncio.TimerHandle | None = None
@@ -67,7 +71,7 @@ class Network:
                 self.remove(other, "another executor registered in its place")
         home = LayerRange(request.home.start, request.home.end) if request.HasField("home") else layers
         self.registry[request.node_id] = Member(
-            request.node_id, request.address, layers, home, request.memory
+            request.node_id, request.address, layers, home, request.memory, request.followers
         )
         self._on_change()
         return din_pb2.RegisterResponse(
@@ -75,20 +79,22 @@ class Network:
             term=self.engine.term,
             stall_seconds=self._settings.health.limits.stall_seconds,
             idle_channel_seconds=self._settings.routing.idle_channel_seconds,
+            collective_links=self._transport is Transport.COLLECTIVE,
         )
 
-    def remove(self, member: Member, reason: str, lost: bool = True) -> None:
+    def remove(self, member: Member, reason: str, lost: bool = True, culprit: str | None = None) -> None:
         """Fences it: its stream ends, and nothing that it still says is heard."""
         if self.registry.get(member.node_id) is not member:
             return
         log.log(logging.WARNING if lost else logging.INFO, "%s is out: %s", member.node_id, reason)
         del self.registry[member.node_id]
         member.outbox.put_nowait(None)
-        self.channels.drop(member.address)
+        for rank in member.ranks:
+            self.channels.drop(rank.address)
         if member.checkups:
             member.checkups.cancel()
         if lost:
-            self.lost[member.node_id] = reason
+            self.lost[culprit or member.node_id] = reason
             if len(self.lost) > LOST_REMEMBERED:
                 del self.lost[next(iter(self.lost))]
         if member.replica:
@@ -115,7 +121,7 @@ class Network:
                 self._dismiss_when_idle(member, replica)
             case "progress", _:
                 member.progress = report.progress
-                self.lost.pop(member.node_id, None)  # it has been started again
+                self._clear(member)  # it has been started again
                 self._on_change()
             case "ready", None if member.checkups is None:
                 member.checkups = asyncio.create_task(self._check_up(member, report.ready))
@@ -125,6 +131,8 @@ class Network:
             return "node_id and address are needed"
         if not 0 <= layers.start <= layers.end < self.profile.layer_count:
             return f"layers {layers} are not a range within the model's, 0-{self.profile.layer_count - 1}"
+        if len(request.followers) >= self.profile.heads:
+            return f"it has more ranks than the model's {self.profile.heads} attention heads"
         if request.fingerprint not in ("", self.profile.fingerprint):
             return "its model, revision or dtype is not the scheduler's"
         return None
@@ -134,7 +142,7 @@ class Network:
         pool = PagePool(capacity.kv_pages)
         member.replica = Replica(member.node_id, member.address, member.layers, capacity.step_tokens, pool)
         member.progress = din_pb2.Progress(activity="ready")
-        self.lost.pop(member.node_id, None)
+        self._clear(member)
         self.engine.add_replica(member.replica)
         self._has_served |= self.missing() is None
         self._reassign(hand_back(self.profile, self._staying()))
@@ -144,9 +152,12 @@ class Network:
     async def _check_up(self, member: Member, capacity: din_pb2.Capacity) -> None:
         """It serves only once it has passed: reaching the scheduler does not show that it can be reached."""
         enlist = partial(self._enlist, member, capacity)
-        self.remove(
-            member, await check_until_lost(member, self._settings.health.limits, self.channels, enlist)
-        )
+        reason, culprit = await check_until_lost(member, self._settings.health.limits, self.channels, enlist)
+        self.remove(member, reason, culprit=culprit)
+
+    def _clear(self, member: Member) -> None:
+        for rank in member.ranks:
+            self.lost.pop(rank.node_id, None)
 
     def _dismiss_when_idle(self, member: Member, replica: Replica) -> None:
         if not replica.holdings:

@@ -1,12 +1,13 @@
 """The executors that have registered, and what each says of itself."""
 
 import asyncio
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from din.scheduling.replica import Replica
 from din.spec.layers import LayerRange
 from din.transport.description import ExecutorDescription
-from din.transport.din_pb2 import Frame, Progress
+from din.transport.din_pb2 import Frame, Peer, Progress
 from din.transport.steps import PAGE_TOKENS
 
 
@@ -16,7 +17,8 @@ class Member:
     address: str
     layers: LayerRange
     home: LayerRange  # the layers that it was started with
-    memory: int = 0
+    memory: int = 0  # of each rank
+    followers: Sequence[Peer] = ()
     attached: bool = False
     heard_at: float = 0.0
     progress: Progress = field(default_factory=lambda: Progress(activity="registered"))
@@ -25,11 +27,16 @@ class Member:
     suspected: asyncio.Event = field(default_factory=asyncio.Event)  # asks for a health check now
     checkups: asyncio.Task[None] | None = None
 
+    @property
+    def ranks(self) -> list[Peer]:
+        return [Peer(node_id=self.node_id, address=self.address), *self.followers]
+
     def describe(self) -> ExecutorDescription:
         return ExecutorDescription(
             node_id=self.node_id,
             address=self.address,
             layers=self.layers,
+            ranks=len(self.ranks),
             ready=self.replica is not None,
             activity=self.progress.activity,
             done=self.progress.done,

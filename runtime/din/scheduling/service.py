@@ -11,20 +11,24 @@ import grpc
 from din.planner.profile import ModelProfile
 from din.scheduling.network import Network
 from din.scheduling.registry import Member
+from din.spec.choices import Transport
 from din.spec.resilience import Resilience
 from din.transport import din_pb2, din_pb2_grpc
 from din.transport.channels import LEADER_SERVICE, SERVICE_NAME
 from din.transport.description import Description
 from din.transport.health import HealthService
 
+MAX_TRIPS = 100_000
+
 Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
-    def __init__(self, model: str, settings: Resilience) -> None:
+    def __init__(self, model: str, settings: Resilience, transport: Transport) -> None:
         self.model = model
         self.network: Network | None = None
         self._settings = settings
+        self._transport = transport
         self._model_error: str | None = None
         self._waiting_for = f"{model} is being opened"
         self._standing_by = False
@@ -45,7 +49,10 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         return self.network is not None
 
     def lead(self, profile: ModelProfile) -> Network:
-        self.network, self._model_error = Network(profile, self._settings, self._announce), None
+        self.network, self._model_error = (
+            Network(profile, self._settings, self._transport, self._announce),
+            None,
+        )
         self._announce()
         return self.network
 
@@ -116,6 +123,22 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
             if not member.attached:  # no stream will ever say that it has gone
                 network.remove(member, "it cannot be reached")
         return await context.abort(code, message)
+
+    async def TimeLinks(self, request: din_pb2.TimeLinksRequest, context: Context) -> din_pb2.Links:
+        network, links = await self._opened(context), []
+        if not 0 < request.trips <= MAX_TRIPS:
+            await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"trips must be from 1 to {MAX_TRIPS}")
+        for sender, receiver in itertools.permutations(network.engine.batcher.replicas, 2):
+            if sender.layers.end + 1 == receiver.layers.start:
+                stub = din_pb2_grpc.InferenceServiceStub(network.channels.get(sender.address))
+                asked = din_pb2.TimeLinksRequest(trips=request.trips, address=receiver.address)
+                try:
+                    [link] = (await stub.TimeLinks(asked, timeout=context.time_remaining())).links
+                except grpc.aio.AioRpcError as error:
+                    await context.abort(error.code(), f"{sender.name}: {error.details()}")
+                link.receiver = receiver.name
+                links.append(link)
+        return din_pb2.Links(links=links)
 
     async def Attach(
         self, reports: AsyncIterator[din_pb2.Report], context: Context

@@ -26,7 +26,8 @@ def cover_gap(profile: ModelProfile, members: Sequence[Member]) -> dict[Member, 
             end = chain[last + 1].layers.start - 1 if last + 1 < len(chain) else profile.layer_count - 1
             takers = chain[first : last + 1]
             if start <= gap.start and gap.end <= end:
-                ranges = balance(profile, LayerRange(start, end), [taker.memory for taker in takers], floor)
+                share = profile.for_ranks(min(len(taker.ranks) for taker in takers))
+                ranges = balance(share, LayerRange(start, end), [taker.memory for taker in takers], floor)
                 if ranges:
                     return {m: layers for m, layers in zip(takers, ranges, strict=True) if layers != m.layers}
     return {}

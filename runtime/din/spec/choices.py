@@ -14,3 +14,8 @@ class DType(StrEnum):
     FLOAT32 = "float32"
     BFLOAT16 = "bfloat16"
     FLOAT16 = "float16"
+
+
+class Transport(StrEnum):
+    GRPC = "grpc"
+    COLLECTIVE = "collective"

@@ -2,9 +2,9 @@
 
 from typing import Annotated, Literal
 
-from pydantic import ConfigDict, Field, StrictInt, field_validator
+from pydantic import ConfigDict, Field, StrictInt
 
-from din.spec.choices import Device, DType
+from din.spec.choices import Device, DType, Transport
 from din.spec.layers import LayerRange
 from din.spec.model import ModelSpec
 from din.spec.quantity import MEMORY_PATTERN
@@ -15,8 +15,7 @@ from din.spec.status import NetworkStatus, ShardGroupStatus
 # Leaves room for the suffixes of its children, whose names must fit in a label's 63 characters.
 MAX_NETWORK_NAME = 48
 
-# The API server and `din serve -f` both refuse this, in the same words.
-_ONE_RANK = "only 1 is supported: a stage cannot yet be split into ranks"
+MAX_RANKS = 64
 
 _NETWORK_NAME = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
 
@@ -47,8 +46,8 @@ class Toleration(Schema):
 class ExecutorSettings(Schema):
     """What a network says for all of its stages, and a ShardGroup for one."""
 
-    tensor_parallel: Annotated[StrictInt, Field(json_schema_extra=rules(("self == 1", _ONE_RANK)))] = 1
-    """Ranks in a stage. Only 1 is supported."""
+    tensor_parallel: Annotated[StrictInt, Field(ge=1, le=MAX_RANKS)] = 1
+    """Ranks in a stage, which each hold a share of every layer."""
     memory: Annotated[str, Field(max_length=20, pattern=MEMORY_PATTERN)] | None = None
     """What each executor may use for weights, cache and its own running, such as `8Gi`. With CUDA it is
     GPU memory. By default it is worked out from the model."""
@@ -62,13 +61,6 @@ class ExecutorSettings(Schema):
     """Labels that an executor's node must have."""
     tolerations: list[Toleration] = Field(default=[])
     """Taints that the pods accept. With CUDA, `nvidia.com/gpu` is accepted without being listed."""
-
-    @field_validator("tensor_parallel")
-    @classmethod
-    def _has_one_rank(cls, ranks: int) -> int:
-        if ranks != 1:
-            raise ValueError(_ONE_RANK)
-        return ranks
 
 
 class NetworkSpec(Resilience, ExecutorSettings):
@@ -84,6 +76,8 @@ class NetworkSpec(Resilience, ExecutorSettings):
     """What executors compute on. `auto` takes GPUs if the model fits on the free ones, otherwise CPUs."""
     dtype: DType = DType.AUTO
     """The type of the weights and activations."""
+    transport: Transport = Transport.GRPC
+    """What carries activations between stages. `collective` is torch.distributed, for NVLink and RDMA."""
 
 
 class InferenceNetwork(Schema):

@@ -1,5 +1,8 @@
 """The settings of every gRPC channel and server."""
 
+import errno
+import socket
+
 import grpc
 
 from din.errors import DinError
@@ -30,6 +33,26 @@ SERVER_OPTIONS = [
 
 def join_address(host: str, port: int) -> str:
     return f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
+
+
+def split_address(address: str) -> tuple[str, int]:
+    host, _, port = address.rpartition(":")
+    if not (host and port.isdecimal() and int(port) < 2**16):
+        raise DinError(f"{address!r} is not an address such as HOST:PORT")
+    return host.strip("[]"), int(port)
+
+
+def bind(host: str, port: int) -> socket.socket:
+    """A plain socket that listens."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        in_use = error.errno == errno.EADDRINUSE
+        reason = (
+            "the port is in use; choose another" if in_use else str(error.strerror).partition(" (while")[0]
+        )
+        raise DinError(f"cannot listen on {join_address(host, port)}: {reason}") from None
 
 
 def listen(server: grpc.Server | grpc.aio.Server, host: str, port: int) -> int:

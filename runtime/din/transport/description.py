@@ -17,6 +17,7 @@ class ExecutorDescription(BaseModel):
     node_id: str
     address: str
     layers: LayerRange  # more than it was started with, while it stands in for a lost stage
+    ranks: int = 1
     ready: bool
     activity: str  # while it is not ready: starting, downloading, loading or compiling
     done: int  # of `total` bytes, in that activity
@@ -30,9 +31,8 @@ class Description(BaseModel):
     model_error: str | None  # why it could not be; the scheduler keeps trying
     missing: str | None  # why no request can be served; None while one can
     executors: list[ExecutorDescription]
-    lost: dict[
-        str, str
-    ] = {}  # by node id, why each was put out; it leaves this when it loads or serves again
+    # By node id, why each executor, or the rank that was at fault, was put out. Kept until it returns.
+    lost: dict[str, str] = {}
     standing_by: bool = False  # the model is open, and another scheduler leads
 
 

@@ -7,7 +7,7 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 DESCRIPTOR: _descriptor.FileDescriptor
 
 class RegisterRequest(_message.Message):
-    __slots__ = ("node_id", "address", "layer_start", "layer_end", "fingerprint", "home", "memory")
+    __slots__ = ("node_id", "address", "layer_start", "layer_end", "fingerprint", "home", "memory", "followers")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     LAYER_START_FIELD_NUMBER: _ClassVar[int]
@@ -15,6 +15,7 @@ class RegisterRequest(_message.Message):
     FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
     HOME_FIELD_NUMBER: _ClassVar[int]
     MEMORY_FIELD_NUMBER: _ClassVar[int]
+    FOLLOWERS_FIELD_NUMBER: _ClassVar[int]
     node_id: str
     address: str
     layer_start: int
@@ -22,7 +23,16 @@ class RegisterRequest(_message.Message):
     fingerprint: str
     home: Layers
     memory: int
-    def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ..., layer_start: _Optional[int] = ..., layer_end: _Optional[int] = ..., fingerprint: _Optional[str] = ..., home: _Optional[_Union[Layers, _Mapping]] = ..., memory: _Optional[int] = ...) -> None: ...
+    followers: _containers.RepeatedCompositeFieldContainer[Peer]
+    def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ..., layer_start: _Optional[int] = ..., layer_end: _Optional[int] = ..., fingerprint: _Optional[str] = ..., home: _Optional[_Union[Layers, _Mapping]] = ..., memory: _Optional[int] = ..., followers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ...) -> None: ...
+
+class Peer(_message.Message):
+    __slots__ = ("node_id", "address")
+    NODE_ID_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    node_id: str
+    address: str
+    def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...
 
 class Layers(_message.Message):
     __slots__ = ("start", "end")
@@ -33,20 +43,22 @@ class Layers(_message.Message):
     def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
 
 class RegisterResponse(_message.Message):
-    __slots__ = ("success", "refusal", "term", "hold", "stall_seconds", "idle_channel_seconds")
+    __slots__ = ("success", "refusal", "term", "hold", "stall_seconds", "idle_channel_seconds", "collective_links")
     SUCCESS_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
     HOLD_FIELD_NUMBER: _ClassVar[int]
     STALL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     IDLE_CHANNEL_SECONDS_FIELD_NUMBER: _ClassVar[int]
+    COLLECTIVE_LINKS_FIELD_NUMBER: _ClassVar[int]
     success: bool
     refusal: str
     term: int
     hold: Layers
     stall_seconds: float
     idle_channel_seconds: float
-    def __init__(self, success: _Optional[bool] = ..., refusal: _Optional[str] = ..., term: _Optional[int] = ..., hold: _Optional[_Union[Layers, _Mapping]] = ..., stall_seconds: _Optional[float] = ..., idle_channel_seconds: _Optional[float] = ...) -> None: ...
+    collective_links: bool
+    def __init__(self, success: _Optional[bool] = ..., refusal: _Optional[str] = ..., term: _Optional[int] = ..., hold: _Optional[_Union[Layers, _Mapping]] = ..., stall_seconds: _Optional[float] = ..., idle_channel_seconds: _Optional[float] = ..., collective_links: _Optional[bool] = ...) -> None: ...
 
 class ForwardRequest(_message.Message):
     __slots__ = ("data", "layer_id", "request_id")
@@ -149,16 +161,54 @@ class TensorHeader(_message.Message):
     def __init__(self, dtype: _Optional[str] = ..., shape: _Optional[_Iterable[int]] = ..., size: _Optional[int] = ...) -> None: ...
 
 class Frame(_message.Message):
-    __slots__ = ("step", "piece")
+    __slots__ = ("step", "piece", "invitation")
     STEP_FIELD_NUMBER: _ClassVar[int]
     PIECE_FIELD_NUMBER: _ClassVar[int]
+    INVITATION_FIELD_NUMBER: _ClassVar[int]
     step: Step
     piece: bytes
-    def __init__(self, step: _Optional[_Union[Step, _Mapping]] = ..., piece: _Optional[bytes] = ...) -> None: ...
+    invitation: str
+    def __init__(self, step: _Optional[_Union[Step, _Mapping]] = ..., piece: _Optional[bytes] = ..., invitation: _Optional[str] = ...) -> None: ...
 
-class RelayResponse(_message.Message):
+class Receipt(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
+
+class TimeLinksRequest(_message.Message):
+    __slots__ = ("trips", "address")
+    TRIPS_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    trips: int
+    address: str
+    def __init__(self, trips: _Optional[int] = ..., address: _Optional[str] = ...) -> None: ...
+
+class Links(_message.Message):
+    __slots__ = ("links",)
+    LINKS_FIELD_NUMBER: _ClassVar[int]
+    links: _containers.RepeatedCompositeFieldContainer[Link]
+    def __init__(self, links: _Optional[_Iterable[_Union[Link, _Mapping]]] = ...) -> None: ...
+
+class Link(_message.Message):
+    __slots__ = ("sender", "receiver", "timings")
+    SENDER_FIELD_NUMBER: _ClassVar[int]
+    RECEIVER_FIELD_NUMBER: _ClassVar[int]
+    TIMINGS_FIELD_NUMBER: _ClassVar[int]
+    sender: str
+    receiver: str
+    timings: _containers.RepeatedCompositeFieldContainer[LinkTiming]
+    def __init__(self, sender: _Optional[str] = ..., receiver: _Optional[str] = ..., timings: _Optional[_Iterable[_Union[LinkTiming, _Mapping]]] = ...) -> None: ...
+
+class LinkTiming(_message.Message):
+    __slots__ = ("size", "tokens", "round_trips_ms", "forward_ms")
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    ROUND_TRIPS_MS_FIELD_NUMBER: _ClassVar[int]
+    FORWARD_MS_FIELD_NUMBER: _ClassVar[int]
+    size: int
+    tokens: int
+    round_trips_ms: _containers.RepeatedScalarFieldContainer[float]
+    forward_ms: float
+    def __init__(self, size: _Optional[int] = ..., tokens: _Optional[int] = ..., round_trips_ms: _Optional[_Iterable[float]] = ..., forward_ms: _Optional[float] = ...) -> None: ...
 
 class Report(_message.Message):
     __slots__ = ("node_id", "progress", "ready", "result", "failure", "broken_link", "draining")
@@ -213,3 +263,47 @@ class Failure(_message.Message):
     step: int
     message: str
     def __init__(self, step: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
+
+class Greeting(_message.Message):
+    __slots__ = ("peer", "rank", "ranks", "fingerprint", "layers", "device", "memory", "memory_domain")
+    PEER_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    RANKS_FIELD_NUMBER: _ClassVar[int]
+    FINGERPRINT_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    DEVICE_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_DOMAIN_FIELD_NUMBER: _ClassVar[int]
+    peer: Peer
+    rank: int
+    ranks: int
+    fingerprint: str
+    layers: Layers
+    device: str
+    memory: int
+    memory_domain: str
+    def __init__(self, peer: _Optional[_Union[Peer, _Mapping]] = ..., rank: _Optional[int] = ..., ranks: _Optional[int] = ..., fingerprint: _Optional[str] = ..., layers: _Optional[_Union[Layers, _Mapping]] = ..., device: _Optional[str] = ..., memory: _Optional[int] = ..., memory_domain: _Optional[str] = ...) -> None: ...
+
+class Welcome(_message.Message):
+    __slots__ = ("refusal", "memory", "shared_file", "store")
+    REFUSAL_FIELD_NUMBER: _ClassVar[int]
+    MEMORY_FIELD_NUMBER: _ClassVar[int]
+    SHARED_FILE_FIELD_NUMBER: _ClassVar[int]
+    STORE_FIELD_NUMBER: _ClassVar[int]
+    refusal: str
+    memory: int
+    shared_file: str
+    store: str
+    def __init__(self, refusal: _Optional[str] = ..., memory: _Optional[int] = ..., shared_file: _Optional[str] = ..., store: _Optional[str] = ...) -> None: ...
+
+class Order(_message.Message):
+    __slots__ = ("step", "forward", "hold", "leave")
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    FORWARD_FIELD_NUMBER: _ClassVar[int]
+    HOLD_FIELD_NUMBER: _ClassVar[int]
+    LEAVE_FIELD_NUMBER: _ClassVar[int]
+    step: Step
+    forward: ForwardRequest
+    hold: Layers
+    leave: bool
+    def __init__(self, step: _Optional[_Union[Step, _Mapping]] = ..., forward: _Optional[_Union[ForwardRequest, _Mapping]] = ..., hold: _Optional[_Union[Layers, _Mapping]] = ..., leave: _Optional[bool] = ...) -> None: ...

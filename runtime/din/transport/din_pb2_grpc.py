@@ -65,10 +65,15 @@ class InferenceServiceStub:
                 request_serializer=din_dot_transport_dot_din__pb2.Report.SerializeToString,
                 response_deserializer=din_dot_transport_dot_din__pb2.Frame.FromString,
                 _registered_method=True)
-        self.Relay = channel.stream_unary(
+        self.Relay = channel.stream_stream(
                 '/din.InferenceService/Relay',
                 request_serializer=din_dot_transport_dot_din__pb2.Frame.SerializeToString,
-                response_deserializer=din_dot_transport_dot_din__pb2.RelayResponse.FromString,
+                response_deserializer=din_dot_transport_dot_din__pb2.Receipt.FromString,
+                _registered_method=True)
+        self.TimeLinks = channel.unary_unary(
+                '/din.InferenceService/TimeLinks',
+                request_serializer=din_dot_transport_dot_din__pb2.TimeLinksRequest.SerializeToString,
+                response_deserializer=din_dot_transport_dot_din__pb2.Links.FromString,
                 _registered_method=True)
 
 
@@ -119,7 +124,14 @@ class InferenceServiceServicer:
         raise NotImplementedError('Method not implemented!')
 
     def Relay(self, request_iterator, context):
-        """Executor. Held open by the stage before it.
+        """Executor. Held open by the stage before it. A step with no hops is only acknowledged.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def TimeLinks(self, request, context):
+        """Both. Times every link between stages, or an executor's link to one address.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -158,10 +170,15 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     request_deserializer=din_dot_transport_dot_din__pb2.Report.FromString,
                     response_serializer=din_dot_transport_dot_din__pb2.Frame.SerializeToString,
             ),
-            'Relay': grpc.stream_unary_rpc_method_handler(
+            'Relay': grpc.stream_stream_rpc_method_handler(
                     servicer.Relay,
                     request_deserializer=din_dot_transport_dot_din__pb2.Frame.FromString,
-                    response_serializer=din_dot_transport_dot_din__pb2.RelayResponse.SerializeToString,
+                    response_serializer=din_dot_transport_dot_din__pb2.Receipt.SerializeToString,
+            ),
+            'TimeLinks': grpc.unary_unary_rpc_method_handler(
+                    servicer.TimeLinks,
+                    request_deserializer=din_dot_transport_dot_din__pb2.TimeLinksRequest.FromString,
+                    response_serializer=din_dot_transport_dot_din__pb2.Links.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -348,12 +365,39 @@ class InferenceService:
             wait_for_ready=None,
             timeout=None,
             metadata=None):
-        return grpc.experimental.stream_unary(
+        return grpc.experimental.stream_stream(
             request_iterator,
             target,
             '/din.InferenceService/Relay',
             din_dot_transport_dot_din__pb2.Frame.SerializeToString,
-            din_dot_transport_dot_din__pb2.RelayResponse.FromString,
+            din_dot_transport_dot_din__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def TimeLinks(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/din.InferenceService/TimeLinks',
+            din_dot_transport_dot_din__pb2.TimeLinksRequest.SerializeToString,
+            din_dot_transport_dot_din__pb2.Links.FromString,
             options,
             channel_credentials,
             insecure,

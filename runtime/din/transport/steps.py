@@ -18,6 +18,7 @@ class Parcel(NamedTuple):
 
     step: Step
     payload: memoryview
+    tensor: object = None  # the activations as a collective link takes and gives them, perhaps on a GPU
 
 
 def pages_for(tokens: int) -> int:
@@ -26,7 +27,7 @@ def pages_for(tokens: int) -> int:
 
 def to_frames(parcel: Parcel) -> Iterator[Frame]:
     """Copies one piece at a time, so that sending never holds a second copy of the whole."""
-    step, payload = parcel
+    step, payload, _ = parcel
     yield Frame(step=step, piece=bytes(payload[:PIECE_BYTES]))
     for start in range(PIECE_BYTES, len(payload), PIECE_BYTES):
         yield Frame(piece=bytes(payload[start : start + PIECE_BYTES]))

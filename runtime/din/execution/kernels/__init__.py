@@ -7,6 +7,7 @@ import torch
 
 from din.execution.batch import Batch
 from din.execution.kernels.base import Activation, Arithmetic, Attention, Kernels, Norm
+from din.planner.ranks import SOLE_RANK
 
 
 def kernels_for(device: torch.device) -> type[Kernels]:
@@ -37,3 +38,7 @@ def _run_each_kernel(arithmetic: Arithmetic) -> None:
     kernels.gate(qkv, Activation.SILU)
     cache = kernels.allocate(1, 1, width, arithmetic)
     kernels.add(hidden, kernels.attend(qkv, Attention(1, 1, width, scale=1.0), cache, rotation=None))
+    if arithmetic.device.type == "cpu":
+        from din.execution.kernels.cpu_exchange import Exchange
+
+        Exchange(bytearray(Exchange.size(1)), SOLE_RANK, check=lambda: None).add_up(hidden)

@@ -1,0 +1,34 @@
+"""Between a step's tensor and the parcel that carries it."""
+
+import torch
+from torch import Tensor
+
+from din.transport.din_pb2 import Step, TensorHeader
+from din.transport.steps import Parcel
+
+WIRE_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+def wrap(step: Step, activations: Tensor) -> Parcel:
+    payload = _as_bytes(activations)
+    dtype = str(activations.dtype).removeprefix("torch.")
+    step.activations.CopyFrom(TensorHeader(dtype=dtype, shape=activations.shape, size=len(payload)))
+    return Parcel(step, payload, None if activations.is_cpu else activations)
+
+
+def unwrap(parcel: Parcel) -> Tensor:
+    """The token ids, or the activations."""
+    step, header = parcel.step, parcel.step.activations
+    if not step.HasField("activations"):
+        return torch.tensor(list(step.token_ids), dtype=torch.int64)
+    if isinstance(parcel.tensor, Tensor):
+        return parcel.tensor
+    return torch.frombuffer(parcel.payload, dtype=WIRE_DTYPES[header.dtype]).view(*header.shape)
+
+
+def bytes_of(parcel: Parcel) -> memoryview:
+    return _as_bytes(parcel.tensor) if isinstance(parcel.tensor, Tensor) else parcel.payload
+
+
+def _as_bytes(tensor: Tensor) -> memoryview:
+    return tensor.cpu().view(torch.uint8).numpy().data.cast("B")

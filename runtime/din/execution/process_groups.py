@@ -1,0 +1,57 @@
+"""torch.distributed groups that stand alone. A failure in the usual, global one would spoil them all."""
+
+import os
+import socket
+from datetime import timedelta
+from typing import Any
+
+import psutil
+import torch
+import torch.distributed as dist
+
+from din.errors import DinError
+from din.planner.ranks import Rank
+from din.transport.channels import bind, join_address, split_address
+
+MEETING_TIMEOUT = timedelta(seconds=60)
+
+
+def host_store(host: str) -> tuple[Any, str]:
+    """Where a group's members exchange their addresses, and its own address."""
+    listener = bind(host, 0)
+    port = listener.getsockname()[1]
+    store = dist.TCPStore(
+        host, port, None, True, MEETING_TIMEOUT, wait_for_workers=False, master_listen_fd=listener.detach()
+    )
+    return store, join_address(host, port)
+
+
+def join_store(address: str) -> Any:
+    return dist.TCPStore(*split_address(address), timeout=MEETING_TIMEOUT)
+
+
+def new_group(store: Any, rank: Rank, host: str, device: torch.device, timeout: timedelta) -> Any:
+    """NCCL for GPUs and Gloo for CPUs. Both use the interface that has `host`, and would else guess one."""
+    library: Any = dist
+    if device.type == "cuda":
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface_of(host)}")
+        kind, options = dist.ProcessGroup.BackendType.NCCL, library.ProcessGroupNCCL.Options()
+        options._timeout = timeout
+        backend = library.ProcessGroupNCCL(store, *rank, options)
+    else:
+        kind, options = dist.ProcessGroup.BackendType.GLOO, library.ProcessGroupGloo._Options()
+        options._devices = [library.ProcessGroupGloo.create_device(hostname=host)]
+        options._timeout, options._threads = timeout, 1
+        backend = library.ProcessGroupGloo(store, *rank, options)
+    group = library.ProcessGroup(store, *rank)
+    group._set_default_backend(kind)
+    group._register_backend(device, kind, backend)
+    return group
+
+
+def interface_of(host: str) -> str:
+    addresses = {found[4][0] for found in socket.getaddrinfo(host, None)}
+    for name, own in psutil.net_if_addrs().items():
+        if any(each.address in addresses for each in own):
+            return str(name)
+    raise DinError(f"no network interface here has the address {host}")

@@ -1,0 +1,1 @@
+"""Tensor parallelism, applied to a plain model from outside."""
