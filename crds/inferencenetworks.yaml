@@ -63,23 +63,29 @@ spec:
           spec:
             properties:
               tensorParallel:
-                default: 1
-                description: Ranks in a stage, which each hold a share of every layer.
                 maximum: 64
                 minimum: 1
                 type: integer
+                description: Ranks in a stage, which each hold a share of every layer. By default the planner chooses
+                  among a node's GPUs, and a stage on CPUs, like a ShardGroup written by hand, has one.
+              ranksPerPod:
+                maximum: 64
+                minimum: 1
+                type: integer
+                description: How many of a stage's ranks share a pod. By default all, or as many as there is room
+                  for.
               memory:
                 maxLength: 20
                 pattern: ^([0-9]+(?:\.[0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$
                 type: string
-                description: What each executor may use for weights, cache and its own running, such as `8Gi`. With
+                description: What each rank may use for weights, cache and its own running, such as `8Gi`. With
                   CUDA it is GPU memory. By default it is worked out from the model.
               cpu:
                 maximum: 1024
                 minimum: 1
                 type: integer
-                description: 'Whole cores for each executor: its CPU request and its thread count. By default it
-                  requests a quarter of a core and uses whichever are idle.'
+                description: 'Whole cores for each rank: its CPU request and its thread count. By default it requests
+                  a quarter of a core and uses whichever are idle.'
               image:
                 maxLength: 1024
                 pattern: ^\S+$
@@ -321,13 +327,36 @@ spec:
                 maximum: 999
                 minimum: 1
                 type: integer
-                description: Pipeline stages. By default the fewest that fit.
+                description: Pipeline stages. By default as many as get a token through soonest.
               replicas:
                 default: 1
                 description: Copies of each stage. With 0, only ShardGroups written by hand run executors.
                 maximum: 999
                 minimum: 0
                 type: integer
+              stageReplicas:
+                description: Stages that have another number of copies than `replicas`, as a slow one may need.
+                items:
+                  properties:
+                    stage:
+                      description: The stage, counted from 0.
+                      maximum: 998
+                      minimum: 0
+                      type: integer
+                    replicas:
+                      description: Its copies.
+                      maximum: 999
+                      minimum: 1
+                      type: integer
+                  required:
+                  - stage
+                  - replicas
+                  type: object
+                maxItems: 999
+                type: array
+                x-kubernetes-list-map-keys:
+                - stage
+                x-kubernetes-list-type: map
               schedulers:
                 default: 1
                 description: Scheduler pods. With 2, one leads and the other stands by to take over.
@@ -341,8 +370,7 @@ spec:
                 - cuda
                 type: string
                 default: auto
-                description: What executors compute on. `auto` takes GPUs if the model fits on the free ones, otherwise
-                  CPUs.
+                description: What executors compute on. `auto` lets the planner take GPUs, CPUs or some of each.
               dtype:
                 enum:
                 - auto
@@ -363,6 +391,12 @@ spec:
             required:
             - model
             type: object
+            x-kubernetes-validations:
+            - message: ranksPerPod needs a tensorParallel that it divides
+              rule: '!has(self.ranksPerPod) || (has(self.tensorParallel) && self.tensorParallel % self.ranksPerPod
+                == 0)'
+            - message: stageReplicas needs stages, and each stage once, counted from 0
+              rule: '!has(self.stageReplicas) || self.stageReplicas.all(each, has(self.stages) && each.stage < self.stages)'
           status:
             properties:
               observedGeneration:

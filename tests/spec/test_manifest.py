@@ -18,7 +18,7 @@ def load(tmp_path, text, encoding="utf-8"):
 def test_the_example_loads_with_its_defaults():
     spec = load_network(EXAMPLES / "chat.yaml").spec
     assert (spec.model.source, spec.stages) == ("HuggingFaceTB/SmolLM2-135M-Instruct", 2)
-    assert (spec.replicas, spec.tensor_parallel, spec.device, spec.dtype) == (1, 1, "auto", "auto")
+    assert (spec.replicas, spec.tensor_parallel, spec.device, spec.dtype) == (1, None, "auto", "auto")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -64,23 +64,29 @@ spec:
           spec:
             properties:
               tensorParallel:
-                default: 1
-                description: Ranks in a stage, which each hold a share of every layer.
                 maximum: 64
                 minimum: 1
                 type: integer
+                description: Ranks in a stage, which each hold a share of every layer. By default the planner chooses
+                  among a node's GPUs, and a stage on CPUs, like a ShardGroup written by hand, has one.
+              ranksPerPod:
+                maximum: 64
+                minimum: 1
+                type: integer
+                description: How many of a stage's ranks share a pod. By default all, or as many as there is room
+                  for.
               memory:
                 maxLength: 20
                 pattern: ^([0-9]+(?:\.[0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$
                 type: string
-                description: What each executor may use for weights, cache and its own running, such as `8Gi`. With
+                description: What each rank may use for weights, cache and its own running, such as `8Gi`. With
                   CUDA it is GPU memory. By default it is worked out from the model.
               cpu:
                 maximum: 1024
                 minimum: 1
                 type: integer
-                description: 'Whole cores for each executor: its CPU request and its thread count. By default it
-                  requests a quarter of a core and uses whichever are idle.'
+                description: 'Whole cores for each rank: its CPU request and its thread count. By default it requests
+                  a quarter of a core and uses whichever are idle.'
               image:
                 maxLength: 1024
                 pattern: ^\S+$
@@ -164,6 +170,9 @@ spec:
             - layerEnd
             type: object
             x-kubernetes-validations:
+            - message: ranksPerPod needs a tensorParallel that it divides
+              rule: '!has(self.ranksPerPod) || (has(self.tensorParallel) && self.tensorParallel % self.ranksPerPod
+                == 0)'
             - message: layerEnd must not be less than layerStart
               rule: self.layerStart <= self.layerEnd
             - message: network cannot be changed; make a new ShardGroup

@@ -1,7 +1,6 @@
 """`din executor`."""
 
 import gc
-import json
 import multiprocessing
 import os
 import signal
@@ -65,8 +64,8 @@ def run_ranks(options: ExecutorOptions, ranks: list[Rank], rendezvous: str | Non
 
 def stand_by(name: str, revision: str | None, dtype: DType, device: Device) -> None:
     """Does all that can be done without knowing its layers, and waits for `din serve` to name them."""
-    gpus = hardware.gpu_memory(device)
-    print(json.dumps(gpus), flush=True)
+    gpus = hardware.find_gpus(device)
+    print(gpus.model_dump_json() if gpus else "null", flush=True)
     model = None
     with suppress(DinError):  # the scheduler reports a bad model
         model = open_model(name, revision, dtype)

@@ -1,5 +1,6 @@
 """The commands and their options. Each imports its work only when it runs, so that --help is quick."""
 
+import json
 import os
 from pathlib import Path
 from typing import Annotated, Literal
@@ -24,6 +25,14 @@ app = typer.Typer(
 
 _MODEL_HELP = "A Hub id, or a folder with a safetensors checkpoint."
 Model = Annotated[str, Argument(help=_MODEL_HELP)]
+ModelOrNone = Annotated[str | None, Argument(help=_MODEL_HELP)]
+File = Annotated[Path | None, Option("--file", "-f", help="An InferenceNetwork manifest, in place of MODEL.")]
+Stages = Annotated[int | None, Option(min=1, help="Pipeline stages; by default the planner's choice.")]
+TensorParallel = Annotated[
+    int | None, Option(min=1, help="Ranks in a stage; by default the planner's choice.")
+]
+Replicas = Annotated[str, Option(help="Copies of every stage, or of each in turn, such as 1,2.")]
+Threads = Annotated[int | None, Option(min=1, help="Compute threads; by default one a core.")]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
 Host = Annotated[str, Option(help="The address to listen on. Any but loopback needs an API key.")]
 Port = Annotated[int, Option(min=0, max=65535, help="The HTTP port; 0 for any free one.")]
@@ -32,7 +41,7 @@ GrpcPort = Annotated[int, Option(min=0, max=65535, help="The gRPC port; 0 for an
 DTypeOption = Annotated[DType, Option(help="The type of the weights.")]
 DeviceOption = Annotated[Device, Option(help="What to compute on.")]
 Memory = Annotated[
-    str | None, Option(help="All that an executor may use, such as 4Gi; by default what is free.")
+    str | None, Option(help="All that each executor or rank may use, such as 4Gi; by default what is free.")
 ]
 TransportOption = Annotated[Transport, Option(help="What carries activations between stages.")]
 Supervised = Annotated[bool, Option(hidden=True)]  # started by `din serve`, which holds its standard input
@@ -41,15 +50,11 @@ Supervised = Annotated[bool, Option(hidden=True)]  # started by `din serve`, whi
 @app.command()
 def serve(
     context: typer.Context,
-    model: Annotated[str | None, Argument(help=_MODEL_HELP)] = None,
-    file: Annotated[
-        Path | None, Option("--file", "-f", help="An InferenceNetwork manifest, in place of MODEL.")
-    ] = None,
-    stages: Annotated[
-        int | None, Option(min=1, help="Pipeline stages; by default the fewest that fit.")
-    ] = None,
-    tensor_parallel: Annotated[int, Option(min=1, help="Ranks in a stage.")] = 1,
-    replicas: Annotated[int, Option(min=1, help="Copies of each stage.")] = 1,
+    model: ModelOrNone = None,
+    file: File = None,
+    stages: Stages = None,
+    tensor_parallel: TensorParallel = None,
+    replicas: Replicas = "1",
     revision: Revision = None,
     dtype: DTypeOption = DType.AUTO,
     device: DeviceOption = Device.AUTO,
@@ -62,28 +67,49 @@ def serve(
     port: Port = 8000,
 ) -> None:
     """Run a scheduler and its executors on this machine. The API key, if any, is read from DIN_API_KEY."""
+    from din.cli.network_options import network_from
     from din.cli.serve import serve_locally
-    from din.spec.manifest import load_network, parse_spec
 
-    if (model is None) == (file is None):
-        raise DinError("give either a MODEL or a manifest with -f")
-    settings = {"stages": stages, "replicas": replicas, "dtype": dtype, "device": device, "memory": memory}
-    settings |= {"tensor_parallel": tensor_parallel, "transport": transport}
-    if file:
-        for name in (*settings, "revision", "health"):
-            source = context.get_parameter_source(name)
-            if source and source.name == "COMMANDLINE":
-                raise DinError(f"--{name.replace('_', '-')} cannot be used with -f: set it in {file}")
-        network = load_network(file)
-        serve_locally(network.spec, network.metadata.name, host, port)
-    else:
-        if revision and Path(str(model)).is_dir():
-            raise DinError(f"{model} is a folder, and only a model on the Hub has revisions")
-        if memory:
-            parse_memory(memory)  # says how to write one
-        source_fields = {"id": model, "revision": revision} if revision else {"path": model}
-        spec = parse_spec({"model": source_fields, **settings, "health": {"profile": health}})
-        serve_locally(spec, None, host, port)
+    serve_locally(*network_from(context), host, port)
+
+
+@app.command()
+def plan(
+    context: typer.Context,
+    model: ModelOrNone = None,
+    file: File = None,
+    machines: Annotated[
+        Path | None, Option(help="A list of machines, as `din measure` prints each. By default this one.")
+    ] = None,
+    stages: Stages = None,
+    tensor_parallel: TensorParallel = None,
+    replicas: Replicas = "1",
+    revision: Revision = None,
+    dtype: DTypeOption = DType.AUTO,
+    device: DeviceOption = Device.AUTO,
+    memory: Memory = None,
+) -> None:
+    """Show a model's split, its memory and its expected speed, without downloading a weight."""
+    from din.cli.network_options import network_from
+
+    spec, _ = network_from(context)
+    prepare_process(supervised=False)
+    from din.cli.plan import show_plan
+
+    show_plan(spec, machines)
+
+
+@app.command()
+def measure(
+    name: Annotated[str | None, Option(help="What to call it; by default its host name.")] = None,
+    device: DeviceOption = Device.AUTO,
+    threads: Threads = None,
+) -> None:
+    """Print this machine's free memory, GPUs and speed, as a line for `din plan --machines`."""
+    prepare_process(supervised=False)
+    from din.execution.speed import measure_machine
+
+    print("-", json.dumps(measure_machine(device, name, threads).to_json()))
 
 
 @app.command()
@@ -127,7 +153,7 @@ def executor(
     dtype: DTypeOption = DType.AUTO,
     device: DeviceOption = Device.AUTO,
     memory: Memory = None,
-    threads: Annotated[int | None, Option(min=1, help="Compute threads; by default one a core.")] = None,
+    threads: Threads = None,
     host: GrpcHost = "127.0.0.1",
     port: GrpcPort = 0,
     advertise: Annotated[str | None, Option(help="The host that others reach this executor at.")] = None,

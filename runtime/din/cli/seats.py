@@ -1,17 +1,25 @@
 """Shares one machine's cores, memory and GPUs among the executors of `din serve`."""
 
+import math
+from dataclasses import replace
+
 from pydantic import BaseModel
 
 from din import machine
 from din.errors import DinError
+from din.planner.offers import offers
 from din.planner.profile import RUNTIME_BYTES, ModelProfile
 from din.planner.ranks import SOLE_RANK, Rank
-from din.planner.split import Machine, plan_stages
+from din.planner.seats import Place
+from din.planner.split import StagePlan, Wishes, plan_stages
+from din.spec.choices import Device
 from din.spec.layers import LayerRange
+from din.spec.machines import MachineSpec
 from din.spec.quantity import parse_memory
 from din.spec.resources import NetworkSpec
 from din.transport.steps import MAX_STEP_SEQUENCES
 
+GPU_NAME = "GPU "
 RENDEZVOUS_PREFIX = "ranks meet at "
 
 
@@ -30,50 +38,58 @@ class Order(BaseModel):
     rendezvous: str = ""  # for the ranks after the first
 
 
+def plan_locally(
+    spec: NetworkSpec, profile: ModelProfile, here: MachineSpec, kv_tokens: int
+) -> list[StagePlan]:
+    """On its GPUs if it has any. Stages and replicas share a GPU when there are too few; ranks cannot."""
+    wishes = replace(Wishes.of(spec), kv_tokens=kv_tokens, ranks_per_machine=None)
+    ranks, gpus = wishes.ranks or 1, here.gpus
+    others = (1 + ranks) * RUNTIME_BYTES  # the scheduler and the spares
+    here = here.model_copy(update={"memory": str(max(0, parse_memory(here.memory) - others))})
+    if gpus is None:
+        return plan_stages(profile, offers([here], spec), wishes)
+    if gpus.count < ranks:
+        raise DinError(f"each of the {ranks} ranks needs a GPU of its own, but there are only {gpus.count}")
+    [cards] = offers([here], spec.model_copy(update={"device": Device.CUDA}))
+    if (sharers := math.ceil(sum(wishes.copies) * ranks / gpus.count)) == 1:
+        return plan_stages(profile, [cards], wishes)
+    share = replace(cards, memory=min(cards.memory, parse_memory(gpus.memory) // sharers), slots=sharers)
+    shared = [replace(share, name=f"{GPU_NAME}{index}") for index in range(gpus.count)]
+    return plan_stages(profile, shared, replace(wishes, ranks_per_machine=1))
+
+
 def seat_executors(
-    spec: NetworkSpec, profile: ModelProfile, scheduler: str, memory: int, gpus: list[int]
+    spec: NetworkSpec, profile: ModelProfile, scheduler: str, here: MachineSpec
 ) -> list[list[Order]]:
-    """For each executor, its ranks' orders. `memory` is what was free before any process started."""
-    ranks = spec.tensor_parallel
-    if 0 < len(gpus) < ranks:
-        raise DinError(f"each of the {ranks} ranks needs a GPU of its own, but there are only {len(gpus)}")
-    machines = {f"GPU {index}": size for index, size in enumerate(gpus)}
-    machines = machines or {
-        "this machine": max(0, memory - (1 + ranks) * RUNTIME_BYTES)
-    }  # the scheduler and the spares
-    if spec.memory:
-        each = parse_memory(spec.memory)
-        count = spec.stages * spec.replicas * ranks if spec.stages else sum(machines.values()) // max(1, each)
-        machines = {f"executor {index}": each for index in range(min(max(1, count), 1000))}
+    """For each executor, its ranks' orders."""
     # KV pages cost nothing until they are used, so the executors may have all the memory that there is.
-    stages = plan_stages(
-        profile.for_ranks(ranks),
-        [Machine(name, size) for name, size in machines.items()],
-        spec.stages,
-        spec.replicas * ranks,
-        kv_tokens=MAX_STEP_SEQUENCES * profile.context,
-    )
+    stages = plan_locally(spec, profile, here, kv_tokens=MAX_STEP_SEQUENCES * profile.context)
     seats = [
-        (f"stage{i}.{j // ranks}", Rank(j % ranks, ranks), stage, name)
-        for i, stage in enumerate(stages)
-        for j, name in enumerate(stage.machines)
+        (f"stage{i}.{j}", stage, seat) for i, stage in enumerate(stages) for j, seat in enumerate(stage.seats)
     ]
-    shares = share_cores(machine.usable_cores(), machine.core_quota(), len(seats), spec.cpu)
-    orders = [
-        Order(
-            node_id=node_id,
-            scheduler=scheduler,
-            revision=profile.revision,
-            layers=stage.layers,
-            memory=machines[name] if spec.memory else stage.memory,
-            threads=threads,
-            processors=processors,
-            gpu=list(machines).index(name) % len(gpus) if gpus else 0,
-            rank=rank,
-        )
-        for (node_id, rank, stage, name), (threads, processors) in zip(seats, shares, strict=True)
+    processes = sum(seat.ranks for _, _, seat in seats)
+    shares = share_cores(machine.usable_cores(), machine.core_quota(), processes, spec.cpu)
+    return [
+        [
+            Order(
+                node_id=node_id,
+                scheduler=scheduler,
+                revision=profile.revision,
+                layers=stage.layers,
+                memory=seat.memory if spec.memory else stage.memory,
+                threads=shares[0][0],
+                processors=shares.pop(0)[1],
+                gpu=_gpu_at(place),
+                rank=Rank(number, seat.ranks),
+            )
+            for number, place in enumerate(seat.places)
+        ]
+        for node_id, stage, seat in seats
     ]
-    return [orders[first : first + ranks] for first in range(0, len(orders), ranks)]
+
+
+def _gpu_at(place: Place) -> int:
+    return int(place.machine.removeprefix(GPU_NAME)) if place.machine.startswith(GPU_NAME) else place.slot
 
 
 def share_cores(

@@ -2,18 +2,21 @@
 
 import asyncio
 import itertools
-import json
 import os
 import re
 import signal
 from collections.abc import Callable
 from contextlib import suppress
 
+from pydantic import TypeAdapter
+
 from din import machine
 from din.cli.children import Child, Children
 from din.cli.display import Display
 from din.cli.seats import RENDEZVOUS_PREFIX, Order, seat_executors
 from din.errors import DinError
+from din.planner.split import Wishes
+from din.spec.machines import Gpus, MachineSpec
 from din.spec.resilience import Resilience
 from din.spec.resources import NetworkSpec
 from din.transport.description import Description, watch
@@ -71,7 +74,7 @@ class Supervisor:
         self._display.open(spec.model.source)
         # These import while the scheduler reads the model. Any more wait until the plan is known to fit.
         for _ in range(
-            min((spec.stages or 1) * spec.replicas * spec.tensor_parallel, 1 + machine.core_quota())
+            min(sum(Wishes.of(spec).copies) * (spec.tensor_parallel or 1), 1 + machine.core_quota())
         ):
             self._spares.append(await self._start_executor())
         async with asyncio.TaskGroup() as tasks:
@@ -80,8 +83,9 @@ class Supervisor:
             if opened.profile is None:
                 raise DinError(opened.model_error)
             self._revision = opened.profile.revision
-            gpus = json.loads(await self._spares[0].read_line())
-            orders = seat_executors(spec, opened.profile, address, memory, gpus)
+            gpus = TypeAdapter(Gpus | None).validate_json(await self._spares[0].read_line())
+            here = MachineSpec(name="this machine", memory=str(memory), gpus=gpus)
+            orders = seat_executors(spec, opened.profile, address, here)
             for order in orders:
                 tasks.create_task(self._keep_seated(order))
             await self._until(lambda seen: sum(executor.ready for executor in seen.executors) >= len(orders))
@@ -90,7 +94,7 @@ class Supervisor:
             if self._generated_key:
                 print(f"API key: {self._generated_key}")
             print(f"Serving {spec.model.source} at {url}/v1 (gRPC on {address})", flush=True)
-            await self._keep_spare()
+            await self._keep_spares(max(map(len, orders)))
 
     async def _start_scheduler(self) -> tuple[Child, str, str]:
         environment = {"DIN_API_KEY": self._generated_key} if self._generated_key else None
@@ -168,16 +172,17 @@ class Supervisor:
             except TimeoutError:
                 return "; ".join(f"{name} is lost: {lost[name]}" for name in sorted(names & lost.keys()))
 
-    async def _keep_spare(self) -> None:
+    async def _keep_spares(self, count: int) -> None:
         """A replacement then has only its weights to load."""
-        while True:
-            await self._until(lambda seen: not seen.missing and self._lacks_spares())
-            await asyncio.sleep(SPARE_DELAY_SECONDS)
-            while self._lacks_spares():
-                self._spares.append(await self._start_executor())
 
-    def _lacks_spares(self) -> bool:
-        return sum(not spare.ended.done() for spare in self._spares) < self._spec.tensor_parallel
+        def are_too_few() -> bool:
+            return sum(not spare.ended.done() for spare in self._spares) < count
+
+        while True:
+            await self._until(lambda seen: not seen.missing and are_too_few())
+            await asyncio.sleep(SPARE_DELAY_SECONDS)
+            while are_too_few():
+                self._spares.append(await self._start_executor())
 
     async def _see(self, description: Description) -> None:
         self._display.show(description)

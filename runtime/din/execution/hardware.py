@@ -8,7 +8,8 @@ from din.errors import DinError
 from din.planner.profile import ModelProfile
 from din.spec.choices import Device
 from din.spec.layers import LayerRange
-from din.spec.quantity import format_memory
+from din.spec.machines import Gpus
+from din.spec.quantity import format_memory, memory_quantity
 from din.transport.steps import MAX_STEP_SEQUENCES, pages_for
 
 
@@ -22,11 +23,13 @@ def choose_device(device: Device, gpu: int = 0) -> torch.device:
     return torch.device("cuda", gpu)
 
 
-def gpu_memory(device: Device) -> list[int]:
-    """What executors may use of each GPU; empty if they compute on the CPU. Takes none of it itself."""
-    count = torch.cuda.device_count() if choose_device(device).type == "cuda" else 0
-    sizes = (torch.cuda.get_device_properties(index).total_memory for index in range(count))
-    return [int(machine.FREE_MEMORY_SHARE * size) for size in sizes]
+def find_gpus(device: Device) -> Gpus | None:
+    """None if executors compute on the CPU. Takes none of their memory itself."""
+    if choose_device(device).type == "cpu":
+        return None
+    count = torch.cuda.device_count()
+    smallest = min(torch.cuda.get_device_properties(index).total_memory for index in range(count))
+    return Gpus(count=count, memory=memory_quantity(int(machine.FREE_MEMORY_SHARE * smallest)))
 
 
 def use(device: torch.device, threads: int | None) -> None:

@@ -29,13 +29,20 @@ def open_model(name: str, revision: str | None = None, dtype: DType = DType.AUTO
     weights = Weights(checkpoint, architecture.model)
     for path in (*architecture.embeddings, *architecture.layers, *architecture.head):
         weights.stored_rows(path, {})  # a missing tensor is reported now, before any download
+    profile = _measure(architecture, dtype, checkpoint.identity(), checkpoint.revision)
+    return Model(checkpoint, architecture, weights, profile)
+
+
+def read_profile(name: str, revision: str | None = None, dtype: DType = DType.AUTO) -> ModelProfile:
+    """From config.json alone, for a plan. Its fingerprint is not that of any weights."""
+    checkpoint = open_checkpoint(name, revision)
+    return _measure(read_architecture(checkpoint), dtype, b"", checkpoint.revision)
+
+
+def _measure(architecture: Architecture, dtype: DType, identity: bytes, revision: str | None) -> ModelProfile:
     if dtype == DType.AUTO:
         # Weights trained in float32 need float16's precision more than bfloat16's range.
         dtype = DType.BFLOAT16 if architecture.config.dtype == torch.bfloat16 else DType.FLOAT16
-    return Model(checkpoint, architecture, weights, _measure(checkpoint, architecture, dtype))
-
-
-def _measure(checkpoint: Checkpoint, architecture: Architecture, dtype: DType) -> ModelProfile:
     model, itemsize = architecture.model, getattr(torch, dtype).itemsize
 
     def size(*paths: str) -> int:
@@ -52,8 +59,8 @@ def _measure(checkpoint: Checkpoint, architecture: Architecture, dtype: DType) -
     attention = size(f"{architecture.layers[0]}.{architecture.attention_path}")
     shared_by_heads = attention if architecture.has_separate_heads else 0
     return ModelProfile(
-        fingerprint=hashlib.sha256(checkpoint.identity() + dtype.encode()).hexdigest()[:16],
-        revision=checkpoint.revision,
+        fingerprint=hashlib.sha256(identity + dtype.encode()).hexdigest()[:16],
+        revision=revision,
         dtype=dtype,
         context=architecture.context,
         vocabulary=model.config.vocab_size,
@@ -68,4 +75,12 @@ def _measure(checkpoint: Checkpoint, architecture: Architecture, dtype: DType) -
         kv_heads=architecture.kv_heads,
         attention_bytes=shared_by_heads,
         copied_bytes=layer_bytes[0] - shared_by_heads - size(f"{architecture.layers[0]}.mlp"),
+        active_share=1 - itemsize * _idle_parameters(model) / sum(layer_bytes),
     )
+
+
+def _idle_parameters(model: torch.nn.Module) -> float:
+    """Those of the experts that a token is not routed to."""
+    chosen = getattr(model.config, "num_experts_per_tok", 0)
+    stacked = (tensor for name, tensor in model.named_parameters() if ".experts." in name)
+    return float(sum(tensor.numel() * (1 - chosen / len(tensor)) for tensor in stacked))

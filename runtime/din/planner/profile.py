@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from din.errors import DinError
 from din.planner.ranks import Rank
@@ -13,6 +14,10 @@ from din.spec.quantity import MIB
 RUNTIME_BYTES = 640 * MIB
 # An executor with less KV than this would refuse ordinary prompts.
 MIN_KV_TOKENS = 2048
+# A split that leaves room for this much KV is preferred to a faster one that does not.
+ROOMY_KV_TOKENS = 8192
+# Memory is claimed for this much KV, or for one whole context if that is longer.
+DEFAULT_KV_TOKENS = 32768
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,7 @@ class ModelProfile:
     kv_heads: int
     attention_bytes: int  # the part of a layer that ranks share by heads; 0 if each needs all the heads
     copied_bytes: int  # the part of a layer that every rank holds whole
+    active_share: float = 1.0  # of a layer's weights, those that one token uses
 
     @property
     def layer_count(self) -> int:
@@ -41,6 +47,19 @@ class ModelProfile:
     @property
     def min_kv_tokens(self) -> int:
         return min(self.context, MIN_KV_TOKENS)
+
+    @property
+    def kv_floors(self) -> tuple[int, int]:
+        """The KV room, in tokens, that a split should leave, and that it must."""
+        return min(self.context, ROOMY_KV_TOKENS), self.min_kv_tokens
+
+    @property
+    def default_kv_tokens(self) -> int:
+        return max(DEFAULT_KV_TOKENS, self.context)
+
+    @cached_property
+    def largest_layer(self) -> int:
+        return max(self.layer_bytes)
 
     def for_ranks(self, ranks: int) -> "ModelProfile":
         """What the rank with the largest share holds, when a stage has this many."""
@@ -78,6 +97,12 @@ class ModelProfile:
 
     def kv_tokens_within(self, layers: LayerRange, memory: int) -> int:
         return (memory - self.memory_needed(layers, 0)) // self._token_bytes(layers)
+
+    def layers_within(self, memory: int, kv_tokens: int, first: bool, last: bool) -> int:
+        """How many layers surely fit, in a stage that is or is not the first and the last."""
+        ends = first * self.embedding_bytes + (self.head_bytes if last else kv_tokens * self.boundary_bytes)
+        room = memory - RUNTIME_BYTES - self.working_bytes - ends
+        return max(0, room // (self.largest_layer + kv_tokens * self.kv_bytes_per_layer))
 
     def _token_bytes(self, layers: LayerRange) -> int:
         kept = self.boundary_bytes if layers.end < self.layer_count - 1 else 0

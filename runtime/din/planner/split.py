@@ -1,116 +1,214 @@
-"""Chooses how many stages there are, which layers each holds, and where it runs.
+"""Chooses a model's stages, their ranks and layers, and where each runs.
 
-The fewest stages that fit win, since every further stage adds a hop to every token. Layers are then
+Without a number of stages, the machines are those that can get a token through soonest: one, if the fastest
+holds the model. With a number, they are those that give the most throughput. Either way the layers are then
 shared so that the stages take about equally long, as far as each machine's memory allows.
 """
 
 import heapq
-from collections import Counter
-from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import accumulate
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache
 
 from din.errors import DinError
+from din.planner import search
+from din.planner.costs import ALL_REDUCE_SECONDS, HOP_SECONDS, Holder
+from din.planner.machines import Machine, Speed, without_noise
 from din.planner.profile import ModelProfile
+from din.planner.seats import (
+    Seat,
+    fastest_first,
+    in_groups,
+    largest_first,
+    seats_of_up_to,
+    seats_within,
+    spanning,
+    weakest,
+)
+from din.spec.choices import Device
 from din.spec.layers import LayerRange
 from din.spec.quantity import format_memory
+from din.spec.resources import NetworkSpec
 
-# A split that leaves room for this much KV is preferred to one with fewer stages that does not.
-ROOMY_KV_TOKENS = 8192
-# Memory is claimed for this much KV, or for one whole context if that is longer.
-DEFAULT_KV_TOKENS = 32768
-# The head runs on every decoded token and on hardly any of a prompt's.
-HEAD_SHARE = 0.5
+# More ranks, or another grouping of replicas, must be this much faster to be preferred.
+WORTHWHILE = 1.05
+# Enough tokens in a step that reading the weights no longer counts.
+PROMPT_TOKENS = 96
 
 
 @dataclass(frozen=True)
-class Machine:
-    name: str
-    memory: int  # what executors may use of it
+class Wishes:
+    """What the user has settled. The planner chooses what is None."""
+
+    stages: int | None = None
+    ranks: int | None = None
+    ranks_per_machine: int | None = None
+    replicas: int = 1
+    stage_replicas: Mapping[int, int] = field(default_factory=dict)  # by stage, in place of `replicas`
+    kv_tokens: int | None = None  # that memory is claimed for, where there is that much
+
+    @classmethod
+    def of(cls, spec: NetworkSpec) -> "Wishes":
+        by_stage = {each.stage: each.replicas for each in spec.stage_replicas}
+        return cls(spec.stages, spec.tensor_parallel, spec.ranks_per_pod, spec.replicas, by_stage)
+
+    @property
+    def copies(self) -> list[int]:
+        return [self.stage_replicas.get(stage, self.replicas) for stage in range(self.stages or 1)]
 
 
 @dataclass(frozen=True)
 class StagePlan:
     layers: LayerRange
-    memory: int  # for each replica
-    machines: tuple[str, ...]  # one for each replica
+    memory: int  # for each rank
+    kv_tokens: int
+    seats: tuple[Seat, ...]  # one for each replica. They have the same device and ranks.
+    token_seconds: float  # expected, for one stream's token
+    prompt_seconds: float  # and for one token of a prompt
 
 
-def plan_stages(
-    profile: ModelProfile,
-    machines: Sequence[Machine],
-    stages: int | None = None,
-    replicas: int = 1,
-    kv_tokens: int | None = None,
-) -> list[StagePlan]:
-    """Executors share a machine only when there are more of them than machines."""
-    if stages is not None and stages > profile.layer_count:
-        raise DinError(f"{stages} stages were asked for, but the model has only {profile.layer_count} layers")
+def plan_stages(profile: ModelProfile, machines: Sequence[Machine], wishes: Wishes) -> list[StagePlan]:
+    """All that is wished for has a seat, or DinError gives the numbers."""
+    if (wishes.stages or 0) > profile.layer_count:
+        raise DinError(
+            f"{wishes.stages} stages were asked for, but the model has only {profile.layer_count} layers"
+        )
     if not machines:
         raise DinError("there is no machine that the model may run on")
-    most = max(1, min(profile.layer_count, len(machines) // replicas))
-    counts = [stages] if stages else range(1, most + 1)
-    for floor in kv_floors(profile):
-        for count in counts:
-            seats = _seat_executors(machines, count * replicas)
-            groups = [seats[first : first + replicas] for first in range(0, len(seats), replicas)]
-            room = [group[-1].memory for group in groups]
-            if ranges := balance(profile, LayerRange(0, profile.layer_count - 1), room, floor):
-                wanted = kv_tokens or max(DEFAULT_KV_TOKENS, profile.context)
-                tokens = min(wanted, *map(profile.kv_tokens_within, ranges, room))
-                return [
-                    StagePlan(layers, profile.memory_needed(layers, tokens), tuple(m.name for m in group))
-                    for layers, group in zip(ranges, groups, strict=True)
-                ]
-    raise DinError(_shortage(profile, machines, counts[-1], replicas))
+    planner, evened = _Planner(profile, wishes), without_noise(machines)
+    seatings = list(planner.seatings(evened))
+    for floor in profile.kv_floors:
+        if plan := planner.best_plan(seatings, floor):
+            return plan
+    raise DinError(_shortage(profile, machines, wishes))
 
 
-def kv_floors(profile: ModelProfile) -> tuple[int, int]:
-    """The KV room, in tokens, that a split should leave, and that it must."""
-    return min(profile.context, ROOMY_KV_TOKENS), profile.min_kv_tokens
+def expected_speed(plan: Sequence[StagePlan]) -> tuple[float, float]:
+    """Tokens a second: of one stream, and of prompts when every replica is busy."""
+    trip = sum(stage.token_seconds + HOP_SECONDS for stage in plan)
+    return 1 / trip, min(len(stage.seats) / stage.prompt_seconds for stage in plan)
 
 
-def _seat_executors(machines: Sequence[Machine], executors: int) -> list[Machine]:
-    """Each executor's machine and its share of that machine's memory, largest first."""
-    seated = heapq.nlargest(executors, machines, key=lambda machine: machine.memory)
-    tenants = Counter(seated)
-    for _ in range(executors - len(seated)):
-        tenants[max(tenants, key=lambda machine: machine.memory / (tenants[machine] + 1))] += 1
-    shares = [Machine(machine.name, machine.memory // tenants[machine]) for machine in tenants.elements()]
-    return sorted(shares, key=lambda share: -share.memory)
+class _Planner:
+    def __init__(self, profile: ModelProfile, wishes: Wishes) -> None:
+        self._profile = profile
+        self._wishes = wishes
+        self._share = cache(profile.for_ranks)
+        self._holder_of = cache(self._new_holder)
+
+    def seatings(self, machines: list[Machine]) -> Iterator[list[Seat]]:
+        """Ways to cut up the machines, the simplest first.
+
+        Ranks span machines only when their number is given: their many small messages need a fast link.
+        """
+        wishes, executors = self._wishes, sum(self._wishes.copies)
+        if (ranks := wishes.ranks) is None:
+            gpus = max((each.slots or 1 for each in machines if each.device is Device.CUDA), default=1)
+            most = min(gpus, self._profile.heads)
+            counts = sorted({most, *(2**power for power in range(most.bit_length()))})
+            yield from (seats_of_up_to(machines, count, executors) for count in counts)
+            return
+        self._share(ranks)
+        for together in range(ranks, 0, -1):
+            if ranks % together == 0 and wishes.ranks_per_machine in (None, together):
+                parts = seats_within(machines, together, executors * ranks // together)
+                yield from (list(map(spanning, each)) for each in _groupings(parts, ranks // together))
+
+    def best_plan(self, seatings: list[list[Seat]], floor: int) -> list[StagePlan] | None:
+        wishes, layer_count = self._wishes, self._profile.layer_count
+        options = []
+        for seats in seatings:
+            for groups in _groupings(seats, min(wishes.copies)):
+                holders = [self._holder(weakest(group), floor) for group in groups]
+                if wishes.stages:
+                    choice = search.fastest_pipeline(holders, layer_count, wishes.stages)
+                else:
+                    choice = search.quickest_trip(holders, layer_count)
+                if choice:
+                    options.append((choice.seconds, [groups[index] for index in choice.order], seats))
+        while options:
+            good_enough = WORTHWHILE * min(seconds for seconds, _, _ in options)
+            simplest = next(index for index, option in enumerate(options) if option[0] <= good_enough)
+            if plan := self._carry_out(*options.pop(simplest), floor):
+                return plan
+        return None
+
+    def _carry_out(
+        self, seconds: float, groups: list[list[Seat]], seats: list[Seat], floor: int
+    ) -> list[StagePlan] | None:
+        """None if a stage's further replicas find no seat."""
+        whole = LayerRange(0, self._profile.layer_count - 1)
+        ranges = search.balance([self._holder(weakest(group), floor) for group in groups], whole, seconds)
+        assert ranges is not None
+        taken = {seat for group in groups for seat in group}
+        free = [seat for seat in sorted(seats, key=fastest_first) if seat not in taken]
+        for stage, (group, layers) in enumerate(zip(groups, ranges, strict=True)):
+            for _ in range(self._wishes.stage_replicas.get(stage, self._wishes.replicas) - len(group)):
+                alike = (
+                    seat for seat in free if (seat.device, seat.ranks) == (group[0].device, group[0].ranks)
+                )
+                if (extra := next((s for s in alike if self._holder(s, floor).fits(layers)), None)) is None:
+                    return None
+                free.remove(extra)
+                group.append(extra)
+
+        stages = [
+            (self._holder(weakest(g), floor), layers, g) for g, layers in zip(groups, ranges, strict=True)
+        ]
+        room = (holder.share.kv_tokens_within(layers, holder.memory) for holder, layers, _ in stages)
+        tokens = min(self._wishes.kv_tokens or self._profile.default_kv_tokens, *room)
+        return [
+            StagePlan(
+                layers,
+                holder.share.memory_needed(layers, tokens),
+                tokens,
+                tuple(group),
+                token_seconds=holder.seconds(layers, 1, head_share=1),
+                prompt_seconds=holder.seconds(layers, PROMPT_TOKENS, head_share=0) / PROMPT_TOKENS,
+            )
+            for holder, layers, group in stages
+        ]
+
+    def _holder(self, seat: Seat, floor: int) -> Holder:
+        all_reduce = ALL_REDUCE_SECONDS[seat.device][seat.ranks_per_machine < seat.ranks]
+        return self._holder_of(
+            seat.ranks, seat.memory, floor, seat.speed, all_reduce if seat.ranks > 1 else 0
+        )
+
+    def _new_holder(self, ranks: int, memory: int, floor: int, speed: Speed, all_reduce: float) -> Holder:
+        return Holder(self._share(ranks), memory, floor, speed, all_reduce)
 
 
-def balance(
-    profile: ModelProfile, span: LayerRange, room: list[int], kv_tokens: int
-) -> list[LayerRange] | None:
-    """Of the splits of `span` that fit, the most even: that with the least sum of squared stage costs."""
-    count = span.end + 1
-    work: list[float] = [0, *accumulate(profile.layer_bytes)]
-    work[-1] += HEAD_SHARE * profile.head_bytes
-    best: dict[int, tuple[float, list[LayerRange]]] = {span.start: (0.0, [])}  # by the next layer to place
-    for memory in room:
-        reached: dict[int, tuple[float, list[LayerRange]]] = {}
-        for start, (before, ranges) in best.items():
-            for end in range(start, count):
-                layers = LayerRange(start, end)
-                if profile.memory_needed(layers, kv_tokens) > memory:
-                    break
-                cost = before + (work[end + 1] - work[start]) ** 2
-                if end + 1 not in reached or cost < reached[end + 1][0]:
-                    reached[end + 1] = (cost, [*ranges, layers])
-        best = reached
-    return best[count][1] if count in best else None
+def _groupings(seats: list[Seat], size: int) -> list[list[list[Seat]]]:
+    """A group is as weak as its weakest, so like goes with like: in speed, or else in memory."""
+    orders: list[Callable[[Seat], tuple[object, ...]]] = [fastest_first, largest_first]
+    return [in_groups(sorted(seats, key=order), size) for order in orders[: 1 if size == 1 else 2]]
 
 
-def _shortage(profile: ModelProfile, machines: Sequence[Machine], stages: int, replicas: int) -> str:
-    whole = LayerRange(0, profile.layer_count - 1)
+def _shortage(profile: ModelProfile, machines: Sequence[Machine], wishes: Wishes) -> str:
+    whole, ranks = LayerRange(0, profile.layer_count - 1), wishes.ranks or 1
+    processes, places = (
+        sum(wishes.copies) * ranks,
+        sum(min(m.slots or m.most_ranks, m.most_ranks) for m in machines),
+    )
+    if processes > places:
+        return (
+            f"{processes} executor(s) or ranks each need a GPU, or their own cores and memory, "
+            f"but the machines have room for {places}; add some, or ask for fewer"
+        )
     weights = profile.weight_bytes(whole)
     overhead = profile.memory_needed(whole, 0) - weights
-    needed = replicas * (profile.memory_needed(whole, profile.min_kv_tokens) + (stages - 1) * overhead)
-    largest = heapq.nlargest(min(stages * replicas, 8), machines, key=lambda machine: machine.memory)
-    offered = ", ".join(f"{machine.name} has {format_memory(machine.memory)}" for machine in largest)
+    a_copy = profile.memory_needed(whole, profile.min_kv_tokens) - overhead
+    needed = min(wishes.copies) * a_copy + processes * overhead
+    total = sum(machine.memory * (machine.slots or 1) for machine in machines)
+    offered = ", ".join(
+        f"{machine.name} has {f'{machine.slots} x ' if machine.slots else ''}{format_memory(machine.memory)}"
+        + (" of GPU" if machine.device is Device.CUDA else "")
+        for machine in heapq.nlargest(8, machines, key=lambda machine: machine.memory * (machine.slots or 1))
+    )
     return (
-        f"too little memory: {stages * replicas} executor(s) need at least {format_memory(needed)} in all "
-        f"({format_memory(weights)} of {profile.dtype} weights a copy, {format_memory(overhead)} an executor "
-        f"to run, and a KV cache of {profile.min_kv_tokens} tokens), but {offered}"
+        f"too little memory: {processes} executor(s) need at least {format_memory(needed)} in all "
+        f"({format_memory(weights)} of {profile.dtype} weights a copy, a KV cache of {profile.min_kv_tokens} "
+        f"tokens, and {format_memory(overhead)} for each executor to run, which must also fit a layer of "
+        f"{format_memory(profile.for_ranks(ranks).largest_layer)}), but of {format_memory(total)} {offered}"
     )

@@ -3,10 +3,13 @@
 from collections.abc import Sequence
 from itertools import combinations_with_replacement
 
+from din.planner.costs import Holder
+from din.planner.machines import ASSUMED_SPEED
 from din.planner.profile import ModelProfile
-from din.planner.split import balance, kv_floors
+from din.planner.search import balance
 from din.scheduling.registry import Member
 from din.scheduling.routes import first_gap
+from din.spec.choices import Device
 from din.spec.layers import LayerRange
 
 
@@ -20,16 +23,14 @@ def cover_gap(profile: ModelProfile, members: Sequence[Member]) -> dict[Member, 
         if member.memory and (not chain or member.layers.start > chain[-1].layers.end):
             chain.append(member)
     windows = sorted(combinations_with_replacement(range(len(chain)), 2), key=lambda pair: pair[1] - pair[0])
-    for floor in kv_floors(profile):
+    for floor in profile.kv_floors:
         for first, last in windows:
             start = chain[first - 1].layers.end + 1 if first else 0
             end = chain[last + 1].layers.start - 1 if last + 1 < len(chain) else profile.layer_count - 1
             takers = chain[first : last + 1]
-            if start <= gap.start and gap.end <= end:
-                share = profile.for_ranks(min(len(taker.ranks) for taker in takers))
-                ranges = balance(share, LayerRange(start, end), [taker.memory for taker in takers], floor)
-                if ranges:
-                    return {m: layers for m, layers in zip(takers, ranges, strict=True) if layers != m.layers}
+            holders, span = [_holder(profile, taker, floor) for taker in takers], LayerRange(start, end)
+            if start <= gap.start and gap.end <= end and (ranges := balance(holders, span)):
+                return {m: layers for m, layers in zip(takers, ranges, strict=True) if layers != m.layers}
     return {}
 
 
@@ -38,3 +39,8 @@ def hand_back(profile: ModelProfile, members: Sequence[Member]) -> dict[Member, 
     if first_gap((member.home for member in members), profile.layer_count):
         return {}
     return {member: member.home for member in members if member.layers != member.home}
+
+
+def _holder(profile: ModelProfile, member: Member, kv_tokens: int) -> Holder:
+    """Standing in does not last, so they are all taken to be equally fast."""
+    return Holder(profile.for_ranks(len(member.ranks)), member.memory, kv_tokens, ASSUMED_SPEED[Device.CPU])

@@ -1,27 +1,25 @@
 """Reads settings from outside a cluster: the manifest that `kubectl apply` takes, or the command line."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import yaml
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from din.errors import DinError
+from din.spec.machines import MachineSpec
 from din.spec.resilience import Resilience
 from din.spec.resources import InferenceNetwork, NetworkSpec
 
 
 def load_network(path: Path) -> InferenceNetwork:
     """The file's one InferenceNetwork. Other documents, such as a Secret or a claim, are passed over."""
-    try:
-        documents = list(yaml.safe_load_all(path.read_bytes()))
-    except OSError as error:
-        raise DinError(f"cannot read {path}: {error.strerror}") from None
-    except (yaml.YAMLError, ValueError) as error:  # ValueError is for a date such as 2025-13-01
-        raise DinError(f"{path} is not valid YAML: {_one_line(error)}") from None
-
+    documents = _read_yaml(path)
     networks = [
         each for each in documents if isinstance(each, dict) and each.get("kind") == "InferenceNetwork"
     ]
@@ -36,6 +34,19 @@ def load_network(path: Path) -> InferenceNetwork:
     return network
 
 
+def load_machines(path: Path) -> list[MachineSpec]:
+    """A list of them. It may be in several documents, or be what several runs of `din measure` printed."""
+    documents = [each for each in _read_yaml(path) if each is not None]
+    if not all(isinstance(each, list) for each in documents):
+        raise DinError(f"{path} must be a list of machines, each with a name and its memory")
+    with _explaining(f"{path}: machine "):
+        machines = TypeAdapter(list[MachineSpec]).validate_python([*chain(*documents)], by_name=False)
+    for name, count in Counter(machine.name for machine in machines).items():
+        if count > 1:
+            raise DinError(f"{path} has {count} machines named {name}")
+    return machines
+
+
 def parse_spec(fields: dict[str, object]) -> NetworkSpec:
     with _explaining(""):
         return NetworkSpec.model_validate(fields)
@@ -44,6 +55,15 @@ def parse_spec(fields: dict[str, object]) -> NetworkSpec:
 def parse_resilience(text: str) -> Resilience:
     with _explaining("--resilience: "):
         return Resilience.model_validate_json(text)
+
+
+def _read_yaml(path: Path) -> list[Any]:
+    try:
+        return list(yaml.safe_load_all(path.read_bytes()))
+    except OSError as error:
+        raise DinError(f"cannot read {path}: {error.strerror}") from None
+    except (yaml.YAMLError, ValueError) as error:  # ValueError is for a date such as 2025-13-01
+        raise DinError(f"{path} is not valid YAML: {_one_line(error)}") from None
 
 
 @contextmanager

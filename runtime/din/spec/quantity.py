@@ -21,3 +21,8 @@ def parse_memory(text: str) -> int:
 
 def format_memory(size: int) -> str:
     return f"{size / GIB:.2f} GiB" if size >= GIB else f"{size / MIB:.0f} MiB"
+
+
+def memory_quantity(size: int) -> str:
+    """Rounded up."""
+    return f"{-(-size // MIB)}Mi"

@@ -1,8 +1,8 @@
 """The two resources that users write."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, StrictInt
+from pydantic import ConfigDict, Field, StrictInt, model_validator
 
 from din.spec.choices import Device, DType, Transport
 from din.spec.layers import LayerRange
@@ -17,6 +17,15 @@ MAX_NETWORK_NAME = 48
 
 MAX_RANKS = 64
 
+# The API server and `din serve -f` both refuse these, in the same words.
+_WHOLE_PODS = "ranksPerPod needs a tensorParallel that it divides"
+_KNOWN_STAGES = "stageReplicas needs stages, and each stage once, counted from 0"
+_WHOLE_PODS_RULE = (
+    "!has(self.ranksPerPod) || (has(self.tensorParallel) && self.tensorParallel % self.ranksPerPod == 0)",
+    _WHOLE_PODS,
+)
+
+_Ranks = Annotated[StrictInt, Field(ge=1, le=MAX_RANKS)]
 _NETWORK_NAME = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
 
 
@@ -46,13 +55,16 @@ class Toleration(Schema):
 class ExecutorSettings(Schema):
     """What a network says for all of its stages, and a ShardGroup for one."""
 
-    tensor_parallel: Annotated[StrictInt, Field(ge=1, le=MAX_RANKS)] = 1
-    """Ranks in a stage, which each hold a share of every layer."""
+    tensor_parallel: _Ranks | None = None
+    """Ranks in a stage, which each hold a share of every layer. By default the planner chooses among a node's
+    GPUs, and a stage on CPUs, like a ShardGroup written by hand, has one."""
+    ranks_per_pod: _Ranks | None = None
+    """How many of a stage's ranks share a pod. By default all, or as many as there is room for."""
     memory: Annotated[str, Field(max_length=20, pattern=MEMORY_PATTERN)] | None = None
-    """What each executor may use for weights, cache and its own running, such as `8Gi`. With CUDA it is
+    """What each rank may use for weights, cache and its own running, such as `8Gi`. With CUDA it is
     GPU memory. By default it is worked out from the model."""
     cpu: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
-    """Whole cores for each executor: its CPU request and its thread count. By default it requests a
+    """Whole cores for each rank: its CPU request and its thread count. By default it requests a
     quarter of a core and uses whichever are idle."""
     image: Annotated[str, Field(max_length=1024, pattern=r"^\S+$")] | None = None
     """The runtime's image. A change rolls out. By default a new pod gets the chart's, or in a ShardGroup
@@ -62,22 +74,64 @@ class ExecutorSettings(Schema):
     tolerations: list[Toleration] = Field(default=[])
     """Taints that the pods accept. With CUDA, `nvidia.com/gpu` is accepted without being listed."""
 
+    @model_validator(mode="after")
+    def _fills_whole_pods(self) -> Self:
+        if self.ranks_per_pod and (not self.tensor_parallel or self.tensor_parallel % self.ranks_per_pod):
+            raise ValueError(_WHOLE_PODS)
+        return self
+
+
+class StageReplicas(Schema):
+    stage: Annotated[StrictInt, Field(ge=0, le=998)]
+    """The stage, counted from 0."""
+    replicas: Annotated[StrictInt, Field(ge=1, le=999)]
+    """Its copies."""
+
 
 class NetworkSpec(Resilience, ExecutorSettings):
+    model_config = ConfigDict(
+        json_schema_extra=rules(
+            _WHOLE_PODS_RULE,
+            (
+                "!has(self.stageReplicas) "
+                "|| self.stageReplicas.all(each, has(self.stages) && each.stage < self.stages)",
+                _KNOWN_STAGES,
+            ),
+        )
+    )
+
     model: ModelSpec
     """The model to serve."""
     stages: Annotated[StrictInt, Field(ge=1, le=999)] | None = None
-    """Pipeline stages. By default the fewest that fit."""
+    """Pipeline stages. By default as many as get a token through soonest."""
     replicas: Annotated[StrictInt, Field(ge=0, le=999)] = 1
     """Copies of each stage. With 0, only ShardGroups written by hand run executors."""
+    stage_replicas: list[StageReplicas] = Field(
+        default=[],
+        max_length=999,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["stage"]},
+    )
+    """Stages that have another number of copies than `replicas`, as a slow one may need."""
     schedulers: Annotated[StrictInt, Field(ge=1, le=2)] = 1
     """Scheduler pods. With 2, one leads and the other stands by to take over."""
     device: Device = Device.AUTO
-    """What executors compute on. `auto` takes GPUs if the model fits on the free ones, otherwise CPUs."""
+    """What executors compute on. `auto` lets the planner take GPUs, CPUs or some of each."""
     dtype: DType = DType.AUTO
     """The type of the weights and activations."""
     transport: Transport = Transport.GRPC
     """What carries activations between stages. `collective` is torch.distributed, for NVLink and RDMA."""
+
+    @model_validator(mode="after")
+    def _names_known_stages(self) -> Self:
+        named = [each.stage for each in self.stage_replicas]
+        if len(set(named)) < len(named) or any(stage >= (self.stages or 0) for stage in named):
+            raise ValueError(_KNOWN_STAGES)
+        return self
+
+    def replicas_of(self, stage: int) -> int:
+        """At `replicas: 0` no stage has any."""
+        given = (each.replicas for each in self.stage_replicas if each.stage == stage and self.replicas)
+        return next(given, self.replicas)
 
 
 class InferenceNetwork(Schema):
@@ -104,6 +158,7 @@ class InferenceNetwork(Schema):
 class ShardGroupSpec(ExecutorSettings):
     model_config = ConfigDict(
         json_schema_extra=rules(
+            _WHOLE_PODS_RULE,
             ("self.layerStart <= self.layerEnd", "layerEnd must not be less than layerStart"),
             ("self.network == oldSelf.network", "network cannot be changed; make a new ShardGroup"),
         )

@@ -1,0 +1,49 @@
+"""A network's spec, from a command's options or from the manifest that they name."""
+
+from pathlib import Path
+
+import typer
+
+from din.errors import DinError
+from din.spec.manifest import load_network, parse_spec
+from din.spec.quantity import parse_memory
+from din.spec.resources import NetworkSpec
+
+# The options that are fields of the spec as they stand, and those that are put into one.
+PLAIN = ("stages", "tensor_parallel", "dtype", "device", "memory", "transport")
+COMPOSED = ("replicas", "revision", "health")
+
+
+def network_from(context: typer.Context) -> tuple[NetworkSpec, str | None]:
+    """The spec, and the manifest's name for the network. A command need not have all of the options."""
+    options = context.params
+    model, file, revision = options["model"], options["file"], options["revision"]
+    if (model is None) == (file is None):
+        raise DinError("give either a MODEL or a manifest with -f")
+    if file:
+        for name in (*PLAIN, *COMPOSED):
+            if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
+                raise DinError(f"--{name.replace('_', '-')} cannot be used with -f: set it in {file}")
+        network = load_network(Path(file))
+        return network.spec, network.metadata.name
+
+    if revision and Path(model).is_dir():
+        raise DinError(f"{model} is a folder, and only a model on the Hub has revisions")
+    if options["memory"]:
+        parse_memory(options["memory"])  # says how to write one
+    fields = {name: options[name] for name in PLAIN if name in options}
+    fields["model"] = {"id": model, "revision": revision} if revision else {"path": model}
+    fields["health"] = {"profile": options.get("health", "default")}
+    return parse_spec(fields | _replicas(options["replicas"], options["stages"])), None
+
+
+def _replicas(text: str, stages: int | None) -> dict[str, object]:
+    parts = [part.strip() for part in text.split(",")]
+    if not all(part.isdecimal() and int(part) for part in parts):
+        raise DinError(f"--replicas takes a number from 1, or one for each stage such as 1,2, not {text!r}")
+    if len(parts) == 1:
+        return {"replicas": int(parts[0])}
+    if stages not in (None, len(parts)):
+        raise DinError(f"--replicas has {len(parts)} numbers, but there are {stages} stages")
+    by_stage = [{"stage": stage, "replicas": int(part)} for stage, part in enumerate(parts)]
+    return {"stages": len(parts), "stage_replicas": by_stage}

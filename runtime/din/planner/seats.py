@@ -1,0 +1,103 @@
+"""Cuts machines into seats. A seat is room for one executor, with all its ranks."""
+
+import heapq
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from din.planner.machines import Machine, Speed, speed_of
+from din.spec.choices import Device
+
+
+class Place(NamedTuple):
+    machine: str
+    slot: int  # which of its GPUs, or of the shares of its memory
+
+
+@dataclass(frozen=True)
+class Seat:
+    places: tuple[Place, ...]  # one for each rank
+    device: Device
+    memory: int  # of its smallest rank
+    speed: Speed  # of its slowest
+    ranks_per_machine: int
+
+    @property
+    def ranks(self) -> int:
+        return len(self.places)
+
+    @property
+    def machines(self) -> tuple[str, ...]:
+        return tuple(place.machine for place in self.places[:: self.ranks_per_machine])
+
+
+def fastest_first(seat: Seat) -> tuple[float, int, int]:
+    """Of equal seats, every machine's first comes before any machine's second, to spread executors."""
+    return seat.speed.seconds_per_byte() / seat.ranks, -seat.memory, seat.places[0].slot
+
+
+def largest_first(seat: Seat) -> tuple[int, tuple[float, int, int]]:
+    return -seat.memory, fastest_first(seat)
+
+
+def seats_within(machines: Sequence[Machine], ranks: int, at_least: int) -> list[Seat]:
+    """Seats of this many ranks. A machine's memory is divided only to make up `at_least` of them."""
+    slotted = [seat for machine in machines if machine.slots for seat in _of_slots(machine, ranks)]
+    whole = [machine for machine in machines if machine.slots is None and machine.most_ranks >= ranks]
+    tenants = Counter(dict.fromkeys(whole, 1))
+    roomiest = [(-machine.memory / 2, index) for index, machine in enumerate(whole)]
+    heapq.heapify(roomiest)
+    while roomiest and len(slotted) + tenants.total() < at_least:
+        machine = whole[index := heapq.heappop(roomiest)[1]]
+        if (tenants[machine] + 1) * ranks <= machine.most_ranks:
+            tenants[machine] += 1
+            heapq.heappush(roomiest, (-machine.memory / (tenants[machine] + 1), index))
+    return slotted + [
+        _seat(machine, turn * ranks, ranks, machine.memory // (count * ranks), count * ranks)
+        for machine, count in tenants.items()
+        for turn in range(count)
+    ]
+
+
+def seats_of_up_to(machines: Sequence[Machine], ranks: int, at_least: int) -> list[Seat]:
+    """GPUs in groups of `ranks`, or of what a machine has left. A CPU needs no ranks to use all its cores."""
+    grouped = [machine for machine in machines if machine.device is Device.CUDA and machine.slots]
+    seats = [seat for machine in grouped for seat in _of_slots(machine, ranks, leftover=True)]
+    others = [machine for machine in machines if not (machine.device is Device.CUDA and machine.slots)]
+    return seats + seats_within(others, 1, at_least - len(seats))
+
+
+def in_groups(seats: list[Seat], size: int) -> list[list[Seat]]:
+    """Neighbours in this list that are of one kind. Those left over are dropped."""
+    kinds = defaultdict(list)
+    for seat in seats:
+        kinds[seat.device, seat.ranks].append(seat)
+    return [kind[at : at + size] for kind in kinds.values() for at in range(0, len(kind) - size + 1, size)]
+
+
+def spanning(parts: list[Seat]) -> Seat:
+    return replace(weakest(parts), places=tuple(place for part in parts for place in part.places))
+
+
+def weakest(seats: list[Seat]) -> Seat:
+    """What each of these can do."""
+    if len(seats) == 1:
+        return seats[0]
+    speed = max((seat.speed for seat in seats), key=Speed.seconds_per_byte)
+    return replace(seats[0], memory=min(seat.memory for seat in seats), speed=speed)
+
+
+def _of_slots(machine: Machine, ranks: int, leftover: bool = False) -> Iterator[Seat]:
+    slots = min(machine.slots or 0, machine.most_ranks)
+    for first in range(0, slots, ranks):
+        if (count := min(ranks, slots - first)) == ranks or leftover:
+            # Each further seat on a CPU shares its cores with those before it.
+            yield _seat(
+                machine, first, count, machine.memory, 1 if machine.device is Device.CUDA else first + count
+            )
+
+
+def _seat(machine: Machine, first: int, ranks: int, memory: int, sharers: int) -> Seat:
+    places = tuple(Place(machine.name, slot) for slot in range(first, first + ranks))
+    return Seat(places, machine.device, memory, speed_of(machine).shared_by(sharers), ranks)
