@@ -99,3 +99,13 @@ def test_requests_leave_an_avoided_replica_only_if_there_is_another():
     simulation.run()
     assert (slow.computed_tokens, simulation.replicas[0].computed_tokens) == (29, 69)
     assert_all_finished(simulation)
+
+
+def test_a_chunk_that_overtakes_a_lost_one_does_not_count():
+    simulation = Simulation((0, 1), (2, 3))
+    request = simulation.submit(100, 5)
+    simulation.schedule()
+    simulation.deliver(("scheduler", "e0"))
+    simulation.links["e0", "e1"].clear()
+    simulation.run()
+    assert (len(request.tokens), simulation.is_right(request)) == (105, True)

@@ -64,6 +64,13 @@ class Scheduling(RuleBasedStateMachine):
         self.simulation.links[pick(self.simulation.busy_links(), choice)].clear()
         self.batcher.abandon_steps()
 
+    @precondition(lambda self: self.simulation.busy_links())
+    @rule(choice=picks, choices=st.lists(picks, max_size=12))
+    def lose_a_message_and_hear_of_it_late(self, choice, choices):
+        self.simulation.links[pick(self.simulation.busy_links(), choice)].popleft()
+        self.deliver(choices)
+        self.batcher.abandon_steps()
+
     @invariant()
     def every_page_has_one_owner(self):
         for replica in self.batcher.replicas:

@@ -213,3 +213,19 @@ def test_with_layers_missing_callers_are_told_which(checkpoint):
         ):
             assert (reply.status, reply.headers["Retry-After"]) == (503, "5")
             assert "no executor serves layers 2-3 (held: 0-1)" in reply.error["message"]
+
+
+def test_tool_calls_in_a_conversation_and_endless_conversations_are_refused(network):
+    with pytest.raises(openai.BadRequestError, match="tool calls are not supported"):
+        chat(network, [*HELLO, {"role": "assistant", "content": "", "tool_calls": [{"id": "1"}]}])
+    assert chat(network, [*HELLO, {"role": "assistant", "content": "", "tool_calls": []}], max_tokens=1)
+    reply = call(f"{network.url}/v1/chat/completions", {"messages": HELLO * 10_001})
+    assert (reply.status, "at most 10000" in reply.text) == (400, True)
+
+
+def test_a_client_that_falls_silent_in_its_body_is_answered(network, monkeypatch):
+    monkeypatch.setattr("din.access.api.SILENCE_SECONDS", 0.05)
+    address = urlsplit(network.url)
+    with socket.create_connection((address.hostname, address.port)) as client:
+        client.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n\r\n{")
+        assert client.recv(99).startswith(b"HTTP/1.1 408")

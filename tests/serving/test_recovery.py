@@ -1,13 +1,16 @@
 """An executor goes away under open requests, which end with the tokens that they would have had."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
 
+from din.scheduling.replica import PagePool, Replica
 from din.spec.layers import LayerRange
 from tests.support.http import call
-from tests.support.network import Gate, Network, eventually
+from tests.support.models import random_prompt
+from tests.support.network import Gate, Network, eventually, on_loop
 from tests.support.streams import TOKENS, WATCHFUL, fence, streams_stuck_at
 
 
@@ -157,11 +160,65 @@ def test_a_step_that_fails_ends_its_requests_and_no_later_one(checkpoint, expect
         assert network.generate([7], 5) == expected([7], 5)
 
 
+def test_a_replica_whose_steps_fail_is_passed_over_and_in_the_end_exits(checkpoint, expected):
+    with Network(checkpoint(), stages=2) as network:
+        network.executors["stage1"]._runner.stage.run = lambda *_: 1 / 0
+        for _ in range(2):
+            with pytest.raises(openai.InternalServerError):
+                network.generate([7], 5)
+        network.add("twin", 2, 3)
+        assert [network.generate([7], 5) for _ in range(2)] == [expected([7], 5)] * 2
+        eventually(lambda: network.has_exited("stage1"))
+
+
+def test_requests_leave_a_stuck_replica_long_before_it_counts_as_hung(checkpoint):
+    settings = WATCHFUL | {"health": {"timeoutSeconds": 30, "stallSeconds": 3600}}
+    with Network(checkpoint(), stages=2, **settings) as network, streams_stuck_at(network, "stage1"):
+        network.add("twin", 2, 3)
+
+
+def test_a_sender_that_cannot_reach_the_only_next_stage_is_routed_round(checkpoint, expected):
+    with Network(checkpoint(), stages=2) as network:
+        break_link(network, "stage0", "stage1")
+        network.add("twin", 0, 1)
+        assert network.generate([7], 5) == expected([7], 5)
+
+
+def restart_scheduler(network, meanwhile=lambda: None):
+    network.stop_scheduler()
+    meanwhile()
+    network.start_scheduler(*(int(where.rpartition(":")[2]) for where in (network.url, network.address)))
+
+
+def test_layers_that_were_lost_with_a_scheduler_are_taken_over_under_the_next(checkpoint, expected):
+    with Network(checkpoint(), recovery={"takeoverSeconds": 0.1}) as network:
+        network.add("roomy", 0, 1, memory=network.model.profile.memory_needed(LayerRange(0, 3), 1024))
+        network.add("doomed", 2, 3)
+        restart_scheduler(network, lambda: network.remove("doomed"))
+        eventually(lambda: network.ready() == {"roomy": (0, 3)})
+        assert network.generate([7], 5) == expected([7], 5)
+
+
+def test_a_prompt_that_came_during_an_outage_and_fits_no_cache_gets_a_400(checkpoint):
+    with Network(checkpoint(), stages=2) as network, ThreadPoolExecutor() as clients:
+        fence(network, "stage1")
+        waiting = clients.submit(network.generate, random_prompt(300), 1)
+        eventually(lambda: network.metrics()["din_requests_waiting"])
+        on_loop(add_small_replica(network)).result()
+        with pytest.raises(openai.BadRequestError, match="holds 64 tokens, but the prompt has 300"):
+            waiting.result()
+
+
+async def add_small_replica(network):
+    network.scheduler.service.network.engine.add_replica(
+        Replica("small", "", LayerRange(2, 3), 64, PagePool(2))
+    )
+
+
 def test_a_restarted_scheduler_takes_its_executors_back(checkpoint, expected):
     with Network(checkpoint(), stages=2) as network:
         runners = [executor._runner for executor in network.executors.values()]
-        network.stop_scheduler()
-        network.start_scheduler(*(int(where.rpartition(":")[2]) for where in (network.url, network.address)))
+        restart_scheduler(network)
         eventually(lambda: len(network.ready()) == 2)
         assert network.generate([7], 5) == expected([7], 5)
         assert [executor._runner for executor in network.executors.values()] == runners

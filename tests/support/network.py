@@ -12,11 +12,11 @@ import openai
 from prometheus_client.parser import text_string_to_metric_families
 
 from din.cli.scheduler import Scheduler, SchedulerOptions
+from din.errors import DinError
 from din.execution.executor import Executor
 from din.execution.follower import Follower
 from din.execution.model import open_model
 from din.execution.options import ExecutorOptions
-from din.execution.ranks.all_reduce import RankLost
 from din.planner.ranks import Rank
 from din.spec.choices import Device, DType, Transport
 from din.spec.layers import LayerRange
@@ -126,7 +126,7 @@ class Network:
 
     def _start(self, worker):
         def run():
-            with suppress(RankLost):
+            with suppress(DinError):
                 worker.run()
 
         self.executors[worker.node_id] = worker

@@ -21,6 +21,8 @@ from din.access.replies import Reply
 from din.access.served import Piece, ServedModel
 
 MAX_BODY_BYTES = 8 * 2**20
+# A client that falls silent in the middle of its body would else keep a scheduler from ever stopping.
+SILENCE_SECONDS = 30
 
 _Body = TypeVar("_Body", ChatBody, CompletionBody)
 
@@ -124,10 +126,15 @@ class _Answer(Response):
 
 async def _read(request: Request, kind: type[_Body]) -> _Body:
     data = bytearray()
-    async for chunk in request.stream():
-        data += chunk
-        if len(data) > MAX_BODY_BYTES:
-            raise ApiError(413, f"the body is larger than {MAX_BODY_BYTES // 2**20} MiB")
+    try:
+        async with asyncio.timeout(SILENCE_SECONDS) as silence:
+            async for chunk in request.stream():
+                silence.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
+                data += chunk
+                if len(data) > MAX_BODY_BYTES:
+                    raise ApiError(413, f"the body is larger than {MAX_BODY_BYTES // 2**20} MiB")
+    except TimeoutError:
+        raise ApiError(408, f"no more of the body came for {SILENCE_SECONDS} s") from None
     try:
         return kind.model_validate_json(data.removeprefix(b"\xef\xbb\xbf"))
     except ValidationError as error:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, StrictBool, StrictInt, field_
 
 from din.scheduling.request import Sampling
 
+MAX_MESSAGES = 10_000
 MAX_STOP_STRINGS = 64
 MAX_STOP_LENGTH = 1024
 
@@ -89,9 +90,7 @@ class CompletionBody(Body):
     def _one_prompt(cls, prompt: Any) -> Any:
         if isinstance(prompt, list) and len(prompt) == 1 and isinstance(prompt[0], str | list):
             prompt = prompt[0]
-        if isinstance(prompt, str) or (
-            isinstance(prompt, list) and all(type(item) is int for item in prompt)
-        ):
+        if isinstance(prompt, str) or (isinstance(prompt, list) and set(map(type, prompt)) <= {int}):
             return prompt
         raise ValueError("give one prompt, as text or as a list of token ids")
 
@@ -100,6 +99,13 @@ class Message(BaseModel):
     role: Literal["system", "developer", "user", "assistant", "tool"]
     content: str
     name: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_tool_call(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and any(map(fields.get, ("tool_calls", "tool_call_id", "function_call"))):
+            raise ValueError("tool calls are not supported")
+        return fields
 
     @field_validator("content", mode="before")
     @classmethod
@@ -116,5 +122,5 @@ class Message(BaseModel):
 
 
 class ChatBody(Body):
-    messages: Annotated[list[Message], Field(min_length=1, fail_fast=True)]
+    messages: Annotated[list[Message], Field(min_length=1, max_length=MAX_MESSAGES, fail_fast=True)]
     max_completion_tokens: Annotated[StrictInt, Field(ge=1)] | None = None

@@ -64,6 +64,8 @@ class ServedModel:
             self.metrics.count(prompt, made)
         if request.ending is Ending.UNAVAILABLE:
             raise ApiError.unavailable(request.error)
+        if request.ending is Ending.TOO_LONG:
+            raise ApiError(400, request.error, code="context_length_exceeded")
         raise ApiError(500, request.error)
 
     async def _request(self, body: ChatBody | CompletionBody) -> Request:

@@ -4,10 +4,10 @@ import asyncio
 import gc
 import logging
 import signal
+import socket
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import grpc
 import uvicorn
 import uvloop
 
@@ -21,7 +21,7 @@ from din.planner.profile import ModelProfile
 from din.scheduling.service import SchedulerService
 from din.spec.choices import DType, Transport
 from din.spec.resilience import Resilience
-from din.transport.channels import SERVER_OPTIONS, bind, join_address, listen
+from din.transport.channels import bind, join_address, listen, new_aio_server
 
 if TYPE_CHECKING:
     from din.scheduling.lease import Lease
@@ -55,11 +55,13 @@ class Scheduler:
     def __init__(self, options: SchedulerOptions) -> None:
         self._options = options
         self._socket = bind(options.host, options.port)
+        # A client that stops reading its answer would else keep this scheduler from ever stopping.
+        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * KEEP_ALIVE_SECONDS)
         bound_host, port = self._socket.getsockname()[:2]
         self.url = f"http://{join_address(options.host, port)}"
         self.key = options.key or (generate_key() if needs_key(bound_host) else None)
         self.service = SchedulerService(options.model, options.resilience, options.transport)
-        self._grpc = grpc.aio.server(options=SERVER_OPTIONS)
+        self._grpc = new_aio_server()
         self.service.add_to(self._grpc)
         self.address = join_address(
             options.grpc_host, listen(self._grpc, options.grpc_host, options.grpc_port)

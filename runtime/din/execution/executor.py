@@ -8,6 +8,7 @@ from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
 
+from din.errors import DinError
 from din.execution.batch import BadInput
 from din.execution.collective_link import CollectiveLink
 from din.execution.kernels.base import Arithmetic
@@ -48,6 +49,7 @@ class Executor(Worker):
         )
         self._newest = (0, 0)  # the term and epoch of the last step that ran
         self._busy_since: float | None = None
+        self._failures = 0  # of steps, in a row
         self._draining = False
         self._last_progress = ("", 0.0)
         add_InferenceServiceServicer_to_server(ExecutorService(self), self._server)
@@ -67,12 +69,15 @@ class Executor(Worker):
             self._report(Report(draining=True))
         return True
 
+    def stuck_seconds(self) -> float:
+        """For which it has had work and finished no layer. Loading may take any time."""
+        if (busy_since := self._busy_since) is None or self._runner is None:
+            return 0
+        return time.monotonic() - max(busy_since, self._stage.progressed_at)
+
     def is_alive(self) -> bool:
-        """False when there is work and no layer has finished for too long. Loading may take any time."""
-        busy_since, terms = self._busy_since, self._attachment and self._attachment.terms
-        if busy_since is None or self._runner is None or not terms:
-            return True
-        return time.monotonic() - max(busy_since, self._stage.progressed_at) < terms.stall_seconds
+        terms = self._attachment and self._attachment.terms
+        return not terms or self.stuck_seconds() < terms.stall_seconds
 
     def can_compute(self) -> bool:
         return self._runner is not None and self.is_alive()
@@ -192,9 +197,11 @@ class Executor(Worker):
         except Exception as error:
             log.exception("a step failed")
             self._report(Report(failure=Failure(step=step.id, message=f"{type(error).__name__}: {error}")))
-            if self._spoils_team(error):
-                raise
+            self._failures += 1
+            if self._spoils_team(error) or self._failures >= terms.step_failures:
+                raise DinError(f"layers {self.layers} cannot go on after {error!r}") from None
             return
+        self._failures = 0
         if isinstance(outcome, Result):
             self._report(Report(result=outcome))
         else:

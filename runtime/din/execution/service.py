@@ -22,7 +22,9 @@ class ExecutorService(din_pb2_grpc.InferenceServiceServicer):
         self._executor = executor
 
     def Health(self, request: din_pb2.HealthRequest, context: grpc.ServicerContext) -> din_pb2.HealthResponse:
-        return din_pb2.HealthResponse(healthy=self._executor.can_compute())
+        return din_pb2.HealthResponse(
+            healthy=self._executor.can_compute(), stuck_seconds=self._executor.stuck_seconds()
+        )
 
     def Forward(
         self, request: din_pb2.ForwardRequest, context: grpc.ServicerContext

@@ -94,6 +94,8 @@ class Batcher:
 
     def complete(self, step_id: int, tokens: Sequence[int]) -> list[Request]:
         """Takes a step's result, and returns the requests that got a token or ended."""
+        if self._skips_tokens(step_id):
+            self.abandon_steps()
         drawn, changed = iter(tokens), []
         for entry in self._land(step_id):
             request, token = entry.request, next(drawn, INVALID_TOKEN) if entry.draws else None
@@ -129,6 +131,16 @@ class Batcher:
         for step_id in list(self.in_flight):
             for entry in self._land(step_id):
                 entry.request.ahead = 0
+
+    def can_do_without(self, replica: Replica) -> bool:
+        others = (each for each in self.replicas if each is not replica and not each.avoided)
+        return longest_request(others, self.layer_count) > 0
+
+    def _skips_tokens(self, step_id: int) -> bool:
+        """An earlier chunk was lost with a link, and this one overtook the news of that."""
+        entries = self.in_flight[step_id].entries if step_id in self.in_flight else []
+        starts = ((entry.need.start, entry.need.holdings[0]) for entry in entries)
+        return any(start != holding.computed and not holding.released for start, holding in starts)
 
     def _launch(self, path: Path, entries: list[Entry]) -> Step:
         for entry in entries:

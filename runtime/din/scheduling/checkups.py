@@ -10,6 +10,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 from din.scheduling.registry import Member
 from din.spec.resilience import HealthLimits
+from din.transport.din_pb2 import HealthRequest
+from din.transport.din_pb2_grpc import InferenceServiceStub
 from din.transport.pool import ChannelPool
 
 
@@ -34,6 +36,15 @@ async def check_until_lost(
         if not passed:
             passed = True
             on_first_pass()
+
+
+async def seconds_stuck(address: str, limits: HealthLimits, channels: ChannelPool) -> float:
+    """0 if it does not answer, which is for the health checks to judge."""
+    stub = InferenceServiceStub(channels.get(address))
+    try:
+        return float((await stub.Health(HealthRequest(), timeout=limits.timeout_seconds)).stuck_seconds)
+    except grpc.aio.AioRpcError:
+        return 0
 
 
 async def _check(member: Member, address: str, timeout: float, channels: ChannelPool) -> str | None:

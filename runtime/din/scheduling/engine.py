@@ -28,6 +28,7 @@ log = logging.getLogger(__name__)
 class Executors(Protocol):
     def send(self, replica: Replica, step: din_pb2.Step) -> None: ...
     def suspect(self, replica: Replica) -> None: ...
+    def trip_if_stuck(self, replica: Replica) -> None: ...
     def missing(self) -> str | None: ...
 
 
@@ -61,7 +62,14 @@ class Engine:
             self._soon(self._schedule)
 
     def add_replica(self, replica: Replica) -> None:
+        had_route = self.batcher.longest > 0
         self.batcher.add_replica(replica)
+        if not had_route and (longest := self.batcher.longest):
+            # These came when the size of the cache was not known.
+            for request in [r for r in self.batcher.requests if not r.furthest and len(r.tokens) > longest]:
+                reason = f"the KV cache holds {longest} tokens, but the prompt has {len(request.tokens)}"
+                self.batcher.finish(request, Ending.TOO_LONG, reason)
+                self._notify([request])
         self._soon(self._schedule)
 
     def remove_replica(self, replica: Replica, reason: str) -> None:
@@ -82,10 +90,15 @@ class Engine:
             self._schedule()  # first, so that the stages work while the tokens go out
             self._notify(changed)
             for replica in self._timings.observe(step, result.compute_times_ms):
-                self._trip(replica, "its steps keep missing their deadline")
+                self.trip(replica, "its steps keep missing their deadline")
 
-    def fail(self, step: int, error: str) -> None:
-        self._notify(self.batcher.fail(step, error))
+    def fail(self, replica: Replica, step: int, error: str) -> None:
+        """The fault may be the replica's own, so another gets a try if there is one."""
+        if step in self.batcher.in_flight and not replica.tripped and self.batcher.can_do_without(replica):
+            self.batcher.abandon_steps()
+            self.trip(replica, error)
+        else:
+            self._notify(self.batcher.fail(step, error))
         self._soon(self._schedule)
 
     def link_broke(self, sender: Replica, address: str) -> None:
@@ -99,10 +112,11 @@ class Engine:
             for replica in self.batcher.replicas:
                 if replica.address == address:
                     self._executors.suspect(replica)
-                    self._trip(replica, reason)
+                    # If steps still go there, it has no stand-in, and the sender may have one.
+                    self.trip(sender if replica.tripped else replica, reason)
             self._loop.call_later(BROKEN_LINK_PAUSE_SECONDS, self._schedule)
 
-    def _trip(self, replica: Replica, reason: str) -> None:
+    def trip(self, replica: Replica, reason: str) -> None:
         if not replica.tripped:
             log.warning("the breaker of %s is open: %s", replica.name, reason)
             replica.tripped = True
@@ -120,8 +134,11 @@ class Engine:
         for step in self.batcher.in_flight.values():
             if self._is_overdue(step, now):
                 step.sent_at = now  # if its executors prove well, they are asked again after another deadline
+                step.missed_deadlines += 1
                 for replica in step.path.replicas:
                     self._executors.suspect(replica)
+                    if step.missed_deadlines >= self._settings.breaker.timeouts and not replica.tripped:
+                        self._executors.trip_if_stuck(replica)
         if unroutable := [r for r in self.batcher.requests if len(r.tokens) > self.batcher.longest]:
             shrunk = f"the KV cache now holds only {self.batcher.longest} tokens"
             self._hold_up(unroutable, self._executors.missing() or shrunk)

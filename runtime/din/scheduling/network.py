@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 
 from din.planner.profile import ModelProfile
-from din.scheduling.checkups import check_until_lost
+from din.scheduling.checkups import check_until_lost, seconds_stuck
 from din.scheduling.engine import Engine
 from din.scheduling.registry import Member, Registry
 from din.scheduling.replica import PagePool, Replica
@@ -40,6 +40,7 @@ class Network:
         self._assignments: dict[str, LayerRange] = {}  # told to each executor when it next registers
         self._takeover: asyncio.TimerHandle | None = None
         self._has_served = False
+        self._questions: set[asyncio.Task[None]] = set()
 
     def missing(self) -> str | None:
         """Why no request can be served; None while one can."""
@@ -59,6 +60,17 @@ class Network:
     def suspect(self, replica: Replica) -> None:
         self.registry[replica.name].suspected.set()
 
+    def trip_if_stuck(self, replica: Replica) -> None:
+        """A step that does not come back does not say where it is, so its executors are asked."""
+
+        async def ask() -> None:
+            seconds = await seconds_stuck(replica.address, self._settings.health.limits, self.channels)
+            if seconds > self._settings.deadline.floor_seconds:
+                self.engine.trip(replica, f"it has finished no layer for {seconds:.1f} s")
+
+        self._questions.add(task := asyncio.create_task(ask()))
+        task.add_done_callback(self._questions.discard)
+
     def register(self, request: din_pb2.RegisterRequest) -> din_pb2.RegisterResponse:
         layers = LayerRange(request.layer_start, request.layer_end)
         if refusal := self._refusal(request, layers):
@@ -69,6 +81,9 @@ class Network:
         for other in list(self.registry.values()):
             if other.node_id == request.node_id or (other.attached and other.address == request.address):
                 self.remove(other, "another executor registered in its place")
+        if request.returning and not self._has_served:  # the network served under an earlier scheduler
+            self._has_served = True
+            self.engine.expect_executors()
         home = LayerRange(request.home.start, request.home.end) if request.HasField("home") else layers
         self.registry[request.node_id] = Member(
             request.node_id, request.address, layers, home, request.memory, request.followers
@@ -79,6 +94,7 @@ class Network:
             term=self.engine.term,
             stall_seconds=self._settings.health.limits.stall_seconds,
             idle_channel_seconds=self._settings.routing.idle_channel_seconds,
+            step_failures=self._settings.health.step_failures,
             collective_links=self._transport is Transport.COLLECTIVE,
         )
 
@@ -109,10 +125,9 @@ class Network:
         match report.WhichOneof("kind"), member.replica:
             case "result", _:
                 self.engine.complete(report.result)
-            case "failure", _:
-                self.engine.fail(
-                    report.failure.step, f"layers {member.layers} failed: {report.failure.message}"
-                )
+            case "failure", Replica() as replica:
+                error = f"layers {member.layers} failed: {report.failure.message}"
+                self.engine.fail(replica, report.failure.step, error)
             case "broken_link", Replica() as replica:
                 self.engine.link_broke(replica, report.broken_link)
             case "draining", Replica() as replica:

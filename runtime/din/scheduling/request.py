@@ -18,6 +18,7 @@ class Ending(StrEnum):
     CANCELLED = "cancelled"
     FAILED = "failed"
     UNAVAILABLE = "unavailable"
+    TOO_LONG = "too long"
 
 
 @dataclass(frozen=True)

@@ -40,6 +40,7 @@ class Step:
     path: Path
     entries: list[Entry]
     sent_at: float = 0.0
+    missed_deadlines: int = 0
 
     @property
     def tokens(self) -> int:

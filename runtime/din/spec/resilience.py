@@ -31,10 +31,12 @@ class HealthChecks(Schema):
     """Failed checks in a row that put an executor out: 2, or 1 when `fast`."""
     stall_seconds: _Seconds | None = None
     """An executor that has work and finishes no layer for this long is hung: 60, or 20 when `fast`."""
+    step_failures: _Count = 3
+    """Steps in a row that fail with an error, after which an executor exits to be replaced."""
 
     @property
     def limits(self) -> HealthLimits:
-        given = self.model_dump(exclude={"profile"}, exclude_none=True)
+        given = self.model_dump(include=set(HealthLimits._fields), exclude_none=True)
         return _PROFILES[self.profile]._replace(**given)
 
 

@@ -8,7 +8,7 @@ from typing import Protocol
 import grpc
 
 from din.spec.layers import LayerRange
-from din.transport.channels import CHANNEL_OPTIONS
+from din.transport.channels import open_channel
 from din.transport.din_pb2 import RegisterRequest, RegisterResponse, Report
 from din.transport.din_pb2_grpc import InferenceServiceStub
 from din.transport.steps import Parcel, from_frames
@@ -74,8 +74,9 @@ class Attachment:
 
     def _attach(self) -> str:
         """Returns why the attachment ended, or never began."""
-        with grpc.insecure_channel(self._scheduler, CHANNEL_OPTIONS) as channel:
+        with open_channel(self._scheduler) as channel:
             stub = InferenceServiceStub(channel)
+            self._registration.returning = self.terms is not None and self._state.HasField("ready")
             reply = stub.Register(self._registration, timeout=REGISTER_TIMEOUT_SECONDS)
             if reply.HasField("hold"):
                 self.close()

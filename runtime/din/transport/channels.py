@@ -1,11 +1,13 @@
-"""The settings of every gRPC channel and server."""
+"""Every gRPC channel and server is made here, with the token if this process has one."""
 
 import errno
 import socket
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 
 from din.errors import DinError
+from din.transport import tokens
 
 SERVICE_NAME = "din.InferenceService"
 LEADER_SERVICE = "din.Leader"  # healthy on the one scheduler that executors and callers should reach
@@ -29,6 +31,26 @@ SERVER_OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
     ("grpc.so_reuseport", 0),  # a port in use is an error, not a port shared with a stranger
 ]
+
+
+def open_channel(address: str) -> grpc.Channel:
+    channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
+    return grpc.intercept_channel(channel, tokens.Sender()) if tokens.own_token() else channel
+
+
+def open_aio_channel(address: str) -> grpc.aio.Channel:
+    senders = tokens.aio_senders() if tokens.own_token() else None
+    return grpc.aio.insecure_channel(address, CHANNEL_OPTIONS, interceptors=senders)
+
+
+def new_server(threads: int) -> grpc.Server:
+    guards = [tokens.Guard()] if tokens.own_token() else None
+    return grpc.server(ThreadPoolExecutor(threads), interceptors=guards, options=SERVER_OPTIONS)
+
+
+def new_aio_server() -> grpc.aio.Server:
+    guards = [tokens.AioGuard()] if tokens.own_token() else None
+    return grpc.aio.server(interceptors=guards, options=SERVER_OPTIONS)
 
 
 def join_address(host: str, port: int) -> str:

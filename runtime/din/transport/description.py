@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from din.planner.profile import ModelProfile
 from din.spec.layers import LayerRange
 from din.transport import din_pb2
-from din.transport.channels import CHANNEL_OPTIONS
+from din.transport.channels import open_aio_channel
 from din.transport.din_pb2_grpc import InferenceServiceStub
 
 
@@ -38,7 +38,7 @@ class Description(BaseModel):
 
 async def describe(address: str, timeout: float = 3.0) -> Description | None:
     """Asks the scheduler at this gRPC address. None if it does not answer."""
-    async with grpc.aio.insecure_channel(address, CHANNEL_OPTIONS) as channel:
+    async with open_aio_channel(address) as channel:
         try:
             reply = await InferenceServiceStub(channel).Describe(din_pb2.DescribeRequest(), timeout=timeout)
         except grpc.RpcError:
@@ -48,7 +48,7 @@ async def describe(address: str, timeout: float = 3.0) -> Description | None:
 
 async def watch(address: str) -> AsyncIterator[Description]:
     """The description now, and whenever it changes. Ends when the scheduler cannot be reached."""
-    async with grpc.aio.insecure_channel(address, CHANNEL_OPTIONS) as channel:
+    async with open_aio_channel(address) as channel:
         with suppress(grpc.RpcError):
             async for reply in InferenceServiceStub(channel).Watch(din_pb2.DescribeRequest()):
                 yield Description.model_validate_json(reply.json)

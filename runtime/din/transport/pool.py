@@ -4,7 +4,7 @@ import asyncio
 
 import grpc
 
-from din.transport.channels import CHANNEL_OPTIONS
+from din.transport.channels import open_aio_channel
 
 
 class ChannelPool:
@@ -20,7 +20,7 @@ class ChannelPool:
             channel, expiry = self._channels[address]
             expiry.cancel()
         else:
-            channel = grpc.aio.insecure_channel(address, CHANNEL_OPTIONS)
+            channel = open_aio_channel(address)
         expiry = asyncio.get_running_loop().call_later(self._idle_seconds, self.drop, address)
         self._channels[address] = (channel, expiry)
         return channel

@@ -10,7 +10,7 @@ from typing import Protocol
 
 import grpc
 
-from din.transport.channels import CHANNEL_OPTIONS
+from din.transport.channels import open_channel
 from din.transport.din_pb2 import Frame, RegisterResponse
 from din.transport.din_pb2_grpc import InferenceServiceStub
 from din.transport.steps import Parcel, to_frames
@@ -64,7 +64,7 @@ class Relays:
                 stream.parcels.put(None)
 
     def _run(self, stream: _Stream) -> None:
-        with grpc.insecure_channel(stream.address, CHANNEL_OPTIONS) as channel:
+        with open_channel(stream.address) as channel:
             try:
                 for _ in InferenceServiceStub(channel).Relay(self._frames(stream)):
                     stream.receipts.popleft().set_result(None)
