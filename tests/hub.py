@@ -9,7 +9,6 @@ that folder as its revision NAME.
 import hashlib
 import json
 import re
-import shutil
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -29,18 +28,29 @@ def files_of(folder):
     return sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))
 
 
+def header_size(path):
+    with path.open("rb") as file:
+        return 8 + int.from_bytes(file.read(8), "little")
+
+
 class Hub(ThreadingHTTPServer):
+    request_queue_size = 128  # each executor opens several connections at once
+
     def __init__(self, root, port=0, host="127.0.0.1"):
         super().__init__((host, port), Handler)
         self.root = Path(root)
         self.url = f"http://{host}:{self.server_port}"
-        self.downloads = []  # (repository, file) for each whole file sent
+        self.weights_sent = []  # (file, range of bytes) for each reply with more of a file than its header
         self.sends_weights = threading.Event()
         self.sends_weights.set()
+
+    def await_permission(self):
+        self.sends_weights.wait()
 
 
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
 
     def do_GET(self):
         path = unquote(urlsplit(self.path).path)
@@ -72,19 +82,23 @@ class Handler(BaseHTTPRequestHandler):
             return self.refuse(404, "EntryNotFound")
         size, headers = path.stat().st_size, {"X-Repo-Commit": commit, "ETag": f'"{digest(path)}"'}
         asked = re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
-        with path.open("rb") as file:
-            if asked:
-                first, last = int(asked[1]), min(int(asked[2] or size), size - 1)
-                file.seek(first)
-                headers["Content-Range"] = f"bytes {first}-{last}/{size}"
-                if self.begin(206, last - first + 1, headers):
-                    self.wfile.write(file.read(last - first + 1))
-            elif self.begin(200, size, headers):
-                if path.suffix == ".safetensors":
-                    self.server.sends_weights.wait()
-                self.server.downloads.append((repository, path.name))
-                shutil.copyfileobj(file, self.wfile)
-        return None
+        span = range(size)
+        if asked:
+            span = span[int(asked[1]) : int(asked[2] or size) + 1]
+            headers["Content-Range"] = f"bytes {span.start}-{span.stop - 1}/{size}"
+        if self.command == "GET" and path.suffix == ".safetensors" and span.stop > header_size(path):
+            self.server.await_permission()
+            return self.send_weights(206 if asked else 200, headers, path, span)
+        return self.send_part(206 if asked else 200, headers, path, span)
+
+    def send_weights(self, status, headers, path, span):
+        self.server.weights_sent.append((path.name, span))
+        self.send_part(status, headers, path, span)
+
+    def send_part(self, status, headers, path, span):
+        if self.begin(status, len(span), headers) and span:
+            with path.open("rb") as file:
+                self.connection.sendfile(file, span.start, len(span))
 
     def refuse(self, status, code):
         self.send_json(status, {"error": code}, {"X-Error-Code": code})

@@ -8,14 +8,10 @@ plain = {"__name__": "hub"}
 exec(sys.argv[1], plain)
 
 
-class Gated(plain["Handler"]):
-    def send_file(self, repository, path, commit):
-        is_download = path.suffix == ".safetensors" and self.command == "GET" and "Range" not in self.headers
-        while is_download and Path("/hold").exists():
+class Gated(plain["Hub"]):
+    def await_permission(self):
+        while Path("/hold").exists():
             time.sleep(0.1)
-        return super().send_file(repository, path, commit)
 
 
-server = plain["Hub"]("/models", 8080, "0.0.0.0")
-server.RequestHandlerClass = Gated
-server.serve_forever()
+Gated("/models", 8080, "0.0.0.0").serve_forever()

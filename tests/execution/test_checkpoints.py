@@ -1,19 +1,20 @@
 import shutil
 import socket
-import threading
 
 import huggingface_hub
 import pytest
 import torch
+from safetensors.torch import load_file
 
 from din.errors import DinError
 from din.execution.model import open_model
 from din.execution.stage import Stage
+from din.planner.ranks import Rank
 from din.spec.choices import DType
 from din.spec.layers import LayerRange
-from tests.hub import Hub
+from tests.support.hubs import bytes_sent, serving, use_hub
 from tests.support.models import make_checkpoint, random_prompt
-from tests.support.stages import all_logits, load_stage
+from tests.support.stages import all_logits, load_stage, on_ranks
 
 
 @pytest.fixture(scope="module")
@@ -21,29 +22,18 @@ def sharded(tmp_path_factory):
     return make_checkpoint(tmp_path_factory.mktemp("sharded"), "llama", shard_size="40KB")
 
 
-def use_hub(monkeypatch, url, cache):
-    constants = huggingface_hub.constants
-    monkeypatch.setattr(constants, "ENDPOINT", url)
-    monkeypatch.setattr(
-        constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}"
-    )
-    monkeypatch.setattr(constants, "HF_HUB_CACHE", str(cache))
-    monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", url)
-
-
 @pytest.fixture
 def hub(tmp_path, monkeypatch, checkpoint, sharded):
     shutil.copytree(checkpoint(), tmp_path / "root/org/single")
     shutil.copytree(sharded, tmp_path / "root/org/sharded")
-    with Hub(tmp_path / "root") as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    with serving(tmp_path / "root") as server:
         use_hub(monkeypatch, server.url, tmp_path / "cache")
         yield server
-        server.shutdown()
 
 
-def weight_files(hub):
-    return {file for _, file in hub.downloads if file.endswith(".safetensors")}
+def stored_bytes(folder, *prefixes):
+    tensors = load_file(folder / "model.safetensors")
+    return sum(tensor.nbytes for name, tensor in tensors.items() if name.startswith(prefixes))
 
 
 def logits(name):
@@ -55,17 +45,74 @@ def test_one_file_or_several_in_a_folder_or_on_the_hub(checkpoint, sharded, hub)
     assert all(torch.equal(logits(name), wanted) for name in (sharded, "org/single", "org/sharded"))
 
 
-def test_a_stage_downloads_only_the_files_with_its_layers(hub):
-    open_model("org/single")
-    model = open_model("org/sharded")
-    assert not weight_files(hub)
+@pytest.mark.parametrize("name", ["org/single", "org/sharded"])
+def test_a_stage_fetches_its_own_tensors_and_no_others(checkpoint, hub, name):
+    model = open_model(name)
+    assert not hub.weights_sent
 
     reports = []
-    stage = Stage(model, load_stage(open_model(str(hub.root / "org/single"))).arithmetic)
+    stage = Stage(model, load_stage(open_model(str(checkpoint()))).arithmetic)
     stage.hold(LayerRange(1, 2), lambda *report: reports.append(report))
-    needed = {file for name, file in model.checkpoint.files.items() if name.split(".")[2] in ("1", "2")}
-    assert weight_files(hub) == needed < set(model.checkpoint.files.values())
+    share = stored_bytes(checkpoint(), "model.layers.1.", "model.layers.2.")
+    assert bytes_sent(hub) == share
+    assert ("downloading", share, share) in reports
     assert {activity for activity, done, total in reports if 0 < done <= total} == {"downloading", "loading"}
+
+    stage.hold(LayerRange(2, 3), lambda *_: None)
+    assert bytes_sent(hub) - share == stored_bytes(checkpoint(), "model.layers.3.", "model.norm", "model.emb")
+
+
+def test_neighbouring_tensors_come_in_one_request(hub):
+    load_stage(open_model("org/single"), (1, 2))
+    assert len(hub.weights_sent) == 1
+
+
+def test_a_rank_fetches_its_rows_and_the_whole_of_what_is_cut_by_columns(checkpoint, hub):
+    load_stage(open_model("org/single"), (1, 2), rank=Rank(1, 2), add_up=lambda rows: None)
+    assert bytes_sent(hub) == sum(
+        tensor.nbytes // (1 if tensor.ndim == 1 or "o_proj" in name or "down_proj" in name else 2)
+        for name, tensor in load_file(checkpoint() / "model.safetensors").items()
+        if name.startswith(("model.layers.1.", "model.layers.2."))
+    )
+
+
+@pytest.mark.parametrize("kind", ["phi3", "qwen3_moe", "gpt2"])
+def test_ranks_with_a_cache_each_have_all_that_they_read(checkpoint, hub, monkeypatch, tmp_path, kind):
+    def joint_logits(models):
+        def work(rank, add_up):
+            return all_logits([load_stage(models[rank.number], rank=rank, add_up=add_up)], random_prompt(9))
+
+        return on_ranks(2, work)[0]
+
+    shutil.copytree(checkpoint(kind), hub.root / "org/other")
+    remote = []
+    for number in range(2):
+        use_hub(monkeypatch, hub.url, tmp_path / f"cache{number}")
+        remote.append(open_model("org/other", None, DType.FLOAT32))
+    local = open_model(str(checkpoint(kind)), None, DType.FLOAT32)
+    assert torch.equal(joint_logits(remote), joint_logits([local, local]))
+
+
+def test_ranks_that_share_a_cache_fetch_each_byte_once(checkpoint, hub):
+    models = [open_model("org/sharded") for _ in range(2)]
+    on_ranks(2, lambda rank, add_up: load_stage(models[rank.number], rank=rank, add_up=add_up))
+    assert bytes_sent(hub) == stored_bytes(checkpoint(), "")
+
+
+def test_a_whole_file_in_the_cache_is_used(checkpoint, hub):
+    huggingface_hub.snapshot_download("org/single")
+    hub.weights_sent.clear()
+    assert torch.equal(logits("org/single"), logits(checkpoint()))
+    assert not hub.weights_sent
+
+
+@pytest.mark.parametrize("name", ["org/single", "org/sharded"])
+def test_offline_it_loads_what_is_cached_and_nothing_else(hub, monkeypatch, name):
+    wanted = all_logits([load_stage(open_model(name), (0, 1))], random_prompt(9))
+    monkeypatch.setattr(huggingface_hub.constants, "HF_HUB_OFFLINE", True)
+    assert torch.equal(all_logits([load_stage(open_model(name), (0, 1))], random_prompt(9)), wanted)
+    with pytest.raises(DinError, match=f"cannot fetch {name} .* offline mode is enabled"):
+        load_stage(open_model(name), (1, 2))
 
 
 def test_a_cached_model_opens_when_the_hub_is_gone(hub, monkeypatch, tmp_path):
@@ -88,6 +135,17 @@ def test_what_the_hub_refuses_is_explained(hub):
         open_model("org/sharded")
     with pytest.raises(DinError, match="/no/such/folder is neither a folder nor a Hub id"):
         open_model("/no/such/folder")
+
+
+def test_a_file_or_a_tensor_that_only_the_index_has(hub):
+    folder = hub.root / "org/sharded"
+    first, second = sorted(folder.glob("*.safetensors"))[:2]
+    shutil.copy(first, second)
+    with pytest.raises(DinError, match=f"{second.name} of org/sharded lacks model.layers"):
+        logits("org/sharded")
+    second.unlink()
+    with pytest.raises(DinError, match=f"org/sharded lacks a file that its index names: .*{second.name}"):
+        logits("org/sharded")
 
 
 def test_pickled_weights_are_refused(hub):

@@ -1,20 +1,24 @@
-"""A safetensors checkpoint in a folder or on the Hub. Weight files are fetched only when asked for."""
+"""A safetensors checkpoint in a folder or on the Hub. Tensors are fetched only when asked for."""
 
 import hashlib
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 import huggingface_hub as hub
 import torch
 from huggingface_hub import errors as hub_errors
-from safetensors import SafetensorError, safe_open
 from tqdm import tqdm
 
 from din.errors import DinError
+from din.execution import mapped
+from din.execution.header import Entry, Header, read_header
+from din.execution.mirror import CONNECTIONS, Mirror, fill
 
 # Called with an activity, the bytes done and the bytes in all.
 Progress = Callable[[str, int, int], None]
@@ -39,6 +43,7 @@ class Checkpoint:
     def __init__(self, name: str, folder: Path) -> None:
         self.name = name
         self.folder = folder
+        self._headers: dict[str, Header] = {}
         if not (folder / "config.json").is_file():
             raise DinError(f"{name} has no config.json, so it is not a transformers checkpoint")
 
@@ -56,7 +61,8 @@ class Checkpoint:
         """Equal on two machines when they have the same checkpoint. Samples the weights, to stay quick."""
         digest = hashlib.sha256((self.folder / "config.json").read_bytes())
         for file in sorted(set(self.files.values())):
-            with self._open(file), (self.folder / file).open("rb") as stream:
+            self._header(file)  # a damaged file is reported now
+            with (self.folder / file).open("rb") as stream:
                 size = stream.seek(0, 2)
                 for eighth in range(1, 9):
                     stream.seek(max(0, size * eighth // 8 - SAMPLED_BYTES))
@@ -67,16 +73,26 @@ class Checkpoint:
         """Makes these tensors readable. In a folder they already are."""
 
     def read(self, tensor: str) -> torch.Tensor:
-        """A view of the mapped file: copy what is to be kept."""
-        with self._open(self.files[tensor]) as file:
-            found: torch.Tensor = file.get_tensor(tensor)
-        return found
+        """A view of the mapped file: copy what is to be kept, and touch only rows that were fetched."""
+        return mapped.view(self._path(self.files[tensor]), self._entry(tensor))
 
-    def _single_file_tensors(self) -> Iterable[str]:
+    def _entry(self, tensor: str) -> Entry:
+        if (entry := self._header(self.files[tensor]).get(tensor)) is None:
+            raise DinError(f"{self.files[tensor]} of {self.name} lacks {tensor}, which its index puts there")
+        return entry
+
+    def _path(self, file: str) -> Path:
+        return self.folder / file
+
+    def _header(self, file: str) -> Header:
+        if file not in self._headers:
+            self._headers[file] = read_header(self.folder / file)
+        return self._headers[file]
+
+    def _single_file_tensors(self) -> Header:
         if not (self.folder / SINGLE_FILE).is_file():
             raise self._needs_safetensors()
-        with self._open(SINGLE_FILE) as file:
-            return list(file.keys())
+        return self._header(SINGLE_FILE)
 
     def _needs_safetensors(self) -> DinError:
         return DinError(
@@ -84,45 +100,61 @@ class Checkpoint:
             "because .bin files are pickles, which can run code"
         )
 
-    @contextmanager
-    def _open(self, file: str) -> Iterator[Any]:
-        path = self.folder / file
-        try:
-            with safe_open(path, framework="pt") as opened:
-                yield opened
-        except (SafetensorError, OSError) as error:
-            raise DinError(f"{path} is missing, truncated or damaged: {error}") from None
-
 
 class HubCheckpoint(Checkpoint):
-    """A checkpoint on the Hub, held at one commit. Its folder is the Hub cache's snapshot."""
+    """A checkpoint on the Hub, held at one commit. Its folder is the Hub cache's snapshot.
+
+    A weight file that is not whole in that folder is read from a mirror, which holds only what was fetched.
+    """
 
     def __init__(self, name: str, revision: str | None) -> None:
         with _explaining_hub_errors(name, revision):
             folder = hub.snapshot_download(
-                name, revision=revision, allow_patterns=DESCRIPTIVE_FILES, tqdm_class=_reporting_bar(None)
+                name, revision=revision, allow_patterns=DESCRIPTIVE_FILES, tqdm_class=_HiddenBar
             )
         super().__init__(name, Path(folder))
         self.revision = self.folder.name
+        self._mirrors: dict[str, Mirror | None] = {}
+        self._fetched: set[str] = set()
 
     def identity(self) -> bytes:
         return self.folder.name.encode()
 
     def fetch(self, tensors: Rows, progress: Progress) -> None:
-        for file in sorted({self.files[tensor] for tensor in tensors}):
-            with _explaining_hub_errors(self.name, self.revision):
-                progress("downloading", 0, 0)
-                hub.hf_hub_download(
-                    self.name, file, revision=self.revision, tqdm_class=_reporting_bar(progress)
-                )
-
-    def _single_file_tensors(self) -> Iterable[str]:
-        if (self.folder / SINGLE_FILE).is_file():
-            return super()._single_file_tensors()
         with _explaining_hub_errors(self.name, self.revision):
-            if SINGLE_FILE not in hub.list_repo_files(self.name, revision=self.revision):
-                raise self._needs_safetensors()
-            return hub.parse_safetensors_file_metadata(self.name, SINGLE_FILE, revision=self.revision).tensors
+            with ThreadPoolExecutor(CONNECTIONS) as pool:
+                mirrors = pool.map(self._mirror, {self.files[tensor] for tensor in tensors})
+                wanted: dict[Mirror, list[range]] = {mirror: [] for mirror in mirrors if mirror}
+            for tensor, rows in tensors.items():
+                if mirror := self._mirror(self.files[tensor]):
+                    wanted[mirror] += self._entry(tensor).spans_of(rows)
+            fill(wanted, partial(progress, "downloading"))
+        self._fetched.update(tensors)
+
+    def read(self, tensor: str) -> torch.Tensor:
+        assert tensor in self._fetched  # a mirror's holes would be read as zeros
+        return super().read(tensor)
+
+    def _mirror(self, file: str) -> Mirror | None:
+        if file not in self._mirrors:
+            # Within the repository's folder, so that removing the model from the cache removes this too.
+            place = self.folder.parents[1] / "din" / self.folder.name / f"{quote(file, safe='')}.sparse"
+            url = hub.hf_hub_url(self.name, file, revision=self.revision)
+            self._mirrors[file] = None if (self.folder / file).is_file() else Mirror(place, url)
+        return self._mirrors[file]
+
+    def _path(self, file: str) -> Path:
+        return mirror.path if (mirror := self._mirror(file)) else super()._path(file)
+
+    def _header(self, file: str) -> Header:
+        return mirror.header if (mirror := self._mirror(file)) else super()._header(file)
+
+    def _single_file_tensors(self) -> Header:
+        with _explaining_hub_errors(self.name, self.revision):
+            try:
+                return self._header(SINGLE_FILE)
+            except hub_errors.RemoteEntryNotFoundError:
+                raise self._needs_safetensors() from None
 
 
 def open_checkpoint(model: str, revision: str | None = None) -> Checkpoint:
@@ -141,19 +173,9 @@ def open_checkpoint(model: str, revision: str | None = None) -> Checkpoint:
     return HubCheckpoint(model, revision)
 
 
-def _reporting_bar(progress: Progress | None) -> Any:
-    """A progress bar for the Hub's client that draws nothing and tells `progress` instead."""
-
-    class Bar(tqdm):  # type: ignore[misc]
-        def __init__(self, *args: Any, **options: Any) -> None:
-            super().__init__(*args, **options | {"disable": True})
-
-        def update(self, amount: int = 1) -> None:
-            self.n += amount
-            if progress:
-                progress("downloading", int(self.n), int(self.total or 0))
-
-    return Bar
+class _HiddenBar(tqdm):  # type: ignore[misc]
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"disable": True})
 
 
 @contextmanager

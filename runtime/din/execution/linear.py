@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from din.execution.kernels import compile_kernels, kernels_for
 from din.execution.kernels.base import Arithmetic, Product
+from din.execution.mapped import joined
 from din.spec.choices import DType
 
 
@@ -26,7 +27,7 @@ def compile_for_every_dtype() -> None:
 
 def pack_together(linears: list[nn.Linear], arithmetic: Arithmetic) -> Product:
     """One product whose output is that of each linear, side by side."""
-    weight = torch.cat([linear.weight for linear in linears]) if linears[1:] else linears[0].weight
+    weight = joined([linear.weight for linear in linears])
     bias = None if linears[0].bias is None else torch.cat([linear.bias for linear in linears])
     return arithmetic.kernels.pack(weight, bias, arithmetic)
 

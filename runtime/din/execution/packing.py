@@ -6,6 +6,7 @@ from transformers.pytorch_utils import Conv1D
 from din.execution.experts import PackedExperts, is_gated_experts
 from din.execution.kernels.base import Arithmetic
 from din.execution.linear import PackedLinear
+from din.execution.mapped import copy_of
 
 
 def pack_module(module: nn.Module, arithmetic: Arithmetic) -> nn.Module:
@@ -22,7 +23,8 @@ def pack_module(module: nn.Module, arithmetic: Arithmetic) -> nn.Module:
         dtype = arithmetic.storage
         module.register_forward_hook(lambda _module, _ids, rows: rows.to(arithmetic.activations))
     for name, parameter in module.named_parameters(recurse=False):
-        setattr(module, name, nn.Parameter(parameter.to(arithmetic.device, dtype, copy=True), False))
+        own = copy_of([parameter.flatten()], arithmetic.device, dtype).view(parameter.shape)
+        setattr(module, name, nn.Parameter(own, False))
     for name, buffer in module.named_buffers(recurse=False):
         moved: Tensor = buffer.to(arithmetic.device, copy=True)
         setattr(module, name, moved)

@@ -7,6 +7,7 @@ from torch import nn
 
 from din.errors import DinError
 from din.execution.checkpoint import Checkpoint, Rows
+from din.execution.mapped import joined
 from din.execution.ranks.cuts import Cut, Cuts
 
 # Experts are one stacked tensor in the model, and one matrix or two for each expert in a checkpoint.
@@ -30,30 +31,35 @@ class Weights:
         }
 
     def load_into(self, module: nn.Module, path: str, cuts: Cuts) -> None:
-        """The module's tensors become views of the checkpoint's files, in the checkpoint's dtype."""
+        """The module's tensors become views of the checkpoint's files, in the checkpoint's dtype.
+
+        A stack of experts becomes an iterator over their matrices, so that it is never in memory twice.
+        """
         for name in self._names_under(path):
             within = name.removeprefix(f"{path}.")
             owner, _, leaf = within.rpartition(".")
-            tensor, holder = self._read(name, cuts.get(within)), module.get_submodule(owner)
-            setattr(holder, leaf, nn.Parameter(tensor, False) if leaf in holder._parameters else tensor)
+            holder, shape = module.get_submodule(owner), self._shapes[name]
+            pieces = self._pieces(name, cuts.get(within))
+            if pieces[1:]:
+                each = len(pieces) // shape[0]
+                parts = [self._read(*piece, (shape[1] // each, shape[2])) for piece in pieces]
+                delattr(holder, leaf)
+                setattr(holder, leaf, map(joined, [parts[i : i + each] for i in range(0, len(parts), each)]))
+            else:
+                tensor = self._read(*pieces[0], shape)
+                setattr(holder, leaf, nn.Parameter(tensor, False) if leaf in holder._parameters else tensor)
 
     def _names_under(self, path: str) -> list[str]:
         return [name for name in self._shapes if name.startswith(f"{path}.")]
 
-    def _read(self, name: str, cut: Cut | None) -> torch.Tensor:
-        shape, pieces = self._shapes[name], self._pieces(name, cut)
-        stacked = len(pieces) > 1
-        wanted = (shape[0] * shape[1] // len(pieces), shape[2]) if stacked else shape
-        parts = []
-        for stored, part_cut in pieces:
-            part = self._checkpoint.read(stored)
-            if part.shape != wanted:
-                raise DinError(
-                    f"{stored} of {self._checkpoint.name} has the shape {list(part.shape)}, "
-                    f"but config.json implies {list(wanted)}"
-                )
-            parts.append(part_cut.take(part) if part_cut else part)
-        return torch.cat(parts).unflatten(0, (shape[0], -1)) if stacked else parts[0]
+    def _read(self, stored: str, cut: Cut | None, shape: tuple[int, ...]) -> torch.Tensor:
+        tensor = self._checkpoint.read(stored)
+        if tensor.shape != shape:
+            raise DinError(
+                f"{stored} of {self._checkpoint.name} has the shape {list(tensor.shape)}, "
+                f"but config.json implies {list(shape)}"
+            )
+        return cut.take(tensor) if cut else tensor
 
     def _pieces(self, name: str, cut: Cut | None) -> list[tuple[str, Cut | None]]:
         stored = self._locate(name)

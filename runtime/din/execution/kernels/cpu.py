@@ -16,6 +16,7 @@ from din.execution.batch import Batch
 from din.execution.kernels import cpu_attention, cpu_product, cpu_rows
 from din.execution.kernels.base import Activation, Arithmetic, Attention, Kernels, Norm, Product, Rotation
 from din.execution.kernels.tiles import HAS_AMX, HAS_PAIRS, TILE_COLUMNS, TILE_ROWS
+from din.execution.mapped import release_pages, slabs
 from din.transport.steps import PAGE_TOKENS
 
 Array = NDArray[Any]
@@ -99,13 +100,17 @@ class CpuKernels(Kernels):
 
 def _pack_in_panels(weight: Tensor, bias: Tensor | None, storage: torch.dtype) -> Product:
     paired = HAS_PAIRS and storage == torch.bfloat16 and weight.shape[1] % 2 == 0
-    if paired:
-        weight, storage = weight.to(storage).contiguous().view(torch.int32), torch.int32
-    (width, depth), whole = weight.shape, len(weight) // TILE_COLUMNS
-    packed = torch.empty(2 * math.ceil(width / (2 * TILE_COLUMNS)), depth, TILE_COLUMNS, dtype=storage)
-    packed[:whole] = weight[: whole * TILE_COLUMNS].reshape(whole, TILE_COLUMNS, depth).mT
-    packed[whole:] = 0
-    packed[whole : whole + 1, :, : width % TILE_COLUMNS] = weight[whole * TILE_COLUMNS :].T
+    width, depth = len(weight), weight.shape[1] // (2 if paired else 1)
+    element = torch.int32 if paired else storage
+    packed = torch.empty(2 * math.ceil(width / (2 * TILE_COLUMNS)), depth, TILE_COLUMNS, dtype=element)
+    packed[math.ceil(width / TILE_COLUMNS) :] = 0
+    for start, slab in slabs(weight, TILE_COLUMNS):
+        if spare := -len(slab) % TILE_COLUMNS:
+            slab = torch.nn.functional.pad(slab, (0, 0, 0, spare))
+        if paired:
+            slab = slab.to(storage).contiguous().view(element)
+        first, count = start // TILE_COLUMNS, len(slab) // TILE_COLUMNS
+        packed[first : first + count] = slab.reshape(count, TILE_COLUMNS, depth).mT
     panels = _array(packed)
     offsets = np.zeros(width, np.float32) if bias is None else bias.to(torch.float32, copy=True).numpy()
 
@@ -120,6 +125,7 @@ def _pack_in_panels(weight: Tensor, bias: Tensor | None, storage: torch.dtype) -
 def _pack_for_onednn(weight: Tensor, bias: Tensor | None) -> Product:
     """oneDNN reaches Intel's matrix unit, which is several times faster than any vector code."""
     blocked = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), CpuKernels.step_tokens)
+    release_pages()
     offset = None if bias is None else bias.to(weight.dtype, copy=True)
     linear = torch.ops.mkldnn._linear_pointwise.default
     return lambda x: _array(linear(CpuKernels.tensor(x), blocked, offset, "none", [], ""))
