@@ -13,6 +13,12 @@ ARG TORCH=torch==2.13.0
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install "$TORCH" ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
 
+# Only torch's CUDA build brings Triton, which builds a launcher in C when a kernel first runs.
+RUN if python -c "import importlib.util, sys; sys.exit(not importlib.util.find_spec('triton'))"; then \
+        apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev \
+        && rm -rf /var/lib/apt/lists/*; \
+    fi
+
 COPY pyproject.toml ./
 RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
     > requirements.txt && pip install --requirement requirements.txt

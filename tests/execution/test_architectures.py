@@ -49,7 +49,7 @@ def test_every_supported_architecture_equals_transformers(checkpoint, kind):
 
 
 @pytest.mark.parametrize("kind", [*ARCHITECTURES, "gemma2"])
-def test_the_path_that_cuda_takes_equals_transformers(checkpoint, kind):
+def test_the_portable_kernels_equal_transformers(checkpoint, kind):
     plain = Arithmetic(CPU, torch.float32, torch.float32, PortableKernels)
     logits = split_logits(checkpoint(kind), arithmetic=plain)
     assert_same(logits, reference_logits(checkpoint(kind)))

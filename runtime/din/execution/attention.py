@@ -5,9 +5,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from transformers import AttentionInterface
 
+from din.execution.imports import hidden
 from din.execution.kernels.base import Attention, Kernels
+
+# This imports torch's compiler, which imports Triton if it can: 0.2 s and 70 MB that only a GPU has use for.
+with hidden("triton"):
+    from transformers import AttentionInterface
 
 ATTENTION_NAME = "din"
 

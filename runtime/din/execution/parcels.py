@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from din.execution.transfers import to_host
 from din.transport.din_pb2 import Step, TensorHeader
 from din.transport.steps import Parcel
 
@@ -27,8 +28,10 @@ def unwrap(parcel: Parcel) -> Tensor:
 
 
 def bytes_of(parcel: Parcel) -> memoryview:
-    return _as_bytes(parcel.tensor) if isinstance(parcel.tensor, Tensor) else parcel.payload
+    if not parcel.payload and isinstance(parcel.tensor, Tensor):
+        return _as_bytes(parcel.tensor)
+    return parcel.payload
 
 
 def _as_bytes(tensor: Tensor) -> memoryview:
-    return tensor.cpu().view(torch.uint8).numpy().data.cast("B")
+    return to_host(tensor).view(torch.uint8).numpy().data.cast("B")

@@ -1,6 +1,7 @@
 """Turns what arrives on the wire into a run of the stage, and the outcome into what is sent on."""
 
 import time
+from typing import TYPE_CHECKING
 
 import safetensors.torch
 import torch
@@ -12,21 +13,37 @@ from din.execution.kernels import compile_kernels
 from din.execution.parcels import WIRE_DTYPES, unwrap, wrap
 from din.execution.sampling import sample
 from din.execution.stage import Stage
+from din.execution.transfers import to_device
 from din.transport.din_pb2 import Draw, Result, Step
 from din.transport.steps import MAX_STEP_TOKENS, PAGE_TOKENS, Parcel, pages_for
+
+if TYPE_CHECKING:
+    from din.execution.graphs import DecodeGraphs
 
 
 class Runner:
     """Not safe to share between threads."""
 
     def __init__(self, stage: Stage, pages: int) -> None:
+        """Graphs, where the stage can have them, take their memory from `pages`."""
         self.stage = stage
+        self._graphs: DecodeGraphs | None = None
+        if stage.is_replayable:
+            from din.execution import graphs  # on demand, as it needs Triton
+
+            pages = graphs.pages_beside_graphs(stage, pages)
+            self._caches = [stage.allocate_cache(pages + 1) for _ in stage.layers.indices]
+            self._graphs = graphs.DecodeGraphs(stage, self._caches, scratch_page=pages)
+        else:
+            self._caches = [stage.allocate_cache(pages) for _ in stage.layers.indices]
         self.pages = pages
-        self._caches = [stage.allocate_cache(pages) for _ in stage.layers.indices]
         # What this stage passed on, in the same pages as the KV. If the next stage is lost, its replacement
         # is fed from here, and no other stage computes anything again.
         rows = 0 if stage.is_last or stage.rank.number else pages * PAGE_TOKENS
-        self._kept = torch.empty(rows, stage.hidden_size, dtype=stage.arithmetic.activations)
+        arithmetic = stage.arithmetic
+        self._kept = torch.empty(
+            rows, stage.hidden_size, dtype=arithmetic.activations, device=arithmetic.device
+        )
 
     @torch.inference_mode()
     def step(self, parcel: Parcel) -> Parcel | Result:
@@ -34,22 +51,25 @@ class Runner:
         began, stage, step = time.perf_counter(), self.stage, parcel.step
         batch, tokens = self._batch(step), []
         if step.replay:
-            output = self._kept[torch.from_numpy(batch.slots)]
+            output = self._kept[self._slots(batch)]
         else:
             output = self._compute(parcel, batch)
             if not stage.is_last:
-                self._kept[torch.from_numpy(batch.slots)] = output.cpu()
+                self._kept[self._slots(batch)] = output
             elif step.draws:
                 tokens = sample(
                     output, step.draws, [int(batch.lengths[draw.sequence]) for draw in step.draws]
                 )
+        onward = (
+            wrap(step, output) if len(step.hops) > 1 else None
+        )  # waits for a GPU, so that its time counts
         step.compute_times_ms.append(1000 * (time.perf_counter() - began))
-        if len(step.hops) == 1:
+        if onward is None:
             return Result(step=step.id, tokens=tokens, compute_times_ms=step.compute_times_ms)
 
         del step.hops[0], step.token_ids[:]
         step.replay = False
-        return wrap(step, output)
+        return onward
 
     def assist(self, parcel: Parcel) -> None:
         """A later rank's part in a step."""
@@ -75,6 +95,8 @@ class Runner:
         compile_kernels(self.stage.arithmetic)
         start = self.stage.layers.start
         inputs = torch.zeros(2, self.stage.hidden_size) if start else torch.zeros(2, dtype=torch.int64)
+        if not self._kept.is_cpu:  # a GPU has other kernels for a sequence's single token
+            self._run_alone(inputs[:1], start)
         output = self._run_alone(inputs, start)
         if self.stage.is_last:
             sample(output, [Draw(temperature=1, top_p=1)], [0])
@@ -82,11 +104,16 @@ class Runner:
     def _batch(self, step: Step) -> Batch:
         return Batch(step.starts, step.counts, step.hops[0].pages, self.pages, self.stage.profile.context)
 
+    def _slots(self, batch: Batch) -> Tensor:
+        return to_device(torch.from_numpy(batch.slots), self._kept.device)
+
     def _compute(self, parcel: Parcel, batch: Batch) -> Tensor:
         stage = self.stage
         drawing = [draw.sequence for draw in parcel.step.draws] if stage.is_last else []
         inputs = self._checked(unwrap(parcel), stage.layers.start, batch.size)
         rows = batch.last_rows[drawing] if drawing else None
+        if self._graphs and self._graphs.covers(batch):
+            return self._graphs.run(inputs, batch, rows)
         return stage.run(inputs, batch, self._caches, stage.layers.start, rows)
 
     def _run_alone(self, inputs: Tensor, layer: int) -> Tensor:

@@ -18,10 +18,11 @@ from din.execution.attention import LayerContext
 from din.execution.batch import Batch, Integers
 from din.execution.checkpoint import Progress
 from din.execution.fused_layer import FusedLayer, can_fuse
-from din.execution.kernels.base import Arithmetic
+from din.execution.kernels.base import Arithmetic, Kernels
 from din.execution.model import Model
 from din.execution.packing import pack_module
 from din.execution.ranks.share import AddUp, Share
+from din.execution.transfers import to_device
 from din.planner.ranks import SOLE_RANK, Rank
 from din.spec.layers import LayerRange
 
@@ -80,6 +81,8 @@ class Stage:
         self.progressed_at = 0.0  # when a layer last finished
         self._source = model
         self._model = copy.deepcopy(model.architecture.model)
+        # GPT-2 looks for padding among the token ids, which would wait for a GPU and spoil a graph.
+        self._model.base_model.warn_if_padding_and_no_attention_mask = lambda *_: None
         self._held: set[str] = set()
         self._share = Share(model.architecture, arithmetic, rank, add_up)
         self._kv_shape = (len(self._share.kv_heads), model.architecture.head_dim)
@@ -89,6 +92,17 @@ class Stage:
     @property
     def is_last(self) -> bool:
         return self.layers.end == self.profile.layer_count - 1
+
+    @property
+    def is_replayable(self) -> bool:
+        """Whether a CUDA graph can record it. A mixture's routing and a dynamic rotation ask the host."""
+        if not self.arithmetic.kernels.replayable or self.rank.of > 1:
+            return False
+        parts = self._source.architecture
+        layers = [parts.model.get_submodule(parts.layers[index]) for index in self.layers.indices]
+        rotations = [str(getattr(module, "rope_type", "")) for module in parts.model.base_model.children()]
+        has_mixture = any(hasattr(layer.mlp, "experts") for layer in layers)
+        return not has_mixture and not any("dynamic" in kind for kind in rotations)
 
     def hold(self, layers: LayerRange, progress: Progress) -> None:
         """Drops what it holds outside these layers, and loads what it lacks of them."""
@@ -101,6 +115,8 @@ class Stage:
         ]
         for path in {*parts.embeddings, *parts.layers, *parts.head} - set(wanted):
             self._model.set_submodule(path, _Slot(-1, None) if path in parts.layers else _Absent())
+        # Or new weights would be cut from the blocks of the old cache, and leave none whole for the new one.
+        torch.cuda.empty_cache()
         lacking, self._held = [path for path in wanted if path not in self._held], set(wanted)
         rows = [weights.stored_rows(path, self._share.cuts(path)) for path in lacking]
         self._source.checkpoint.fetch({name: part for each in rows for name, part in each.items()}, progress)
@@ -125,18 +141,32 @@ class Stage:
         Activations are [tokens, hidden], and the input may be overwritten.
         """
         device, kernels = self.arithmetic.device, self.arithmetic.kernels(batch)
+        positions = to_device(torch.from_numpy(batch.positions), device)
+        rows = None if logit_rows is None else to_device(torch.from_numpy(logit_rows), device)
+        return self.compute(to_device(inputs, device), positions, kernels, caches, entry, rows)
+
+    def compute(
+        self,
+        inputs: Tensor,
+        positions: Tensor,
+        kernels: Kernels,
+        caches: Sequence[Any],
+        entry: int,
+        logit_rows: Tensor | int | None,
+    ) -> Tensor:
+        """The part of `run` that stays on the device. As `logit_rows`, 0 means every row."""
         contexts = {
             index: LayerContext(kernels, cache, self._kv_shape, self._windows[index])
             for index, cache in zip(self.layers.indices, caches, strict=True)
         }
-        hidden = inputs.to(device, self.arithmetic.activations).contiguous()[None] if entry else None
+        hidden = inputs.to(self.arithmetic.activations).contiguous()[None] if entry else None
         try:
             output = self._model(
-                input_ids=None if entry else inputs.to(device)[None],
+                input_ids=None if entry else inputs[None],
                 inputs_embeds=hidden,
-                position_ids=torch.from_numpy(batch.positions).to(device)[None],
+                position_ids=positions[None],
                 use_cache=False,
-                logits_to_keep=0 if logit_rows is None else torch.from_numpy(logit_rows).to(device),
+                logits_to_keep=0 if logit_rows is None else logit_rows,
                 din=_Pass(contexts, entry, hidden, self.layers.end if logit_rows is None else None, self),
             )
         except _EndOfStage as end:

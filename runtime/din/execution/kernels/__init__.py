@@ -16,14 +16,16 @@ def kernels_for(device: torch.device) -> type[Kernels]:
         from din.execution.kernels.cpu import CpuKernels
 
         return CpuKernels
-    from din.execution.kernels.portable import PortableKernels
+    from din.execution.kernels.cuda import CudaKernels
 
-    return PortableKernels
+    return CudaKernels
 
 
 @torch.inference_mode()
 def compile_kernels(arithmetic: Arithmetic) -> None:
     """Runs each kernel once, which compiles it for these dtypes or reads it from Numba's cache."""
+    if arithmetic.kernels is not kernels_for(torch.device("cpu")):
+        return  # Triton compiles for a model's sizes, so that is left to the stage's warm-up
     # Two processes that add to Numba's cache at once can pair one's index with the other's code.
     with Path(__file__).open("rb") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
@@ -31,6 +33,8 @@ def compile_kernels(arithmetic: Arithmetic) -> None:
 
 
 def _run_each_kernel(arithmetic: Arithmetic) -> None:
+    from din.execution.kernels.cpu_exchange import Exchange
+
     kernels, width = arithmetic.kernels(Batch([0], [1], [0], page_limit=1, context=1)), 2
     ones = torch.ones(3 * width, width, device=arithmetic.device)
     hidden = kernels.rows(ones[:1].to(arithmetic.activations))
@@ -38,7 +42,4 @@ def _run_each_kernel(arithmetic: Arithmetic) -> None:
     kernels.gate(qkv, Activation.SILU)
     cache = kernels.allocate(1, 1, width, arithmetic)
     kernels.add(hidden, kernels.attend(qkv, Attention(1, 1, width, scale=1.0), cache, rotation=None))
-    if arithmetic.device.type == "cpu":
-        from din.execution.kernels.cpu_exchange import Exchange
-
-        Exchange(bytearray(Exchange.size(1)), SOLE_RANK, check=lambda: None).add_up(hidden)
+    Exchange(bytearray(Exchange.size(1)), SOLE_RANK, check=lambda: None).add_up(hidden)

@@ -1,5 +1,6 @@
 """What a backend provides."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -31,6 +32,11 @@ class Activation(IntEnum):
     GELU_TANH = 1
 
 
+_GELU = 2 * math.sqrt(2 / math.pi)
+# The a and b of `x * sigmoid(a * x + b * x**3)`.
+SIGMOID_TERMS = {Activation.SILU: (1.0, 0.0), Activation.GELU_TANH: (_GELU, _GELU * 0.044715)}
+
+
 @dataclass(frozen=True)
 class Norm:
     """A root-mean-square norm."""
@@ -55,6 +61,7 @@ class Kernels(ABC):
     """Made anew for each step, so that what depends only on the batch is worked out once for all layers."""
 
     step_tokens: int  # the step size that suits the device
+    replayable = False  # whether a CUDA graph can record them
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch

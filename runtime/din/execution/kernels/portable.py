@@ -1,4 +1,4 @@
-"""The kernels in plain torch: the backend for CUDA, and the reference for the CPU's."""
+"""The kernels in plain torch: the reference for the other backends, and CUDA's products and cache."""
 
 from dataclasses import dataclass
 from typing import Any
