@@ -34,6 +34,10 @@ bench: setup
 	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.pauses
 	$(BIN)/python -m benchmarks.soak
+	$(BIN)/din bench parallel
+	$(BIN)/din bench overhead
+	$(BIN)/python -m benchmarks.planning
+	$(BIN)/python -m benchmarks.loading
 	e2e/run.sh --bench
 
 # Rewrites the files that are made from din.proto and from the resources' schema.

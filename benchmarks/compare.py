@@ -8,8 +8,8 @@ from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
-from benchmarks.processes import Din, Server
-from benchmarks.workloads import WORKLOADS, complete, is_healthy, tokens_per_second
+from din.bench.processes import Din, Server
+from din.bench.workloads import WORKLOADS, complete, is_healthy, tokens_per_second
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 PEER_SCRIPT = Path(__file__).parent / "peers/serve.sh"
@@ -17,12 +17,14 @@ SERVERS = {
     "din-split": "din, 2 stages",
     "vllm-split": "vLLM, 2 stages",
     "llama-split": "llama.cpp, 2 RPC servers",
+    "din-ranks": "din, 2 ranks",
     "din": "din, unsplit",
     "vllm": "vLLM, unsplit",
     "llama": "llama.cpp, unsplit",
 }
+DIN_OPTIONS = {"din-split": ["--stages", 2], "din-ranks": ["--tensor-parallel", 2], "din": ["--stages", 1]}
 # Lets a server finish what it does after it is ready, such as starting din's spare executor.
-SETTLE_SECONDS = 8
+SETTLE_SECONDS = 10
 
 
 def download(model: str) -> None:
@@ -32,8 +34,8 @@ def download(model: str) -> None:
 
 
 def start(name: str, model: str, port: int) -> Server:
-    if name.startswith("din"):
-        return Din("serve", model, "--stages", 2 if name == "din-split" else 1, "--port", port)
+    if name in DIN_OPTIONS:
+        return Din("serve", model, *DIN_OPTIONS[name], "--port", port)
     return Server([str(PEER_SCRIPT), name, model, str(port)])
 
 
@@ -60,7 +62,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--servers", nargs="+", choices=SERVERS, default=list(SERVERS)[:3])
+    parser.add_argument("--servers", nargs="+", choices=SERVERS, default=list(SERVERS)[:4])
     arguments = parser.parse_args()
     os.sched_setaffinity(0, {0, 1})  # the cores that the peers' script names
     download(arguments.model)
@@ -71,9 +73,10 @@ def main() -> None:
     for name in arguments.servers:
         results[name] = measure(name, arguments.model, arguments.rounds)
         print_row(SERVERS[name], [f"{figure:.1f}" for figure in results[name]])
-    for suffix, label in (("-split", "din / best peer, split"), ("", "din / best peer, unsplit")):
-        peers = [results[name] for name in (f"vllm{suffix}", f"llama{suffix}") if name in results]
-        if peers and (din := results.get(f"din{suffix}")):
+    for name, suffix in (("din-split", "-split"), ("din-ranks", "-split"), ("din", "")):
+        peers = [results[peer] for peer in (f"vllm{suffix}", f"llama{suffix}") if peer in results]
+        if peers and (din := results.get(name)):
+            label = f"{SERVERS[name]} / best peer"
             print_row(
                 label,
                 [*(f"{din[i] / max(peer[i] for peer in peers):.2f}x" for i in range(len(WORKLOADS))), ""],

@@ -12,7 +12,7 @@ from itertools import pairwise
 import openai
 import psutil
 
-from benchmarks.processes import Din
+from din.bench.processes import Din
 from din.transport.description import describe
 
 

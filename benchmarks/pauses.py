@@ -5,17 +5,19 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from benchmarks import faults
-from benchmarks.compare import MODEL, SETTLE_SECONDS, download
-from benchmarks.processes import Din
+from benchmarks.compare import MODEL, download
 from benchmarks.soak import Fault, await_executors
+from din.bench.pinned import await_quiet
+from din.bench.processes import Din
 
 STREAMS = 4
 TOKENS = 96
-# The fault, the replicas of each stage, and the target in seconds.
-CASES: dict[str, tuple[Fault, int, float]] = {
-    "executor killed, with a second replica": (faults.kill, 2, 1),
-    "executor killed, no spare replica": (faults.kill, 1, 5),
-    "executor frozen, no spare replica": (faults.freeze, 1, 10),
+# The fault, the executors, their options, and the target in seconds.
+CASES: dict[str, tuple[Fault, int, list[object], float]] = {
+    "executor killed, with a second replica": (faults.kill, 4, ["--replicas", 2], 1),
+    "executor killed, no spare replica": (faults.kill, 2, [], 5),
+    "executor frozen, no spare replica": (faults.freeze, 2, [], 10),
+    "one of two ranks killed, no spare replica": (faults.kill, 2, ["--tensor-parallel", 2], 5),
 }
 
 
@@ -41,13 +43,13 @@ def longest_pause(server: Din, fault: Fault, stage: int) -> float:
 def main() -> None:
     download(MODEL)
     print("| Fault | First stage | Last stage | Target |\n| --- | ---: | ---: | ---: |")
-    for name, (fault, replicas, target) in CASES.items():
-        with Din("serve", MODEL, "--stages", 2, "--replicas", replicas, "--port", 0) as server:
+    for name, (fault, executors, options, target) in CASES.items():
+        with Din("serve", MODEL, "--stages", 2, *options, "--port", 0) as server:
             server.await_serving()
             pauses = []
             for stage in range(2):
-                await_executors(server, 2 * replicas)
-                time.sleep(SETTLE_SECONDS)
+                await_executors(server, executors)
+                await_quiet(server)
                 pauses.append(longest_pause(server, fault, stage))
         print(f"| {name} | {pauses[0]:.1f} s | {pauses[1]:.1f} s | under {target} s |", flush=True)
 

@@ -10,7 +10,9 @@ import grpc
 import pytest
 import safetensors.torch
 import torch
+from typer.testing import CliRunner
 
+from din.cli.main import app
 from din.errors import DinError
 from din.execution.ranks import all_reduce, meeting
 from din.spec.choices import Transport
@@ -130,3 +132,19 @@ def test_rank_0_turns_away_strangers_and_ranks_of_another_stage():
         [(greeting, line)] = gathering.result()
         line.send_bytes(din_pb2.Welcome(memory=5).SerializeToString())
         assert (greeting.rank, calling.result()[0].memory) == (1, 5)
+
+
+@pytest.mark.parametrize("transport", Transport)
+def test_bench_link_times_every_link_at_256_kib_and_at_the_models_sizes(checkpoint, expected, transport):
+    with Network(checkpoint(), stages=2, transport=transport) as network:
+        network.add("twin", 2, 3)
+        output = CliRunner().invoke(app, ["bench", "link", network.address, "--trips", "3"]).output
+        assert network.generate([7], 5) == expected([7], 5)
+    rows = [[cell.strip() for cell in line.split("|")[1:-1]] for line in output.splitlines()[2:-2]]
+    sizes = ["0.1875 KiB", "3 KiB", "18 KiB", "256 KiB"]
+    assert [row[:2] for row in rows] == [
+        [f"stage0 to {to}", size] for to in ("stage1", "twin") for size in sizes
+    ]
+    for *_, median, tail, _forward, share, verdict in rows:
+        assert 0 < float(median) <= float(tail)
+        assert share == "15.0%" or verdict == ("yes" if float(share.rstrip("%")) > 15 else "no")

@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
+from din.cli import bench
 from din.cli.process import fail, prepare_process
 from din.errors import DinError
 from din.planner.ranks import Rank
@@ -22,6 +23,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
+app.add_typer(bench.app, name="bench")
 
 _MODEL_HELP = "A Hub id, or a folder with a safetensors checkpoint."
 Model = Annotated[str, Argument(help=_MODEL_HELP)]

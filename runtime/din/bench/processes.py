@@ -1,4 +1,4 @@
-"""A server as a child process. The benchmarks and the tests of `din serve` both use this."""
+"""A server as a child process."""
 
 import os
 import re
@@ -10,6 +10,8 @@ import time
 from contextlib import suppress
 
 import psutil
+
+from din.errors import ERROR_PREFIX, DinError
 
 START_SECONDS = 1800  # a peer's first start installs it
 
@@ -65,7 +67,10 @@ class Server:
 
     def check_running(self) -> None:
         if self.process.poll() is not None or time.monotonic() - self.started > START_SECONDS:
-            raise RuntimeError(f"{self.process.args!r} did not start:\n{self.output[-4000:]}")
+            if self.process.poll() is not None:
+                self._reader.join(1)
+            _, said, error = self.output.rpartition(ERROR_PREFIX)
+            raise DinError(error.strip() if said else f"the server did not start: {self.output[-4000:]}")
 
     def await_line(self, pattern: str) -> re.Match[str]:
         while not (match := re.search(pattern, self.output, re.MULTILINE)):

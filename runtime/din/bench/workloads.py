@@ -11,8 +11,13 @@ import time
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
+from urllib.error import HTTPError
+
+from din.errors import DinError
 
 OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# Past the special tokens of most vocabularies, and within the smallest.
+PROMPT_TOKENS = range(20, 250)
 
 
 class Workload(NamedTuple):
@@ -43,7 +48,7 @@ def is_healthy(url: str) -> bool:
 
 def complete(url: str, prompt: int, output: int) -> None:
     body = {
-        "prompt": random.choices(range(1000, 30000), k=prompt),
+        "prompt": random.choices(PROMPT_TOKENS, k=prompt),
         "max_tokens": output,
         "temperature": 0,
         "ignore_eos": True,
@@ -53,11 +58,14 @@ def complete(url: str, prompt: int, output: int) -> None:
     request = urllib.request.Request(
         f"{url}/v1/completions", json.dumps(body).encode(), {"Content-Type": "application/json"}
     )
-    with OPENER.open(request, timeout=600) as reply:
-        events = [line for line in reply if line.startswith(b"data: {")]
-    usage = json.loads(events[-1].removeprefix(b"data: "))["usage"]
-    if usage["completion_tokens"] != output:
-        raise RuntimeError(f"asked for {output} tokens and got {usage['completion_tokens']}")
+    try:
+        with OPENER.open(request, timeout=600) as reply:
+            events = [line for line in reply if line.startswith(b"data: {")]
+    except HTTPError as error:
+        raise DinError(f"{url} answered {error.code}: {error.read().decode(errors='replace')}") from None
+    last = json.loads(events[-1].removeprefix(b"data: "))
+    if last.get("usage", {}).get("completion_tokens") != output:
+        raise DinError(f"{url} was asked for {output} tokens, and its answer ended with {last}")
 
 
 def tokens_per_second(url: str, workload: Workload, rounds: int) -> float:

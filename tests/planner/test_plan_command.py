@@ -1,0 +1,70 @@
+"""`din plan` and the lists of machines that it reads."""
+
+import json
+import re
+
+import pytest
+
+from din.cli.plan import show_plan
+from din.errors import DinError
+from din.spec.manifest import load_machines, parse_spec
+
+MACHINES = """\
+- name: big
+  memory: 12Gi
+  speed: {gigabytesPerSecond: 50, teraflops: 1}
+- {name: "[small]", memory: 9Gi}
+"""
+LLAMA_8B = {"model_type": "llama", "num_key_value_heads": 8, "intermediate_size": 14336, "vocab_size": 128256}
+
+
+@pytest.fixture
+def plan(tmp_path, capsys):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA_8B))  # and no weights
+
+    def plan(machines, **fields):
+        (tmp_path / "machines.yaml").write_bytes(machines)
+        show_plan(parse_spec({"model": {"path": str(tmp_path)}, **fields}), tmp_path / "machines.yaml")
+        return capsys.readouterr().out
+
+    return plan
+
+
+def test_the_split_the_memory_and_the_speed_come_from_the_config_alone(plan):
+    output = plan(MACHINES.encode())
+    stages = re.findall(
+        r"^ +\d +(\d+)-(\d+) +cpu +1 +([\d.]+) GiB +([\d.]+) GiB .* (\S+) *$", output, re.MULTILINE
+    )
+    assert sum(float(weights) for _, _, weights, _, _ in stages) == pytest.approx(14.96, abs=0.02)
+    assert {name: float(memory) <= {"big": 12, "[small]": 9}[name] for *_, memory, name in stages} == {
+        "big": True,
+        "[small]": True,
+    }
+    assert re.search(r"about 2\.\d tokens a second", output)
+    assert "assumes a speed for [small];" in output
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_list_as_windows_saves_it(plan, encoding):
+    assert plan(MACHINES.replace("\n", "\r\n").encode(encoding)) == plan(MACHINES.encode())
+
+
+def test_a_model_that_cannot_fit_gets_the_numbers(plan):
+    with pytest.raises(DinError, match=r"14\.96 GiB of float16 weights.*big has 12\.00 GiB"):
+        plan(MACHINES.encode(), replicas=2)
+    with pytest.raises(DinError, match="no machine has a GPU"):
+        plan(MACHINES.encode(), device="cuda")
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("name: a", "must be a list of machines"),
+        ("- {name: a, memry: 4Gi}", "0.memry: unknown field"),
+        ("- {name: a, memory: 4Gi}\n---\n- {name: a, memory: 8Gi}", "2 machines named a"),
+    ],
+)
+def test_a_bad_list(tmp_path, text, message):
+    (path := tmp_path / "machines.yaml").write_text(text)
+    with pytest.raises(DinError, match=message):
+        load_machines(path)
