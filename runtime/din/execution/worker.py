@@ -2,10 +2,8 @@
 
 import socket
 from abc import ABC, abstractmethod
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-
-import grpc
 
 from din import machine
 from din.execution import hardware
@@ -20,9 +18,10 @@ from din.execution.ranks.team import Team
 from din.execution.runner import Runner
 from din.execution.stage import Stage
 from din.spec.layers import LayerRange
-from din.transport.channels import SERVER_OPTIONS, SERVICE_NAME, join_address, listen
+from din.transport.channels import SERVICE_NAME, join_address, listen, new_server
 from din.transport.din_pb2 import Greeting, Layers, Peer
 from din.transport.health import HealthService
+from din.transport.tokens import sealed
 
 # Each stream from an earlier stage holds a thread. They are started only as needed.
 SERVER_THREADS = 1024
@@ -39,7 +38,7 @@ class Worker(ABC):
         self._options = options
         self._model = model
         self._runner: Runner | None = None
-        self._server = grpc.server(ThreadPoolExecutor(SERVER_THREADS), options=SERVER_OPTIONS)
+        self._server = new_server(SERVER_THREADS)
         HealthService({"": self.is_alive, SERVICE_NAME: self.is_serving}).add_to(self._server)
         self.address = join_address(self.host, listen(self._server, options.host, options.port))
         self.node_id = options.node_id or f"{socket.gethostname()}/{self.address}"
@@ -91,7 +90,7 @@ class Worker(ABC):
             peer=Peer(node_id=self.node_id, address=self.address),
             rank=self._options.rank.number,
             ranks=self._options.rank.of,
-            fingerprint=model.profile.fingerprint,
+            fingerprint=sealed(model.profile.fingerprint),  # so that no stranger passes for a rank
             layers=Layers(start=self.layers.start, end=self.layers.end),
             device=self.device.type,
             memory=self._memory,
