@@ -30,7 +30,7 @@ spec:
       jsonPath: .spec.model['id','path']
     - name: Device
       type: string
-      jsonPath: .status.split.device
+      jsonPath: .status.device
     - name: Stages
       type: integer
       jsonPath: .status.stages
@@ -72,8 +72,8 @@ spec:
                 maximum: 64
                 minimum: 1
                 type: integer
-                description: How many of a stage's ranks share a pod. By default all, or as many as there is room
-                  for.
+                description: How many of a stage's ranks share a pod. By default the planner chooses, and in a ShardGroup
+                  written by hand all do.
               memory:
                 maxLength: 20
                 pattern: ^([0-9]+(?:\.[0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$
@@ -127,6 +127,38 @@ spec:
                       description: How long a pod stays after a `NoExecute` taint appears. By default for ever.
                   type: object
                 type: array
+              env:
+                additionalProperties:
+                  type: string
+                description: Environment variables of the executors, such as NCCL's settings. They override the
+                  chart's.
+                type: object
+              extendedResources:
+                additionalProperties:
+                  minimum: 1
+                  type: integer
+                description: 'Devices that each executor pod requests, such as `rdma/hca: 1`.'
+                maxProperties: 16
+                type: object
+              weightCache:
+                properties:
+                  persistentVolumeClaim:
+                    properties:
+                      claimName:
+                        description: A PersistentVolumeClaim in the network's namespace, which several nodes can
+                          mount at once.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - claimName
+                    type: object
+                    description: The claim that executors write to. Networks may share it.
+                required:
+                - persistentVolumeClaim
+                type: object
+                description: Where downloaded weights are kept. By default in the pod, so that a new pod downloads
+                  them again.
               health:
                 properties:
                   profile:
@@ -158,6 +190,12 @@ spec:
                     type: number
                     description: 'An executor that has work and finishes no layer for this long is hung: 60, or
                       20 when `fast`.'
+                  stepFailures:
+                    default: 3
+                    description: Steps in a row that fail with an error, after which an executor exits to be replaced.
+                    maximum: 10000
+                    minimum: 1
+                    type: integer
                 type: object
                 description: When an executor counts as lost.
               deadline:
@@ -295,7 +333,7 @@ spec:
                         properties:
                           claimName:
                             description: A PersistentVolumeClaim in the network's namespace, which several nodes
-                              can read at once.
+                              can mount at once.
                             maxLength: 253
                             pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                             type: string
@@ -395,6 +433,9 @@ spec:
             - message: ranksPerPod needs a tensorParallel that it divides
               rule: '!has(self.ranksPerPod) || (has(self.tensorParallel) && self.tensorParallel % self.ranksPerPod
                 == 0)'
+            - message: extendedResources takes names such as rdma/hca; cpu, memory and GPUs have their own fields
+              rule: '!has(self.extendedResources) || self.extendedResources.all(name, name.contains(''/'') && name
+                != ''nvidia.com/gpu'')'
             - message: stageReplicas needs stages, and each stage once, counted from 0
               rule: '!has(self.stageReplicas) || self.stageReplicas.all(each, has(self.stages) && each.stage < self.stages)'
           status:
@@ -497,7 +538,7 @@ spec:
                             properties:
                               claimName:
                                 description: A PersistentVolumeClaim in the network's namespace, which several nodes
-                                  can read at once.
+                                  can mount at once.
                                 maxLength: 253
                                 pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                                 type: string
@@ -558,13 +599,6 @@ spec:
                   fingerprint:
                     description: The model that it was made for.
                     type: string
-                  device:
-                    enum:
-                    - auto
-                    - cpu
-                    - cuda
-                    type: string
-                    description: What the executors compute on.
                   stages:
                     description: The stages, in the order that a token passes them.
                     items:
@@ -575,11 +609,27 @@ spec:
                         layerEnd:
                           description: The last layer, inclusive.
                           type: integer
+                        device:
+                          enum:
+                          - auto
+                          - cpu
+                          - cuda
+                          type: string
+                          description: What its executors compute on.
+                        ranks:
+                          default: 1
+                          description: The ranks of each replica.
+                          type: integer
+                        ranksPerPod:
+                          default: 1
+                          description: How many of them share a pod.
+                          type: integer
                         memory:
                           type: string
-                          description: What each executor may use. Left out where it has a whole GPU.
+                          description: What each rank may use. Left out where it has a whole GPU.
                         nodes:
-                          description: The nodes that had room when the split was made, one for each replica.
+                          description: The nodes that had room when the split was made, one for each pod, replica
+                            by replica.
                           items:
                             type: string
                           type: array
@@ -591,13 +641,13 @@ spec:
                       required:
                       - layerStart
                       - layerEnd
+                      - device
                       - nodes
                       type: object
                     type: array
                 required:
                 - id
                 - fingerprint
-                - device
                 - stages
                 type: object
                 description: Who holds which layers. The network's ShardGroups are made from this.
@@ -649,7 +699,7 @@ spec:
                                 properties:
                                   claimName:
                                     description: A PersistentVolumeClaim in the network's namespace, which several
-                                      nodes can read at once.
+                                      nodes can mount at once.
                                     maxLength: 253
                                     pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                                     type: string
@@ -710,13 +760,6 @@ spec:
                       fingerprint:
                         description: The model that it was made for.
                         type: string
-                      device:
-                        enum:
-                        - auto
-                        - cpu
-                        - cuda
-                        type: string
-                        description: What the executors compute on.
                       stages:
                         description: The stages, in the order that a token passes them.
                         items:
@@ -727,11 +770,27 @@ spec:
                             layerEnd:
                               description: The last layer, inclusive.
                               type: integer
+                            device:
+                              enum:
+                              - auto
+                              - cpu
+                              - cuda
+                              type: string
+                              description: What its executors compute on.
+                            ranks:
+                              default: 1
+                              description: The ranks of each replica.
+                              type: integer
+                            ranksPerPod:
+                              default: 1
+                              description: How many of them share a pod.
+                              type: integer
                             memory:
                               type: string
-                              description: What each executor may use. Left out where it has a whole GPU.
+                              description: What each rank may use. Left out where it has a whole GPU.
                             nodes:
-                              description: The nodes that had room when the split was made, one for each replica.
+                              description: The nodes that had room when the split was made, one for each pod, replica
+                                by replica.
                               items:
                                 type: string
                               type: array
@@ -743,13 +802,13 @@ spec:
                           required:
                           - layerStart
                           - layerEnd
+                          - device
                           - nodes
                           type: object
                         type: array
                     required:
                     - id
                     - fingerprint
-                    - device
                     - stages
                     type: object
                     description: Its split, unless all its ShardGroups were written by hand.
@@ -757,6 +816,161 @@ spec:
                 - model
                 type: object
                 description: During a rollout, what serves until `model` and `split` can. It has the same two fields.
+              retired:
+                properties:
+                  specDigest:
+                    description: Identifies the `spec.model` and `spec.dtype` that this was read for.
+                    type: string
+                  source:
+                    properties:
+                      id:
+                        maxLength: 200
+                        pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*(/[A-Za-z0-9_][A-Za-z0-9_.-]*)?$
+                        type: string
+                        description: A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`.
+                      revision:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: A branch, tag or commit of `id`. By default the main branch, as it is when
+                          the scheduler starts.
+                      tokenSecret:
+                        properties:
+                          name:
+                            description: A Secret in the network's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            default: token
+                            description: The key that holds the token.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: The Hub token for a gated or private `id`.
+                      path:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: The folder that holds a safetensors checkpoint, as the pods see it.
+                      volume:
+                        properties:
+                          persistentVolumeClaim:
+                            properties:
+                              claimName:
+                                description: A PersistentVolumeClaim in the network's namespace, which several nodes
+                                  can mount at once.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - claimName
+                            type: object
+                            description: The claim that holds the checkpoint.
+                          subPath:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            description: The checkpoint's folder within the volume. By default its root.
+                        required:
+                        - persistentVolumeClaim
+                        type: object
+                        description: What is mounted, read-only, at `path`.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give exactly one of id and path
+                      rule: has(self.id) != has(self.path)
+                    - message: revision and tokenSecret go with id, not with path
+                      rule: has(self.id) || !(has(self.revision) || has(self.tokenSecret))
+                    - message: 'path and volume go together: the volume is mounted at path'
+                      rule: has(self.path) == has(self.volume)
+                    - message: path must be an absolute folder, such as /models/chat
+                      rule: '!has(self.path) || self.path.matches(''^(/[^/:]+)+/?$'')'
+                    description: That `spec.model`.
+                  fingerprint:
+                    description: Identifies the weights, the config and the dtype.
+                    type: string
+                  revision:
+                    type: string
+                    description: The Hub commit that every executor loads.
+                  dtype:
+                    enum:
+                    - auto
+                    - float32
+                    - bfloat16
+                    - float16
+                    type: string
+                    description: The dtype that every executor uses.
+                  layers:
+                    description: How many layers the model has.
+                    type: integer
+                required:
+                - specDigest
+                - source
+                - fingerprint
+                - dtype
+                - layers
+                type: object
+                description: A former model whose scheduler is finishing its requests.
+              schedulerImage:
+                type: string
+                description: The image of the last scheduler that led. A lost one gets it until a newer image has
+                  run.
+              speeds:
+                description: What was measured for the planner, where the nodes are of several kinds.
+                items:
+                  properties:
+                    kind:
+                      description: Identifies the nodes that are alike, and how they were measured.
+                      type: string
+                    node:
+                      description: The one that was measured.
+                      type: string
+                    cpu:
+                      properties:
+                        gigabytesPerSecond:
+                          description: How fast it reads weights, when it multiplies one token by them.
+                          maximum: 1000000.0
+                          minimum: 0.001
+                          type: number
+                        teraflops:
+                          description: How fast it multiplies many tokens.
+                          maximum: 1000000.0
+                          minimum: 0.001
+                          type: number
+                      required:
+                      - gigabytesPerSecond
+                      - teraflops
+                      type: object
+                      description: The speed of its cores. Left out if the measurement failed.
+                    gpu:
+                      properties:
+                        gigabytesPerSecond:
+                          description: How fast it reads weights, when it multiplies one token by them.
+                          maximum: 1000000.0
+                          minimum: 0.001
+                          type: number
+                        teraflops:
+                          description: How fast it multiplies many tokens.
+                          maximum: 1000000.0
+                          minimum: 0.001
+                          type: number
+                      required:
+                      - gigabytesPerSecond
+                      - teraflops
+                      type: object
+                      description: The speed of one of its GPUs.
+                  required:
+                  - kind
+                  - node
+                  type: object
+                type: array
+              device:
+                type: string
+                description: 'What the split computes on: `cpu`, `cuda` or `cpu+cuda`.'
               stages:
                 type: integer
                 description: How many stages the split has.

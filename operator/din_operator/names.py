@@ -16,12 +16,17 @@ COMPONENT_LABEL = "app.kubernetes.io/component"
 NETWORK_LABEL = f"{GROUP}/network"
 GROUP_LABEL = f"{GROUP}/shard-group"
 RELEASE_LABEL = f"{GROUP}/release"
+REPLICA_LABEL = f"{GROUP}/replica"  # shared by the pods whose ranks work together
+PART_LABEL = f"{GROUP}/part"  # which of those it is, such as 0-of-2
+NODE_KIND_LABEL = f"{GROUP}/node-kind"  # what a measuring pod stands for
 POD_LABEL = f"{GROUP}/pod"  # its own name, by which a Service can pick it out
 DIGEST_ANNOTATION = f"{GROUP}/digest"  # of what the object was made from
+IMAGE_ANNOTATION = f"{GROUP}/image"
 
 HTTP_PORT = 8000
 SCHEDULER_PORT = 50051
 EXECUTOR_PORT = 50052
+RENDEZVOUS_PORT = 50053
 API_KEY_FIELD = "api-key"
 GPU = "nvidia.com/gpu"
 
@@ -33,6 +38,11 @@ def release_of(spec: NetworkSpec) -> str:
 def scheduler_name(network: str, release: str) -> str:
     """Of a release's gRPC Service, its Lease and its account. It has at most 63 characters."""
     return f"{network}-sched-{release}"
+
+
+def rendezvous_name(network: str, group: str) -> str:
+    """Of the Service in which a group's ranks look one another up. A group's own name may not suit one."""
+    return f"{network}-ranks-{digest(group)}"
 
 
 def pod_name(stem: str, nonce: str, index: int) -> str:

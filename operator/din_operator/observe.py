@@ -24,5 +24,5 @@ def observe_group(group: ShardGroup, family: Family) -> ObservedGroup:
     return ObservedGroup(group, family, secrets.token_hex())
 
 
-async def survey_cluster(api: Api, cache: Cache) -> Survey:
-    return Survey(await api.list_all(NODE), await api.list_all(POD), cache.networks())
+async def survey_cluster(api: Api, networks: list[InferenceNetwork]) -> Survey:
+    return Survey(await api.list_all(NODE), await api.list_all(POD), networks)

@@ -52,7 +52,8 @@ class Reconciler:
         if not needs_split(seen, self.settings):
             return await self._carry_out(seen)
         async with self._splitting:
-            return await self._carry_out(replace(seen, survey=await survey_cluster(self.api, self.cache)))
+            survey = await survey_cluster(self.api, self.cache.networks())
+            return await self._carry_out(replace(seen, survey=survey))
 
     async def _carry_out(self, seen: ObservedNetwork) -> float:
         now = datetime.now(UTC)

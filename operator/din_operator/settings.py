@@ -4,6 +4,7 @@ from typing import Literal
 
 from pydantic import Field
 
+from din.spec.choices import Device
 from din.spec.schema import Schema
 from din_operator.kinds import Body
 
@@ -14,3 +15,6 @@ class RuntimeSettings(Schema):
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
     image_pull_secrets: list[Body] = Field(default=[])
     env: list[Body] = Field(default=[])
+
+    def image_for(self, device: Device) -> str:
+        return self.cuda_image if device is Device.CUDA else self.cpu_image

@@ -1,7 +1,7 @@
 import pytest
 
 from din.spec.quantity import parse_memory
-from din_operator.kinds import GROUP, name_of
+from din_operator.kinds import GROUP, is_ready, name_of
 from tests.operator.world import PROFILE, World, model_of, node
 
 
@@ -57,6 +57,14 @@ def test_without_room_an_edit_replaces_one_pod_at_a_time():
     before = world.executor_uids
     write(world, replicas=2, cpu=2)
     assert (len(world.executors), world.executor_uids & before, world.outages) == (2, set(), 0)
+
+
+@pytest.mark.parametrize(("replicas", "left"), [(1, 1), (2, 1), (3, 2)])
+def test_a_size_that_fits_nowhere_costs_at_most_one_replica_and_never_the_last(world, replicas, left):
+    write(world, replicas=replicas, memory="6Gi")
+    write(world, replicas=replicas, memory="600Gi")
+    assert (sum(map(is_ready, world.executors)), world.outages) == (left, 0)
+    assert ready(world)["reason"] == "Unschedulable"
 
 
 def test_it_follows_its_network_to_another_model_without_a_gap(world):

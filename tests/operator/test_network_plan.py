@@ -57,6 +57,12 @@ EDITS = {
     "image": "runtime:2",
     "nodeSelector": {"disk": "fast"},
     "tolerations": [{"key": "spot", "operator": "Exists"}],
+    "tensorParallel": 2,
+    "ranksPerPod": 1,
+    "stageReplicas": [{"stage": 1, "replicas": 2}],
+    "env": {"NCCL_DEBUG": "INFO"},
+    "extendedResources": {"rdma/hca": 1},
+    "weightCache": {"persistentVolumeClaim": {"claimName": "weights"}},
 }
 
 
@@ -74,7 +80,7 @@ def test_the_edits_cover_every_field_that_can_change():
         *EDITS,
         *THRESHOLDS,
         "schedulers",
-        "tensorParallel",
+        "transport",
     }
 
 
@@ -88,16 +94,41 @@ def test_a_threshold_reaches_the_scheduler_and_restarts_no_executor(world, field
     assert world.executor_uids == before
 
 
+def test_the_transport_reaches_the_scheduler_and_restarts_no_executor(world):
+    before = world.executor_uids
+    world.edit(transport="collective")
+    world.settle()
+    assert (option(world.schedulers[0], "transport"), world.executor_uids) == ("collective", before)
+
+
+def test_a_group_scaled_by_hand_stays_so_until_the_network_scales_that_stage(world):
+    def counts():
+        world.settle()
+        return [group["status"]["readyReplicas"] for group in world.all("ShardGroup")]
+
+    group = world.all("ShardGroup")[1]
+    world.put(group | {"spec": group["spec"] | {"replicas": 3}})
+    assert counts() == [1, 3]
+    assert f"{name_of(group)} is scaled to 3" in world.condition().message
+    world.edit(stageReplicas=[{"stage": 0, "replicas": 2}])
+    assert counts() == [2, 3]
+    world.edit(replicas=2)
+    assert counts() == [2, 2]
+    assert "scaled" not in world.condition().message
+
+
 @pytest.mark.parametrize("field", EDITS)
 def test_every_edit_reaches_the_pods(field):
-    world = World(*(node(name, 16, labels={"disk": "fast"}) for name in "abc"), stages=2)
+    nodes = (node(name, 16, labels={"disk": "fast"}, devices={"rdma/hca": "4"}) for name in "abc")
+    world = World(*nodes, stages=2, tensorParallel=2 if field == "ranksPerPod" else None)
     world.settle()
     before = world.executor_uids
     world.edit(**{field: EDITS[field]})
     world.pass_over_network()
     assert world.condition().status == "False"
     world.settle()
-    assert world.executor_uids > before if field == "replicas" else world.executor_uids.isdisjoint(before)
+    only_adds = field in ("replicas", "stageReplicas")
+    assert world.executor_uids > before if only_adds else world.executor_uids.isdisjoint(before)
     assert (world.condition().status, world.condition().observed_generation) == ("True", 2)
 
 

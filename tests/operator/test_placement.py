@@ -70,16 +70,16 @@ def test_with_room_for_one_network_the_second_takes_nothing():
     assert second.executors == []
 
 
-def test_auto_takes_gpus_only_if_the_model_fits_on_them():
+def test_auto_takes_gpus_and_adds_cpus_for_what_they_cannot_hold():
     def device(gpu_mib):
         gpu = node("gpu", 16, gpus=1, labels={"nvidia.com/gpu.memory": gpu_mib})
-        return placed(gpu, node("cpu", 16)).network.status.split.device
+        return placed(gpu, node("cpu", 16)).network.status.device
 
-    assert (device("24576"), device("2048")) == ("cuda", "cpu")
+    assert (device("24576"), device("3072"), device("512")) == ("cuda", "cpu+cuda", "cpu")
 
 
 def test_a_cuda_executor_has_a_gpu_to_itself():
-    world = placed(node("a", 16, gpus=2), node("b", 16, gpus=1), device="cuda", stages=2)
+    world = placed(node("a", 16, gpus=2), node("b", 16, gpus=1), device="cuda", stages=2, tensorParallel=1)
     assert nodes_of(world) == ["a", "b"]
     (container,) = world.executors[0]["spec"]["containers"]
     assert (container["image"], container["resources"]["limits"]) == ("cuda:1", {GPU: "1"})
@@ -91,9 +91,14 @@ def test_a_cuda_executor_has_a_gpu_to_itself():
     assert "room for 3" in world.condition().message
 
 
+def test_a_nodes_gpus_become_the_ranks_of_one_stage():
+    (pod,) = placed(node("a", 16, gpus=4), node("b", 64)).executors
+    assert pod["spec"]["containers"][0]["resources"]["limits"] == {GPU: "4"}
+
+
 def test_a_memory_limit_sets_the_number_of_stages():
     world = placed(node("a", 16), memory="2Gi")
-    assert [stage.memory for stage in world.network.status.split.stages] == ["2Gi"] * 3
+    assert [stage.memory for stage in world.network.status.split.stages] == ["2Gi"] * 4
 
 
 def test_a_large_node_gets_no_more_executors_than_it_has_cores_for():

@@ -98,6 +98,56 @@ def test_what_serves_during_a_bad_update_is_still_mended(world):
     assert list(map(model_of, world.executors)) == ["org/model"] * 2
 
 
+@pytest.mark.parametrize("model", ["org/model", "org/other"])
+def test_a_scheduler_lost_during_a_bad_image_update_comes_back_with_the_good_image(world, model):
+    world.starts = lambda pod: image_of(pod) != "absent"
+    world.edit(image="absent", model={"id": model})
+    world.settle()
+    world.delete(*world.reached_by("chat"))
+    world.settle()
+    assert (list(map(image_of, world.reached_by("chat"))), world.condition("Serving").status) == (
+        ["cpu:1"],
+        "True",
+    )
+
+    world.starts = lambda pod: True
+    world.settle()
+    assert (list(map(image_of, world.schedulers)), world.condition().status) == (["absent"], "True")
+
+
+def test_a_bad_image_leaves_the_standby_in_place():
+    world = running(schedulers=2)
+    before = uids(world.schedulers)
+    world.starts = lambda pod: image_of(pod) != "absent"
+    world.edit(image="absent")
+    world.settle()
+    assert uids(world.schedulers) > before
+
+
+def test_an_executor_lost_while_its_scheduler_drains_is_replaced(world):
+    victim, (old,) = world.executors[0], world.schedulers
+    world.lingers = lambda pod: pod is old
+    world.edit(model=OTHER)
+    world.settle()
+    world.delete(victim)
+    world.settle()
+    ours = [pod for pod in world.executors if model_of(pod) == "org/model"]
+    assert len(ours) == 2
+    assert world.reached_by(option(ours[0], "scheduler").partition(".")[0]) == [old]
+
+
+def test_a_wrong_model_in_the_middle_of_a_rollout_without_room_leaves_it_serving(full):
+    full.edit(cpu=1)
+    full.starts = lambda pod: False
+    full.settle()
+    full.starts = lambda pod: True
+    full.be_kubernetes()
+    before = full.executor_uids
+    full.edit(model={"id": "org/typo"})
+    full.settle()
+    assert (full.executor_uids, full.condition("Serving").status) == (before, "True")
+
+
 def test_new_files_on_a_volume_replace_the_executors_that_the_scheduler_now_refuses(world):
     before = world.executor_uids
     world.hub["org/model"] = replace(PROFILE, fingerprint="rewritten")

@@ -43,8 +43,8 @@ PROFILE = ModelProfile(
 )
 
 
-def node(name, gib, gpus=0, labels=(), taints=(), **spec):
-    allocatable = {"cpu": "8", "memory": f"{gib}Gi", GPU: str(gpus)}
+def node(name, gib, gpus=0, labels=(), taints=(), devices=(), **spec):
+    allocatable = {"cpu": "8", "memory": f"{gib}Gi", GPU: str(gpus), **dict(devices)}
     taints = [{"key": key, "effect": "NoSchedule"} for key in (*taints, *([GPU] if gpus else []))]
     return {
         "metadata": {"name": name, "labels": dict(labels)},
@@ -147,6 +147,10 @@ class World:
     @property
     def schedulers(self):
         return [pod for pod in self.all("Pod") if label(pod, COMPONENT_LABEL) == "scheduler"]
+
+    @property
+    def measurers(self):
+        return [pod for pod in self.all("Pod") if label(pod, COMPONENT_LABEL) == "measure"]
 
     @property
     def executor_uids(self):

@@ -32,6 +32,9 @@ spec:
     - name: Last
       type: integer
       jsonPath: .spec.layerEnd
+    - name: Ranks
+      type: integer
+      jsonPath: .spec.tensorParallel
     - name: Memory
       type: string
       jsonPath: .spec.memory
@@ -73,8 +76,8 @@ spec:
                 maximum: 64
                 minimum: 1
                 type: integer
-                description: How many of a stage's ranks share a pod. By default all, or as many as there is room
-                  for.
+                description: How many of a stage's ranks share a pod. By default the planner chooses, and in a ShardGroup
+                  written by hand all do.
               memory:
                 maxLength: 20
                 pattern: ^([0-9]+(?:\.[0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$
@@ -128,6 +131,38 @@ spec:
                       description: How long a pod stays after a `NoExecute` taint appears. By default for ever.
                   type: object
                 type: array
+              env:
+                additionalProperties:
+                  type: string
+                description: Environment variables of the executors, such as NCCL's settings. They override the
+                  chart's.
+                type: object
+              extendedResources:
+                additionalProperties:
+                  minimum: 1
+                  type: integer
+                description: 'Devices that each executor pod requests, such as `rdma/hca: 1`.'
+                maxProperties: 16
+                type: object
+              weightCache:
+                properties:
+                  persistentVolumeClaim:
+                    properties:
+                      claimName:
+                        description: A PersistentVolumeClaim in the network's namespace, which several nodes can
+                          mount at once.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - claimName
+                    type: object
+                    description: The claim that executors write to. Networks may share it.
+                required:
+                - persistentVolumeClaim
+                type: object
+                description: Where downloaded weights are kept. By default in the pod, so that a new pod downloads
+                  them again.
               network:
                 description: The InferenceNetwork, in the same namespace, whose model and scheduler the executors
                   use.
@@ -144,7 +179,7 @@ spec:
                 type: integer
               replicas:
                 default: 1
-                description: Executors, each with a copy of the layers.
+                description: Copies of the layers. Each is one pod, or several if its ranks span pods.
                 maximum: 999
                 minimum: 0
                 type: integer
@@ -156,9 +191,9 @@ spec:
                 type: string
                 default: auto
                 description: What they compute on. `auto` is the network's device, or the CPU if the network has
-                  chosen none.
+                  no single one.
               preferredNodes:
-                description: Where new executors go if there is room, one for each replica.
+                description: Where new executors go if there is room, one for each pod, replica by replica.
                 items:
                   maxLength: 253
                   pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
@@ -173,6 +208,9 @@ spec:
             - message: ranksPerPod needs a tensorParallel that it divides
               rule: '!has(self.ranksPerPod) || (has(self.tensorParallel) && self.tensorParallel % self.ranksPerPod
                 == 0)'
+            - message: extendedResources takes names such as rdma/hca; cpu, memory and GPUs have their own fields
+              rule: '!has(self.extendedResources) || self.extendedResources.all(name, name.contains(''/'') && name
+                != ''nvidia.com/gpu'')'
             - message: layerEnd must not be less than layerStart
               rule: self.layerStart <= self.layerEnd
             - message: network cannot be changed; make a new ShardGroup
@@ -232,11 +270,11 @@ spec:
                 type: string
                 description: The label selector of the executor pods, for the scale subresource.
               endpoints:
-                description: The executors that have an address.
+                description: The replicas that have an address.
                 items:
                   properties:
                     pod:
-                      description: The executor's pod.
+                      description: The replica's pod, or of several the one with rank 0.
                       type: string
                     node:
                       description: The node that it runs on.
@@ -245,7 +283,7 @@ spec:
                       description: Its gRPC address.
                       type: string
                     ready:
-                      description: Whether it is loaded and attached to the scheduler.
+                      description: Whether all its ranks are loaded, and it is attached to the scheduler.
                       type: boolean
                   required:
                   - pod

@@ -5,18 +5,22 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from din.spec.choices import Device
-from din.spec.quantity import GIB, MIB, parse_memory
-from din.spec.resources import ExecutorSettings, ShardGroup
+from din.spec.quantity import GIB, MIB, memory_quantity, parse_memory
+from din.spec.resources import ExecutorSettings, ShardGroup, ShardGroupSpec
 from din.spec.status import ResolvedModel
 from din.transport.channels import SERVICE_NAME
 from din_operator import names
-from din_operator.kinds import POD, Body
+from din_operator.kinds import POD, SERVICE, Body
 from din_operator.manifests.child import child
-from din_operator.manifests.runtime_pod import probes, runtime_pod_spec
+from din_operator.manifests.runtime_pod import literal, probes, runtime_pod_spec
 from din_operator.settings import RuntimeSettings
 
 CUDA_HOST_MEMORY = 2 * GIB  # the interpreter, CUDA's libraries, and tensors on their way to the GPU
-DEFAULT_CPU_REQUEST = "250m"
+DEFAULT_MILLICORES = 250
+# For each rank. CPUs add up through about 1 MiB each; NCCL keeps buffers for every channel and peer.
+_SHARED_MEMORY = {Device.CPU: 8 * MIB, Device.CUDA: GIB}
+_CACHE_FOLDER = "/var/cache/din"
+_IMAGE_GROUP = 65532
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -43,17 +47,26 @@ class Executor:
         return names.digest(spec, self.model.spec_digest, self.model.fingerprint, self.device, self.image)
 
 
-def memory_quantity(size: int) -> str:
-    return f"{-(-size // MIB)}Mi"
+class Part(NamedTuple):
+    """One pod of a replica."""
+
+    name: str
+    replica: str
+    number: int
 
 
-def executor_resources(spec: ExecutorSettings, device: Device, memory: str | None) -> Body:
-    """No CPU limit: throttling would stall every stage behind this one."""
-    cpu = str(spec.cpu or DEFAULT_CPU_REQUEST)
+def executor_resources(spec: ExecutorSettings, device: Device, memory: str | None, ranks: int) -> Body:
+    """For a pod with this many ranks. No CPU limit: throttling would stall every stage behind this one."""
+    cpu = str(ranks * spec.cpu) if spec.cpu else f"{ranks * DEFAULT_MILLICORES}m"
+    limits: Body = {name: str(count) for name, count in spec.extended_resources.items()}
     if device is Device.CUDA:
-        gpu = {names.GPU: "1"}
-        return {"requests": {"cpu": cpu, "memory": memory_quantity(CUDA_HOST_MEMORY), **gpu}, "limits": gpu}
-    return {"requests": {"cpu": cpu, "memory": memory}, "limits": {"memory": memory}}
+        limits[names.GPU] = str(ranks)
+    else:
+        limits["memory"] = memory and memory_quantity(ranks * parse_memory(memory))
+    return {
+        "requests": {"cpu": cpu, "memory": memory_quantity(ranks * CUDA_HOST_MEMORY)} | limits,
+        "limits": limits,
+    }
 
 
 def executor_tolerations(spec: ExecutorSettings, device: Device) -> list[Body]:
@@ -63,29 +76,88 @@ def executor_tolerations(spec: ExecutorSettings, device: Device) -> list[Body]:
     return [toleration.to_json() for toleration in spec.tolerations] + gpu_pool
 
 
+def executor_variables(spec: ExecutorSettings) -> list[Body]:
+    return [{"name": name, "value": literal(value)} for name, value in spec.env.items()]
+
+
 def executor_pod(
-    executor: Executor, name: str, memory: str | None, whereabouts: Whereabouts, settings: RuntimeSettings
+    executor: Executor, part: Part, memory: str | None, whereabouts: Whereabouts, settings: RuntimeSettings
 ) -> Body:
     group, device = executor.group, executor.device
+    volumes = _volumes(group.spec, device)
+    env = [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]
+    if group.spec.weight_cache:
+        env.append({"name": "HF_HOME", "value": _CACHE_FOLDER})
     container = {
         "name": "executor",
-        "image": executor.image or (settings.cuda_image if device is Device.CUDA else settings.cpu_image),
-        "env": [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}],
+        "image": executor.image or settings.image_for(device),
+        "env": executor_variables(group.spec) + env,
         "ports": [{"name": "grpc", "containerPort": names.EXECUTOR_PORT}],
-        "resources": executor_resources(group.spec, device, memory),
+        "resources": executor_resources(group.spec, device, memory, group.spec.pod_ranks),
+        "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()],
         **probes(names.EXECUTOR_PORT, ready_service=SERVICE_NAME),
     }
-    options = _options(executor, name, memory)
+    options = _options(executor, part, memory)
     spec = runtime_pod_spec(
         container, options, executor.model.source, executor_tolerations(group.spec, device), settings
     )
+    spec["volumes"] += volumes.values()
+    if group.spec.weight_cache:
+        spec["securityContext"] |= {"fsGroup": _IMAGE_GROUP, "fsGroupChangePolicy": "OnRootMismatch"}
+    if group.spec.pods_per_replica > 1 and part.number == 0:
+        spec |= {"hostname": _hostname(part), "subdomain": _rendezvous_name(group)}
     labels = names.executor_labels(group.spec.network) | {
         names.GROUP_LABEL: group.metadata.name,
         names.RELEASE_LABEL: executor.model.spec_digest,
+        names.REPLICA_LABEL: part.replica,
+        names.PART_LABEL: f"{part.number}-of-{group.spec.pods_per_replica}",
     }
-    pod = child(group, POD, name, labels, spec=spec | _placement(group, whereabouts))
+    pod = child(group, POD, part.name, labels, spec=spec | _placement(group, whereabouts))
     pod["metadata"]["annotations"] = {names.DIGEST_ANNOTATION: executor.digest}
     return pod
+
+
+def rendezvous_service(group: ShardGroup) -> Body:
+    """Gives each rank 0 a name in DNS, before it is ready and whatever its address becomes."""
+    spec = {
+        "clusterIP": "None",
+        "selector": {names.GROUP_LABEL: group.metadata.name},
+        "publishNotReadyAddresses": True,
+        "ports": [{"name": "rendezvous", "port": names.RENDEZVOUS_PORT}],
+    }
+    return child(group, SERVICE, _rendezvous_name(group), spec=spec)
+
+
+def _rendezvous_name(group: ShardGroup) -> str:
+    return names.rendezvous_name(group.spec.network, group.metadata.name)
+
+
+def _hostname(part: Part) -> str:
+    return f"replica-{part.replica}"
+
+
+def _volumes(spec: ShardGroupSpec, device: Device) -> dict[str, Body]:
+    """By the folder that each is mounted at."""
+    volumes: dict[str, Body] = {}
+    if spec.ranks > 1:
+        size = memory_quantity(spec.pod_ranks * _SHARED_MEMORY[device])
+        volumes["/dev/shm"] = {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": size}}
+    if spec.weight_cache:
+        volumes[_CACHE_FOLDER] = {"name": "weights", **spec.weight_cache.to_json()}
+    return volumes
+
+
+def _rank_options(group: ShardGroup, part: Part) -> Body:
+    spec = group.spec
+    if spec.pods_per_replica == 1:
+        return {"tensor-parallel": spec.ranks} if spec.ranks > 1 else {}
+    first = part.number * spec.pod_ranks
+    host = f"{_hostname(part)}.{_rendezvous_name(group)}.{group.metadata.namespace}.svc"
+    return {
+        "tensor-parallel": spec.ranks,
+        "ranks": f"{first}-{first + spec.pod_ranks - 1}",
+        "rendezvous": f"{host if first else '$(POD_IP)'}:{names.RENDEZVOUS_PORT}",
+    }
 
 
 def shunned_nodes(pod: Body) -> set[str]:
@@ -95,7 +167,7 @@ def shunned_nodes(pod: Body) -> set[str]:
     }
 
 
-def _options(executor: Executor, name: str, memory: str | None) -> list[str]:
+def _options(executor: Executor, part: Part, memory: str | None) -> list[str]:
     spec = executor.group.spec
     service = names.scheduler_name(spec.network, executor.model.spec_digest)
     options = {
@@ -109,7 +181,8 @@ def _options(executor: Executor, name: str, memory: str | None) -> list[str]:
         "host": "0.0.0.0",
         "port": names.EXECUTOR_PORT,
         "advertise": "$(POD_IP)",
-        "node-id": name,
+        "node-id": part.name,
+        **_rank_options(executor.group, part),
     }
     return [f"--{option}={value}" for option, value in options.items() if value is not None]
 
@@ -124,10 +197,10 @@ def _placement(group: ShardGroup, whereabouts: Whereabouts) -> Body:
     }
     affinity: Body = {}
     if whereabouts.preferred:
-        preference = {"weight": 100, "preference": _by_name("In", [whereabouts.preferred])}
+        preference = {"weight": 100, "preference": by_name("In", [whereabouts.preferred])}
         affinity["preferredDuringSchedulingIgnoredDuringExecution"] = [preference]
     if whereabouts.shunned:
-        affinity[_REQUIRED] = {"nodeSelectorTerms": [_by_name("NotIn", whereabouts.shunned)]}
+        affinity[_REQUIRED] = {"nodeSelectorTerms": [by_name("NotIn", whereabouts.shunned)]}
     return {
         "nodeSelector": group.spec.node_selector,
         "topologySpreadConstraints": [spread],
@@ -135,7 +208,7 @@ def _placement(group: ShardGroup, whereabouts: Whereabouts) -> Body:
     }
 
 
-def _by_name(operator: str, nodes: Collection[str]) -> Body:
+def by_name(operator: str, nodes: Collection[str]) -> Body:
     """A rule on a field takes only one value."""
     return {
         "matchFields": [

@@ -46,18 +46,18 @@ def probes(port: int, ready_service: str) -> Body:
 def runtime_pod_spec(
     container: Body,
     options: Sequence[str],
-    model: ModelSpec,
+    model: ModelSpec | None,
     tolerations: list[Body],
     settings: RuntimeSettings,
 ) -> Body:
     """Completes a container that is named after the `din` command which it runs."""
     env = [{"name": name, "value": value} for name, value in _HOME.items()] + settings.env + container["env"]
-    if model.token_secret:
+    if model and model.token_secret:
         env.append(secret_variable("HF_TOKEN", model.token_secret.name, model.token_secret.key))
 
     volumes: list[Body] = [{"name": "tmp", "emptyDir": {}}]
     mounts: list[Body] = [{"name": "tmp", "mountPath": "/tmp"}]
-    if model.volume:
+    if model and model.volume:
         claim = model.volume.persistent_volume_claim.to_json() | {"readOnly": True}
         folder = {"subPath": model.volume.sub_path} if model.volume.sub_path else {}
         volumes.append({"name": "model", "persistentVolumeClaim": claim})
@@ -65,9 +65,9 @@ def runtime_pod_spec(
 
     container = container | {
         "imagePullPolicy": settings.image_pull_policy,
-        "args": [container["name"], *options, "--", literal(model.source)],
+        "args": [container["name"], *options, *(["--", literal(model.source)] if model else [])],
         "env": list({variable["name"]: variable for variable in env}.values()),
-        "volumeMounts": mounts,
+        "volumeMounts": mounts + container.get("volumeMounts", []),
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "allowPrivilegeEscalation": False,

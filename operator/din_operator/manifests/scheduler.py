@@ -26,6 +26,7 @@ class Scheduler:
     settings: RuntimeSettings
     opened: ResolvedModel | None  # None for the spec's model, before any scheduler has opened it
     service: Body  # their gRPC Service, which owns their account
+    image: str
 
     @property
     def release(self) -> str:
@@ -51,7 +52,10 @@ def scheduler_pod(scheduler: Scheduler, name: str) -> Body:
     pod = child(
         scheduler.network, POD, name, labels | {names.POD_LABEL: name}, spec=_pod_spec(scheduler, options)
     )
-    pod["metadata"]["annotations"] = {names.DIGEST_ANNOTATION: scheduler.digest}
+    pod["metadata"]["annotations"] = {
+        names.DIGEST_ANNOTATION: scheduler.digest,
+        names.IMAGE_ANNOTATION: scheduler.image,
+    }
     return pod
 
 
@@ -73,7 +77,7 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     ]
     container = {
         "name": "scheduler",
-        "image": spec.image or scheduler.settings.cpu_image,
+        "image": scheduler.image,
         "env": [secret_variable("DIN_API_KEY", names.key_secret_name(name), names.API_KEY_FIELD)],
         "ports": [
             {"name": "http", "containerPort": names.HTTP_PORT},

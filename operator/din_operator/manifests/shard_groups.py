@@ -9,7 +9,8 @@ from din_operator.names import GROUP_LABEL, RELEASE_LABEL, group_name, release_o
 
 def shard_groups(network: InferenceNetwork, split: Split) -> list[Body]:
     name = network.metadata.name
-    inherited = network.spec.model_dump(include=set(ExecutorSettings.model_fields) - {"memory"})
+    planned = {"memory", "tensor_parallel", "ranks_per_pod"}
+    inherited = network.spec.model_dump(include=set(ExecutorSettings.model_fields) - planned)
     labels = {RELEASE_LABEL: release_of(network.spec)}
     groups = []
     for index, stage in enumerate(split.stages):
@@ -17,8 +18,10 @@ def shard_groups(network: InferenceNetwork, split: Split) -> list[Body]:
             network=name,
             layer_start=stage.layer_start,
             layer_end=stage.layer_end,
-            replicas=network.spec.replicas,
-            device=split.device,
+            replicas=network.spec.replicas_of(index),
+            device=stage.device,
+            tensor_parallel=stage.ranks,
+            ranks_per_pod=stage.ranks_per_pod,
             memory=stage.memory,
             preferred_nodes=stage.nodes,
             **inherited,
@@ -28,10 +31,10 @@ def shard_groups(network: InferenceNetwork, split: Split) -> list[Body]:
 
 
 def disruption_budget(group: ShardGroup) -> Body:
-    """One replica at a time may be evicted."""
+    """One pod may be evicted, and the rest of its replica goes with it. The next waits until all are back."""
     spec = {
         "selector": {"matchLabels": {GROUP_LABEL: group.metadata.name}},
-        "minAvailable": group.spec.replicas - 1,
+        "minAvailable": group.spec.replicas * group.spec.pods_per_replica - 1,
         "unhealthyPodEvictionPolicy": "AlwaysAllow",
     }
     return child(group, BUDGET, group.metadata.name, spec=spec)

@@ -38,17 +38,23 @@ def is_killed(pod: Body) -> bool:
     return is_terminating(pod) and pod["metadata"].get("deletionGracePeriodSeconds", 0) <= KILL_GRACE_SECONDS
 
 
-def outdated(wanted: list[Body], existing: list[Body]) -> list[Body]:
+def outdated(wanted: list[Body], existing: list[Body], leaving: str | None = None) -> list[Body]:
     """The wanted objects that are missing or differ.
 
     The server and others add fields, so only ours are compared. The digest shows when one is dropped.
+    The spec's field `leaving` may be changed by others, and is written again only when our wish changes.
     """
     found = {(Kind.of(body), name_of(body)): body for body in existing}
     stamped = [
         body | {"metadata": body["metadata"] | {"annotations": {DIGEST_ANNOTATION: digest(body)}}}
         for body in wanted
     ]
-    return [body for body in stamped if not _contains(found.get((Kind.of(body), name_of(body))), body)]
+
+    def is_in_place(body: Body) -> bool:
+        spec = {field: value for field, value in body["spec"].items() if field != leaving}
+        return _contains(found.get((Kind.of(body), name_of(body))), body | {"spec": spec})
+
+    return [body for body in stamped if not is_in_place(body)]
 
 
 def _contains(actual: object, wanted: object) -> bool:

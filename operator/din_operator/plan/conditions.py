@@ -18,6 +18,7 @@ class Reason(StrEnum):
     STARTING = "Starting"
     LOADING = "Loading"
     WAITING_FOR_MODEL = "WaitingForModel"
+    MEASURING = "Measuring"
     MODEL_UNAVAILABLE = "ModelUnavailable"
     CANNOT_SPLIT = "CannotSplit"
     UNSCHEDULABLE = "Unschedulable"
@@ -38,7 +39,7 @@ class Reason(StrEnum):
     def is_fault(self) -> bool:
         """Someone may have to act, where otherwise it is enough to wait."""
         passing = (Reason.STARTING, Reason.LOADING, Reason.WAITING_FOR_MODEL, Reason.ROLLING_OUT)
-        return not self.is_good and self not in passing
+        return not self.is_good and self not in (*passing, Reason.MEASURING)
 
 
 class Verdict(NamedTuple):

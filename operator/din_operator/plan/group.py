@@ -1,16 +1,18 @@
 """Decides which executor pods a ShardGroup needs.
 
-A pod that is terminating counts for nothing: it may be draining, or on a dead node, and either way its
-replacement starts without waiting. A pod that is out of date serves until its replacement is ready.
+A replica with a terminating pod counts for nothing: it may be draining, or on a dead node, and either way its
+replacement starts without waiting. One that is out of date serves until its replacement is ready.
 """
 
 from collections import Counter
 from datetime import datetime
 from itertools import zip_longest
 
+from kubernetes.utils import parse_quantity
+
 from din.planner.profile import ModelProfile
-from din.planner.split import DEFAULT_KV_TOKENS
 from din.spec.choices import Device
+from din.spec.quantity import memory_quantity
 from din.spec.resources import InferenceNetwork, ShardGroup
 from din.spec.status import Endpoint, ShardGroupStatus
 from din.transport.channels import join_address
@@ -18,9 +20,10 @@ from din_operator import names
 from din_operator.kinds import Body, annotation, controller_uid, is_ready, is_terminating, label, name_of
 from din_operator.manifests.executor import (
     Executor,
+    Part,
     Whereabouts,
     executor_pod,
-    memory_quantity,
+    rendezvous_service,
     shunned_nodes,
 )
 from din_operator.manifests.shard_groups import disruption_budget
@@ -38,6 +41,7 @@ from din_operator.plan.pod_health import (
     lacks_room,
     why_not_ready,
 )
+from din_operator.plan.replicas import Replica, pods_of, replicas_among
 from din_operator.settings import RuntimeSettings
 
 
@@ -50,30 +54,39 @@ def plan_group(seen: ObservedGroup, settings: RuntimeSettings, now: datetime) ->
         )
         return Plan(_status(group, [], orphaned, now), Writes(delete=pods))
 
+    replicas = replicas_among(_own(seen, seen.family.pods))
     executor = _resolve(group, network)
     if isinstance(executor, Verdict):
-        return Plan(_status(group, pods, executor, now))
+        return Plan(_status(group, [each for each in replicas if not each.is_broken], executor, now))
 
     all_losses = losses(seen.family)
     suspect_nodes = {loss.node for loss in all_losses if loss.final_at <= now}
     own_losses = [loss for loss in all_losses if controller_uid(loss.pod) == group.metadata.uid]
-    lost = [loss.pod for loss in own_losses if loss.final_at <= now]
+    culprits = [loss.pod for loss in own_losses if loss.final_at <= now]
+    lost = [each for each in replicas if each.has(lambda pod: pod in culprits)]
 
-    alive = [pod for pod in pods if pod not in lost]
-    current = [pod for pod in alive if annotation(pod, names.DIGEST_ANNOTATION) == executor.digest]
-    usable = [pod for pod in current if not is_spent(pod, now) and not _shuns_in_vain(pod, suspect_nodes)]
-    kept = sorted(usable, key=_most_useful_first)[: group.spec.replicas]
+    alive = [each for each in replicas if each not in lost and not each.is_broken]
+    current = [each for each in alive if annotation(each.first, names.DIGEST_ANNOTATION) == executor.digest]
+    usable = [
+        each
+        for each in current
+        if not each.has(lambda pod: is_spent(pod, now) or _shuns_in_vain(pod, suspect_nodes))
+    ]
+    kept = usable[: group.spec.replicas]
     new = _new_pods(seen, executor, kept, suspect_nodes, settings)
-    bridging = _still_needed(seen, network, executor, [pod for pod in alive if pod not in current], kept)
+    bridging = _still_needed(seen, network, executor, [each for each in alive if each not in current], kept)
 
-    writes = _plan_budget(seen, kept) + Writes(
+    accounted_for = pods_of(kept + bridging + lost)
+    writes = _plan_budget(seen, kept) + _plan_rendezvous(seen, replicas)
+    writes += Writes(
         create=new,
-        delete=[pod for pod in alive if pod not in kept + bridging],
-        kill=[pod for pod in lost if not is_killed(pod)] + _in_the_way(seen, bridging, kept, now),
+        delete=[pod for pod in pods if pod not in accounted_for],
+        kill=[pod for pod in pods_of(lost + _in_the_way(seen, bridging, kept, now)) if not is_killed(pod)],
     )
     waits = [(loss.final_at - now).total_seconds() for loss in own_losses if loss.final_at > now]
-    waits.append(REPLACE_AFTER_SECONDS if any(map(has_ended, kept)) else RESYNC_SECONDS)
-    return Plan(_status(group, kept, _judge(group, kept, new, own_losses, now), now), writes, min(waits))
+    waits.append(REPLACE_AFTER_SECONDS if any(map(has_ended, pods_of(kept))) else RESYNC_SECONDS)
+    verdict = _judge(group, pods_of(kept), new, own_losses, now)
+    return Plan(_status(group, kept, verdict, now), writes, min(waits))
 
 
 def _own(seen: ObservedGroup, bodies: list[Body]) -> list[Body]:
@@ -85,7 +98,7 @@ def _resolve(group: ShardGroup, network: InferenceNetwork) -> Executor | Verdict
     status = network.status
     # A network's own group stays with its release. One written by hand follows the newest that is open.
     release = group.metadata.labels.get(names.RELEASE_LABEL)
-    models = [status.model, status.outgoing.model if status.outgoing else None]
+    models = [status.model, status.outgoing.model if status.outgoing else None, status.retired]
     model = next((each for each in models if each and release in (None, each.spec_digest)), None)
     if model is None:
         return _waiting_for_model(group)
@@ -95,7 +108,8 @@ def _resolve(group: ShardGroup, network: InferenceNetwork) -> Executor | Verdict
             f"layerEnd is {group.spec.layer_end}, but the model's layers are 0 to {model.layers - 1}",
         )
     split = status.split or (status.outgoing.split if status.outgoing else None)
-    choices = (group.spec.device, network.spec.device, split.device if split else Device.CPU)
+    planned = Device.CUDA if split and split.devices == [Device.CUDA] else Device.CPU
+    choices = (group.spec.device, network.spec.device, planned)
     device = next(each for each in choices if each is not Device.AUTO)
     return Executor(group, model, device, group.spec.image or (None if release else network.spec.image))
 
@@ -111,43 +125,51 @@ def _shuns_in_vain(pod: Body, suspect_nodes: set[str]) -> bool:
     return is_unschedulable(pod) and not shunned_nodes(pod) <= suspect_nodes
 
 
-def _most_useful_first(pod: Body) -> tuple[bool, bool, str, str]:
-    return (
-        not is_ready(pod),
-        "nodeName" not in pod["spec"],
-        pod["metadata"]["creationTimestamp"],
-        name_of(pod),
-    )
-
-
 def _still_needed(
-    seen: ObservedGroup, network: InferenceNetwork, executor: Executor, older: list[Body], kept: list[Body]
-) -> list[Body]:
-    """The pods that are out of date and must serve on: for their replacement, or for their own scheduler."""
+    seen: ObservedGroup,
+    network: InferenceNetwork,
+    executor: Executor,
+    older: list[Replica],
+    kept: list[Replica],
+) -> list[Replica]:
+    """Those that are out of date and must serve on: for their replacement, or for their own scheduler."""
     outgoing, needed = network.status.outgoing, []
-    shortfall = seen.group.spec.replicas - sum(map(is_ready, kept))
-    for pod in sorted(older, key=_most_useful_first):
-        release = label(pod, names.RELEASE_LABEL)
+    shortfall = seen.group.spec.replicas - sum(each.is_ready for each in kept)
+    for replica in older:
+        release = label(replica.first, names.RELEASE_LABEL)
         if release != executor.model.spec_digest:
             if (outgoing and outgoing.model.spec_digest == release) or Leadership(
                 seen.family, release
             ).leader:
-                needed.append(pod)
-        elif shortfall > 0 and is_ready(pod):
-            needed.append(pod)
+                needed.append(replica)
+        elif shortfall > 0 and replica.is_ready:
+            needed.append(replica)
             shortfall -= 1
     return needed
 
 
-def _in_the_way(seen: ObservedGroup, bridging: list[Body], kept: list[Body], now: datetime) -> list[Body]:
-    """Without room for both, old pods go one at a time, each once the new ones before it work."""
+def _in_the_way(
+    seen: ObservedGroup, bridging: list[Replica], kept: list[Replica], now: datetime
+) -> list[Replica]:
+    """Without room for both, old replicas go one at a time, each once the new ones before it work."""
     is_vacating = any(is_terminating(pod) and holds_room(pod, now) for pod in _own(seen, seen.family.pods))
-    unready = [pod for pod in kept if not is_ready(pod)]
-    return bridging[-1:] if unready and all(map(lacks_room, unready)) and not is_vacating else []
+    unready = [each for each in kept if not each.is_ready]
+    if is_vacating or not (bridging and unready) or not all(each.has(lacks_room) for each in unready):
+        return []
+    # A larger one may fit nowhere. Until one works, at most one old replica is risked, and never the last.
+    is_doubtful = unready == kept and _asks_for_more(unready[0], bridging[-1])
+    return [] if is_doubtful and len(bridging) < max(2, len(kept)) else bridging[-1:]
+
+
+def _asks_for_more(new: Replica, old: Replica) -> bool:
+    wanted, held = (each.first["spec"]["containers"][0]["resources"]["requests"] for each in (new, old))
+    return new.size > old.size or any(
+        parse_quantity(amount) > parse_quantity(held.get(name, 0)) for name, amount in wanted.items()
+    )
 
 
 def _new_pods(
-    seen: ObservedGroup, executor: Executor, kept: list[Body], shunned: set[str], settings: RuntimeSettings
+    seen: ObservedGroup, executor: Executor, kept: list[Replica], shunned: set[str], settings: RuntimeSettings
 ) -> list[Body]:
     spec = seen.group.spec
     memory = spec.memory
@@ -157,36 +179,51 @@ def _new_pods(
             return []
         memory = _default_memory(seen.group, description.profile)
 
-    planned = Counter(node for node in spec.preferred_nodes if node not in shunned)
-    free_nodes = list((planned - Counter(pod["spec"].get("nodeName") for pod in kept)).elements())
-    missing = spec.replicas - len(kept)
+    missing = [(each.id, number) for each in kept for number in each.lacking]
+    for index in range(spec.replicas - len(kept)):
+        missing += [(names.digest(seen.nonce, index), number) for number in range(spec.pods_per_replica)]
+    taken, free_nodes = Counter(pod["spec"].get("nodeName") for pod in pods_of(kept)), []
+    for planned in spec.preferred_nodes:
+        taken[planned] -= 1
+        if taken[planned] < 0:
+            free_nodes.append(None if planned in shunned else planned)
     return [
         executor_pod(
             executor,
-            names.pod_name(seen.group.metadata.name, seen.nonce, index),
+            Part(names.pod_name(seen.group.metadata.name, seen.nonce, index), *missing[index]),
             memory,
             Whereabouts(node, shunned),
             settings,
         )
-        for index, node in zip_longest(range(missing), free_nodes[:missing])
+        for index, node in zip_longest(range(len(missing)), free_nodes[: len(missing)])
     ]
 
 
 def _default_memory(group: ShardGroup, profile: ModelProfile) -> str:
-    return memory_quantity(profile.memory_needed(group.spec.layers, max(DEFAULT_KV_TOKENS, profile.context)))
+    """With more ranks than heads, the executor itself says what is wrong."""
+    share = profile.for_ranks(min(group.spec.ranks, profile.heads))
+    return memory_quantity(share.memory_needed(group.spec.layers, profile.default_kv_tokens))
 
 
-def _plan_budget(seen: ObservedGroup, kept: list[Body]) -> Writes:
+def _plan_budget(seen: ObservedGroup, kept: list[Replica]) -> Writes:
     """A budget would block a drain for ever with one replica, or while a replacement finds no node."""
     existing = _own(seen, seen.family.budgets)
-    if seen.group.spec.replicas < 2 or any(map(is_unschedulable, kept)):
+    if seen.group.spec.replicas < 2 or any(map(is_unschedulable, pods_of(kept))):
         return Writes(delete=existing)
     return Writes(apply=outdated([disruption_budget(seen.group)], existing))
 
 
+def _plan_rendezvous(seen: ObservedGroup, replicas: list[Replica]) -> Writes:
+    existing = _own(seen, seen.family.services)
+    if seen.group.spec.pods_per_replica == 1 and all(each.size == 1 for each in replicas):
+        return Writes(delete=existing)
+    return Writes(apply=outdated([rendezvous_service(seen.group)], existing))
+
+
 def _judge(group: ShardGroup, kept: list[Body], new: list[Body], lost: list[Loss], now: datetime) -> Verdict:
+    spec = group.spec
     verdicts = [why_not_ready(pod, now) for pod in kept + new if not is_ready(pod)]
-    if len(kept) + len(new) < group.spec.replicas:
+    if len(kept) + len(new) < spec.replicas * spec.pods_per_replica:
         verdicts.append(_waiting_for_model(group))
     # A pod on a dead node lingers, and is no news once it has been replaced.
     verdicts += [
@@ -194,27 +231,25 @@ def _judge(group: ShardGroup, kept: list[Body], new: list[Body], lost: list[Loss
         for loss in lost
         if loss.pod in kept or (verdicts and loss.final_at <= now)
     ]
-    return worst(verdicts) or Verdict(
-        Reason.READY, f"{len(kept)} executor(s) hold layers {group.spec.layers}"
-    )
+    return worst(verdicts) or Verdict(Reason.READY, f"{spec.replicas} executor(s) hold layers {spec.layers}")
 
 
-def _status(group: ShardGroup, pods: list[Body], verdict: Verdict, now: datetime) -> ShardGroupStatus:
+def _status(group: ShardGroup, replicas: list[Replica], verdict: Verdict, now: datetime) -> ShardGroupStatus:
     endpoints = [
         Endpoint(
-            pod=name_of(pod),
-            node=pod["spec"]["nodeName"],
-            address=join_address(pod["status"]["podIP"], names.EXECUTOR_PORT),
-            ready=is_ready(pod),
+            pod=name_of(each.first),
+            node=each.first["spec"]["nodeName"],
+            address=join_address(each.first["status"]["podIP"], names.EXECUTOR_PORT),
+            ready=each.is_ready,
         )
-        for pod in sorted(pods, key=name_of)
-        if pod.get("status", {}).get("podIP")
+        for each in sorted(replicas, key=lambda each: name_of(each.first))
+        if each.first.get("status", {}).get("podIP")
     ]
     return ShardGroupStatus(
         observed_generation=group.metadata.generation,
         conditions=[as_condition(group, "Ready", verdict, now)],
-        replicas=len(pods),
-        ready_replicas=sum(map(is_ready, pods)),
+        replicas=len(replicas),
+        ready_replicas=sum(each.is_ready for each in replicas),
         selector=names.selector({names.GROUP_LABEL: group.metadata.name}),
         endpoints=endpoints,
     )

@@ -12,10 +12,11 @@ from din_operator import names
 from din_operator.kinds import Body, name_of
 from din_operator.plan.changes import RESYNC_SECONDS, Plan, Writes
 from din_operator.plan.conditions import as_condition
+from din_operator.plan.measuring import plan_measurers
 from din_operator.plan.network_health import judge_network
 from din_operator.plan.observed import ObservedNetwork
 from din_operator.plan.rollout import advance, has_current_split
-from din_operator.plan.schedulers import plan_schedulers
+from din_operator.plan.schedulers import plan_schedulers, proven_image
 from din_operator.plan.stages import group_names, owned_groups, plan_stages
 from din_operator.settings import RuntimeSettings
 
@@ -25,11 +26,12 @@ _POLL_SECONDS = 2.0
 
 def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime) -> Plan:
     network = seen.network
-    advanced, split_error = advance(seen)
+    advanced, obstacle, errands = advance(seen, now)
     is_recorded, is_current = advanced == network.status, has_current_split(seen, advanced)
     writes = Writes()
     if is_recorded:
         writes = plan_schedulers(seen, settings, now) + plan_stages(seen, is_current, now)
+        writes += plan_measurers(seen, errands, settings)
 
     planned = group_names(network, advanced.split)
     is_settled = (
@@ -38,7 +40,7 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
         and (is_current or network.spec.replicas == 0)
         and set(planned) == set(map(name_of, owned_groups(seen)))
     )
-    ready, serving = judge_network(seen, advanced, settings, split_error, is_settled, now)
+    ready, serving = judge_network(seen, advanced, settings, obstacle, is_settled, now)
     groups = [group for group in seen.family.groups if name_of(group) in planned]
     status = NetworkStatus(
         observed_generation=network.metadata.generation,
@@ -52,11 +54,15 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
         model=advanced.model,
         split=advanced.split,
         outgoing=advanced.outgoing,
+        retired=advanced.retired,
+        scheduler_image=proven_image(seen),
+        speeds=advanced.speeds,
+        device="+".join(advanced.split.devices) if advanced.split else None,
         stages=len(planned) or None,
         url=f"http://{network.metadata.name}.{network.metadata.namespace}.svc:{names.HTTP_PORT}/v1",
     )
     # Another try at a split lists the whole cluster, which is not done every few seconds.
-    return Plan(status, writes, RESYNC_SECONDS if ready.reason.is_good or split_error else _POLL_SECONDS)
+    return Plan(status, writes, RESYNC_SECONDS if ready.reason.is_good or obstacle else _POLL_SECONDS)
 
 
 def _whole_copies(groups: list[Body], stages: int, count: str) -> int:

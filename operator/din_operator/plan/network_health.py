@@ -16,7 +16,7 @@ from din_operator.plan.leadership import Leadership
 from din_operator.plan.observed import Family, ObservedNetwork
 from din_operator.plan.pod_health import why_not_ready
 from din_operator.plan.schedulers import current_pods, serving_release
-from din_operator.plan.stages import group_names
+from din_operator.plan.stages import group_names, owned_groups
 from din_operator.settings import RuntimeSettings
 
 
@@ -24,7 +24,7 @@ def judge_network(
     seen: ObservedNetwork,
     status: NetworkStatus,
     settings: RuntimeSettings,
-    split_error: str | None,
+    obstacle: Verdict | None,
     is_settled: bool,
     now: datetime,
 ) -> tuple[Verdict, Verdict]:
@@ -40,7 +40,7 @@ def judge_network(
     if gap and spec.replicas == 0:
         gap = gap._replace(message=f"{gap.message}; raise spec.replicas, or write ShardGroups that hold them")
     ready = (
-        (Verdict(Reason.CANNOT_SPLIT, split_error) if split_error else None)
+        obstacle
         or _unready_group(seen, status, office.description)
         or (
             Verdict(Reason.ROLLING_OUT, "the old executors serve until the new ones can")
@@ -55,9 +55,18 @@ def judge_network(
             if _stand_ins(seen.family, office.description)
             else None
         )
-        or Verdict(Reason.READY, "every executor is loaded and attached")
+        or Verdict(Reason.READY, "every executor is loaded and attached" + _scaled_by_hand(seen, status))
     )
     return ready, serving
+
+
+def _scaled_by_hand(seen: ObservedNetwork, status: NetworkStatus) -> str:
+    counts = {name_of(group): group["spec"]["replicas"] for group in owned_groups(seen)}
+    return "".join(
+        f"; ShardGroup {name} is scaled to {counts[name]} until the network's spec changes that stage"
+        for stage, name in enumerate(group_names(seen.network, status.split))
+        if name in counts and counts[name] != seen.network.spec.replicas_of(stage)
+    )
 
 
 def _serving(office: Leadership, status: NetworkStatus, now: datetime) -> Verdict:

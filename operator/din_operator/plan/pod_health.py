@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from din.errors import ERROR_PREFIX
 from din_operator.kinds import Body, condition, name_of, seconds_since
 from din_operator.plan.conditions import Reason, Verdict
 
@@ -49,6 +50,11 @@ def why_not_ready(pod: Body, now: datetime) -> Verdict:
         _ended(pod) or _unschedulable(pod) or _cannot_start(pod) or _crashed(pod, now) or _starting(pod)
     )
     return Verdict(reason, f"pod {name_of(pod)} {message}")
+
+
+def last_words(pod: Body) -> str:
+    """What a container that has ended wrote to its termination log."""
+    return str(_state(pod, "terminated").get("message", ""))
 
 
 def start_error(pod: Body) -> str | None:
@@ -103,7 +109,7 @@ def _crashed(pod: Body, now: datetime) -> Verdict | None:
     if end.get("reason") == "OOMKilled":
         return Verdict(Reason.CRASHED, "ran out of memory; raise spec.memory, or use more stages")
     # Only the line that the runtime writes for users: the rest of a log does not belong in a status.
-    errors = [line for line in end.get("message", "").splitlines() if line.startswith("error: ")]
+    errors = [line for line in end.get("message", "").splitlines() if line.startswith(ERROR_PREFIX)]
     if errors:
         return Verdict(Reason.CRASHED, f"stopped with {errors[-1]}")
     return Verdict(

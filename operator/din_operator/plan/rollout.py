@@ -5,12 +5,17 @@
 and taking it back restarts nothing.
 """
 
+from datetime import datetime
+from typing import NamedTuple
+
 from din.errors import DinError
 from din.planner.profile import ModelProfile
 from din.spec.status import NetworkStatus, Outgoing, ResolvedModel
 from din_operator import names
 from din_operator.kinds import is_ready, label
+from din_operator.plan.conditions import Reason, Verdict
 from din_operator.plan.leadership import Leadership
+from din_operator.plan.measuring import Errand, take_stock
 from din_operator.plan.observed import ObservedNetwork
 from din_operator.plan.schedulers import current_pods
 from din_operator.plan.split import make_split, split_id
@@ -31,21 +36,36 @@ def has_current_split(seen: ObservedNetwork, status: NetworkStatus | Outgoing) -
     return bool(model and split and split.id == split_id(seen.network.spec, model.fingerprint))
 
 
-def advance(seen: ObservedNetwork) -> tuple[NetworkStatus, str | None]:
-    """The status with its next model, split and outgoing, and why no split could be made, if so."""
+class Advance(NamedTuple):
+    status: NetworkStatus
+    obstacle: Verdict | None = None  # why no split could be made
+    errands: tuple[Errand, ...] = ()
+
+
+def advance(seen: ObservedNetwork, now: datetime) -> Advance:
+    """The status with its next model, split and outgoing."""
     status, profile = _follow_spec(seen), _profile(seen)
     if seen.survey and profile and status.model:
+        speeds, errands = take_stock(seen, seen.survey, now)
+        status = status.model_copy(update={"speeds": speeds})
         try:
-            split = make_split(seen.network, profile, seen.survey)
-        except DinError as error:
-            return status, str(error)
+            split = make_split(seen.network, profile, seen.survey, speeds)
+        except DinError as error:  # which no measurement would change
+            return Advance(status, Verdict(Reason.CANNOT_SPLIT, str(error)))
+        if errands:
+            waiting = f"measuring the speed of {', '.join(errand.node for errand in errands)}"
+            return Advance(status, Verdict(Reason.MEASURING, waiting), tuple(errands))
+        assert status.model
         outgoing = status.outgoing or (
             Outgoing(model=status.model, split=status.split) if status.split else None
         )
-        return status.model_copy(update={"split": split, "outgoing": outgoing}), None
+        measured = [each for each in speeds if each.cpu]  # the others are tried again for the next split
+        return Advance(status.model_copy(update={"split": split, "outgoing": outgoing, "speeds": measured}))
     if status.outgoing and (_has_taken_over(seen, status) or _needs_its_room(seen, status, status.outgoing)):
-        return status.model_copy(update={"outgoing": None}), None
-    return status, None
+        old = status.outgoing.model
+        retired = status.retired if old.spec_digest == names.release_of(seen.network.spec) else old
+        return Advance(status.model_copy(update={"outgoing": None, "retired": retired}))
+    return Advance(status)
 
 
 def _office(seen: ObservedNetwork) -> Leadership:
@@ -85,7 +105,14 @@ def _follow_spec(seen: ObservedNetwork) -> NetworkStatus:
         split = None
         if outgoing and outgoing.model.spec_digest == release:
             outgoing = None
-    return status.model_copy(update={"model": model, "split": split, "outgoing": outgoing})
+    retired = status.retired
+    if retired and (
+        retired.spec_digest == release or not Leadership(seen.family, retired.spec_digest).leader
+    ):
+        retired = None
+    return status.model_copy(
+        update={"model": model, "split": split, "outgoing": outgoing, "retired": retired}
+    )
 
 
 def _has_executors(seen: ObservedNetwork, model: ResolvedModel) -> bool:

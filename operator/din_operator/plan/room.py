@@ -2,15 +2,17 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
+from functools import reduce
 
 from kubernetes.utils import parse_quantity
 
 from din.spec.choices import Device
 from din.spec.quantity import GIB, MIB
-from din.spec.resources import InferenceNetwork
+from din.spec.resources import InferenceNetwork, NetworkSpec
+from din.spec.status import PlannedStage
 from din_operator import names
 from din_operator.kinds import Body, is_ready, label, name_of
 from din_operator.manifests.executor import executor_resources, executor_tolerations
@@ -19,8 +21,9 @@ from din_operator.plan.pod_health import has_ended
 from din_operator.plan.stages import group_names
 
 GPU_MEMORY_LABEL = "nvidia.com/gpu.memory"  # in MiB, from NVIDIA's GPU feature discovery
-UNLABELLED_GPU_MEMORY = 15 * GIB  # a T4's, the smallest that clouds commonly offer
-_RESOURCES = ("cpu", "memory", names.GPU)
+_ANY_NUMBER = 1024
+# Nodes that agree in these, in their cores and in their memory are taken to be equally fast.
+_KIND_LABELS = ("node.kubernetes.io/instance-type", "kubernetes.io/arch", "nvidia.com/gpu.product")
 # Left free, so that rounding or a small pod that comes in between does not undo a split.
 _HEADROOM = 64 * MIB
 
@@ -30,6 +33,7 @@ Amounts = dict[str, Decimal]
 @dataclass(frozen=True)
 class Room:
     node: str
+    kind: str
     free: Amounts
     gpu_memory: int | None
 
@@ -38,38 +42,70 @@ class Room:
         return int(self.free["memory"])
 
     def less(self, requests: Body) -> "Room":
-        taken = _amounts(requests)
+        taken = _amounts(requests, self.free)
         return replace(self, free={key: amount - taken[key] for key, amount in self.free.items()})
 
     @property
     def is_overfull(self) -> bool:
-        return self.free["memory"] < -_HEADROOM or any(self.free[key] < 0 for key in ("cpu", names.GPU))
+        return any(amount < (-_HEADROOM if key == "memory" else 0) for key, amount in self.free.items())
 
     def fits(self, requests: Body) -> int:
         """How many pods with these requests."""
-        return int(min(self.free[key] // amount for key, amount in _amounts(requests).items() if amount > 0))
+        wanted = _amounts(requests, self.free).items()
+        return int(
+            min((self.free[key] // amount for key, amount in wanted if amount > 0), default=_ANY_NUMBER)
+        )
 
 
-def rooms(network: InferenceNetwork, device: Device, survey: Survey, without: Collection[str]) -> list[Room]:
+def allowed_devices(spec: NetworkSpec) -> list[Device]:
+    return [Device.CUDA, Device.CPU] if spec.device is Device.AUTO else [spec.device]
+
+
+def rooms(network: InferenceNetwork, survey: Survey, without: Collection[str]) -> dict[Device, list[Room]]:
     """The nodes that this network's executors may run on, as they will be without these of its groups."""
-    taken = defaultdict(list)
+    spec, taken = network.spec, defaultdict(list)
     for name, requests in (*_running(network, survey, without), *_promised(network, survey)):
-        taken[name].append(_amounts(requests))
+        taken[name].append(requests)
 
-    tolerations = executor_tolerations(network.spec, device)
-    found = []
-    for node in sorted(survey.nodes, key=name_of):
-        if _admits(node, network.spec.node_selector, tolerations):
-            free = _amounts(node["status"]["allocatable"])
-            for amounts in (*taken[name_of(node)], _amounts({"memory": _HEADROOM})):
-                free = {key: max(Decimal(0), free[key] - amounts[key]) for key in free}
-            gpu_mib = label(node, GPU_MEMORY_LABEL)
-            found.append(Room(name_of(node), free, int(gpu_mib) * MIB if gpu_mib.isdecimal() else None))
-    return found
+    def room_on(node: Body) -> Room:
+        free = _amounts(node["status"]["allocatable"], ("cpu", "memory", names.GPU, *spec.extended_resources))
+        gpu_mib = label(node, GPU_MEMORY_LABEL)
+        room = Room(
+            name_of(node), _kind(node, spec), free, int(gpu_mib) * MIB if gpu_mib.isdecimal() else None
+        )
+        room = reduce(Room.less, [*taken[room.node], {"memory": _HEADROOM}], room)
+        return replace(room, free={key: max(Decimal(0), amount) for key, amount in room.free.items()})
+
+    nodes = [(node, room_on(node)) for node in sorted(survey.nodes, key=name_of)]
+    tolerations = {device: executor_tolerations(spec, device) for device in allowed_devices(spec)}
+    return {
+        device: [room for node, room in nodes if _admits(node, spec.node_selector, tolerations[device])]
+        for device in tolerations
+    }
 
 
-def _amounts(resources: Body) -> Amounts:
-    return {key: parse_quantity(resources.get(key) or 0) for key in _RESOURCES}
+def tenants(spec: NetworkSpec, stage: PlannedStage) -> list[tuple[str, Body]]:
+    """The node and the requests of each of its pods."""
+    requests = executor_resources(spec, stage.device, stage.memory, stage.ranks_per_pod)["requests"]
+    return [(node, requests) for node in stage.nodes]
+
+
+def overfull_nodes(offered: Mapping[Device, list[Room]], pods: list[tuple[str, Body]]) -> set[str]:
+    left = {room.node: room for each in offered.values() for room in each}
+    for node, requests in pods:
+        left[node] = left[node].less(requests)
+    return {node for node, room in left.items() if room.is_overfull}
+
+
+def _amounts(resources: Body, keys: Iterable[str]) -> Amounts:
+    return {key: parse_quantity(resources.get(key) or 0) for key in keys}
+
+
+def _kind(node: Body, spec: NetworkSpec) -> str:
+    """A measurement uses the threads that an executor would, so it holds only for that many."""
+    size = _amounts(node["status"].get("capacity", {}), ("cpu", "memory"))
+    labels = [label(node, key) for key in _KIND_LABELS]
+    return names.digest(labels, int(size["cpu"]), round(size["memory"] / GIB), spec.cpu)
 
 
 def _admits(node: Body, selector: dict[str, str], tolerations: list[Body]) -> bool:
@@ -112,7 +148,7 @@ def _running(
 ) -> Iterator[tuple[str, Body]]:
     leaving = {(network.metadata.namespace, group) for group in without}
     for pod in _bound(survey):
-        if _group_of(pod) in leaving:
+        if _group_of(pod) in leaving or label(pod, names.NODE_KIND_LABEL):  # a measurement soon ends
             continue
         spec = pod["spec"]
         sidecars = [each for each in spec.get("initContainers", []) if each.get("restartPolicy") == "Always"]
@@ -127,6 +163,6 @@ def _promised(network: InferenceNetwork, survey: Survey) -> Iterator[tuple[str, 
         split = other.status.split
         if split is None or other.metadata.uid == network.metadata.uid:
             continue
-        for group, stage in zip(group_names(other, split), split.stages, strict=True):
-            for node in stage.nodes[bound[other.metadata.namespace, group] : other.spec.replicas]:
-                yield node, executor_resources(other.spec, split.device, stage.memory)["requests"]
+        for index, (group, stage) in enumerate(zip(group_names(other, split), split.stages, strict=True)):
+            pods = other.spec.replicas_of(index) * stage.ranks // stage.ranks_per_pod
+            yield from tenants(other.spec, stage)[bound[other.metadata.namespace, group] : pods]

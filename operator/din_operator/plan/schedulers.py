@@ -4,6 +4,7 @@ The operator owns these pods itself. Only the leader is ready, and a Deployment 
 for a successor to be ready or stop the leader without knowing that the successor works.
 """
 
+from dataclasses import replace
 from datetime import datetime
 
 from din.spec.status import NetworkStatus, ResolvedModel
@@ -23,6 +24,11 @@ def serving_release(seen: ObservedNetwork, status: NetworkStatus) -> str:
     return status.outgoing.model.spec_digest if status.outgoing else names.release_of(seen.network.spec)
 
 
+def proven_image(seen: ObservedNetwork) -> str | None:
+    leader = Leadership(seen.family, serving_release(seen, seen.network.status)).leader
+    return _image_of(leader) if leader else seen.network.status.scheduler_image
+
+
 def current_pods(seen: ObservedNetwork, settings: RuntimeSettings) -> list[Body]:
     """The schedulers that run the present spec."""
     release = names.release_of(seen.network.spec)
@@ -38,7 +44,8 @@ def plan_schedulers(seen: ObservedNetwork, settings: RuntimeSettings, now: datet
     opened: dict[str, ResolvedModel | None] = releases | {names.release_of(network.spec): status.model}
 
     services = [http_service(network, _for_callers(Leadership(family, serving_release(seen, status))))]
-    services += [grpc_service(network, _for_executors(Leadership(family, release))) for release in opened]
+    reachable = [*opened, *([status.retired.spec_digest] if status.retired else [])]
+    services += [grpc_service(network, _for_executors(Leadership(family, release))) for release in reachable]
     writes = Writes(
         apply=outdated(services, family.services),
         create=[key_secret(network, seen.spare_key)] if _lacks_key(seen) else [],
@@ -49,11 +56,15 @@ def plan_schedulers(seen: ObservedNetwork, settings: RuntimeSettings, now: datet
 
     # A retired scheduler needs its Lease, which goes with its Service, until it has drained.
     retired = [pod for pod in scheduler_pods(family) if label(pod, names.RELEASE_LABEL) not in opened]
-    in_use = {*opened, *(label(pod, names.RELEASE_LABEL) for pod in retired if name_of(pod) in family.words)}
+    in_use = {
+        *reachable,
+        *(label(pod, names.RELEASE_LABEL) for pod in retired if name_of(pod) in family.words),
+    }
     unused = [
         service
         for service in family.services
-        if name_of(service) != network.metadata.name and label(service, names.RELEASE_LABEL) not in in_use
+        if name_of(service) != network.metadata.name
+        and label(service, names.RELEASE_LABEL) not in ("", *in_use)  # one without is a ShardGroup's
     ]
     return writes + Writes(delete=[body for body in retired + unused if not is_terminating(body)])
 
@@ -65,7 +76,9 @@ def _scheduler(
     name = names.scheduler_name(seen.network.metadata.name, release)
     for service in seen.family.services:
         if name_of(service) == name and controller_uid(service) == seen.network.metadata.uid:
-            return Scheduler(seen.network, settings, model, service)
+            return Scheduler(
+                seen.network, settings, model, service, seen.network.spec.image or settings.cpu_image
+            )
     return None
 
 
@@ -86,17 +99,36 @@ def _plan_pods(seen: ObservedNetwork, scheduler: Scheduler, now: datetime) -> Wr
     can_hand_over = not rivals and any(office.stands_by(pod) or lacks_room(pod) for pod in kept)
     wanted = spec.schedulers if leader in kept else 1
 
+    # The spec's image may be a mistake. Until it has run, what serves is kept up with the one before it.
+    proven, reserves = _with_proven_image(seen, scheduler), []
+    to_make = [proven if is_outgoing else scheduler] * (wanted - len(kept))
+    if not is_outgoing and proven != scheduler and not any(office.said(p) or lacks_room(p) for p in kept):
+        reserves = [pod for pod in usable if pod not in incumbents and _image_of(pod) == proven.image]
+        to_make += [] if incumbents or reserves else [proven]
+
     stem = f"{seen.network.metadata.name}-scheduler"
     new = [
-        scheduler_pod(scheduler, names.pod_name(stem, seen.nonce + scheduler.release, index))
-        for index in range(wanted - len(kept))
+        scheduler_pod(each, names.pod_name(stem, seen.nonce + scheduler.release, index))
+        for index, each in enumerate(to_make)
     ]
     may_lack_lease = bool(new) or (leader is None and any(map(office.stands_by, kept)))
     return Writes(
         create=[*(lease_and_account(scheduler) if may_lack_lease else []), *new],
         delete=incumbents if can_hand_over else [],
-        kill=[pod for pod in office.staying if pod not in kept + incumbents],
+        kill=[pod for pod in office.staying if pod not in kept + incumbents + reserves],
     )
+
+
+def _with_proven_image(seen: ObservedNetwork, scheduler: Scheduler) -> Scheduler:
+    status = seen.network.status
+    if scheduler.release != serving_release(seen, status):
+        return scheduler
+    return replace(scheduler, image=status.scheduler_image or scheduler.image)
+
+
+def _image_of(pod: Body) -> str:
+    """As it was asked for. A webhook may have rewritten the container's."""
+    return annotation(pod, names.IMAGE_ANNOTATION)
 
 
 def _for_callers(office: Leadership) -> Backends:

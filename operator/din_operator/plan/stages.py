@@ -62,7 +62,7 @@ def plan_stages(seen: ObservedNetwork, is_current: bool, now: datetime) -> Write
     owned = owned_groups(seen)
     displaced = next_to_go(seen, status) if is_current else set()
     needed = {*group_names(network, status.split)}
-    needed |= {*group_names(network, status.outgoing.split if status.outgoing else None)} - displaced
+    needed |= _outgoing_groups(seen, is_current) - displaced
     surplus = [
         group
         for group in owned
@@ -74,7 +74,22 @@ def plan_stages(seen: ObservedNetwork, is_current: bool, now: datetime) -> Write
         pod for pod in family.pods if label(pod, names.GROUP_LABEL) in abandoned and not is_killed(pod)
     ]
     wanted = _may_run(seen, status.split, now) if is_current and status.split else []
-    return Writes(apply=outdated(wanted, owned), delete=surplus, kill=in_the_way)
+    return Writes(apply=outdated(wanted, owned, leaving="replicas"), delete=surplus, kill=in_the_way)
+
+
+def _outgoing_groups(seen: ObservedNetwork, is_current: bool) -> set[str]:
+    """Where an interrupted rollout has displaced some of them, its own groups hold those layers."""
+    outgoing, owned = seen.network.status.outgoing, owned_groups(seen)
+    planned = {*group_names(seen.network, outgoing.split if outgoing else None)}
+    if outgoing is None or planned <= set(map(name_of, owned)):
+        return planned
+    return planned | {
+        name_of(group)
+        for group in owned
+        if label(group, names.RELEASE_LABEL) == outgoing.model.spec_digest
+        # Pods that have no node yet could take the room that a new split counts on.
+        and (not is_current or condition(group, "Ready").get("status") == "True")
+    }
 
 
 def _serves_a_drain(seen: ObservedNetwork, group: Body) -> bool:

@@ -1,5 +1,6 @@
 """`din plan`: the split that a network would get, with no weight downloaded."""
 
+import asyncio
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from din.planner.offers import offers
 from din.planner.profile import ModelProfile
 from din.planner.split import StagePlan, Wishes, expected_speed, plan_stages
 from din.spec.machines import MachineSpec
-from din.spec.manifest import load_machines
+from din.spec.manifest import load_machines, load_network
 from din.spec.quantity import format_memory
 from din.spec.resources import NetworkSpec
 
@@ -28,6 +29,14 @@ def show_plan(spec: NetworkSpec, machines_file: Path | None) -> None:
     else:
         plan = plan_stages(profile, offers(machines, spec), Wishes.of(spec))
     print_plan(spec.model.source, profile, plan, _unmeasured(machines, plan))
+
+
+def show_cluster_plan(spec: NetworkSpec, manifest: Path | None) -> None:
+    from din_operator.preview import look_at_cluster  # Kubernetes' client takes a second to import
+
+    preview = asyncio.run(look_at_cluster(spec, load_network(manifest).metadata if manifest else None))
+    profile = read_profile(spec.model.source, spec.model.revision, spec.dtype)
+    print_plan(spec.model.source, profile, *preview.plan(profile))
 
 
 def print_plan(model: str, profile: ModelProfile, plan: Sequence[StagePlan], unmeasured: list[str]) -> None:

@@ -26,13 +26,14 @@ _COMMON_COLUMNS = [
 def definitions() -> list[Json]:
     network_columns = [
         _column("Model", "string", ".spec.model['id','path']"),
-        _column("Device", "string", ".status.split.device"),
+        _column("Device", "string", ".status.device"),
         _column("Stages", "integer", ".status.stages"),
     ]
     group_columns = [
         _column("Network", "string", ".spec.network"),
         _column("First", "integer", ".spec.layerStart"),
         _column("Last", "integer", ".spec.layerEnd"),
+        _column("Ranks", "integer", ".spec.tensorParallel"),
         _column("Memory", "string", ".spec.memory"),
     ]
     return [

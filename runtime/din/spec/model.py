@@ -16,7 +16,7 @@ _HUB_NAME = "[A-Za-z0-9_][A-Za-z0-9_.-]*"
 
 class Claim(Schema):
     claim_name: ObjectName
-    """A PersistentVolumeClaim in the network's namespace, which several nodes can read at once."""
+    """A PersistentVolumeClaim in the network's namespace, which several nodes can mount at once."""
 
 
 class ModelVolume(Schema):
@@ -24,6 +24,11 @@ class ModelVolume(Schema):
     """The claim that holds the checkpoint."""
     sub_path: _Text | None = None
     """The checkpoint's folder within the volume. By default its root."""
+
+
+class WeightCache(Schema):
+    persistent_volume_claim: Claim
+    """The claim that executors write to. Networks may share it."""
 
 
 class SecretKey(Schema):

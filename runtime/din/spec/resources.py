@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field, StrictInt, model_validator
 
 from din.spec.choices import Device, DType, Transport
 from din.spec.layers import LayerRange
-from din.spec.model import ModelSpec
+from din.spec.model import ModelSpec, WeightCache
 from din.spec.quantity import MEMORY_PATTERN
 from din.spec.resilience import Resilience
 from din.spec.schema import ApiVersion, ObjectName, Schema, rules
@@ -20,9 +20,16 @@ MAX_RANKS = 64
 # The API server and `din serve -f` both refuse these, in the same words.
 _WHOLE_PODS = "ranksPerPod needs a tensorParallel that it divides"
 _KNOWN_STAGES = "stageReplicas needs stages, and each stage once, counted from 0"
-_WHOLE_PODS_RULE = (
-    "!has(self.ranksPerPod) || (has(self.tensorParallel) && self.tensorParallel % self.ranksPerPod == 0)",
-    _WHOLE_PODS,
+_EXECUTOR_RULES = (
+    (
+        "!has(self.ranksPerPod) || (has(self.tensorParallel) && self.tensorParallel % self.ranksPerPod == 0)",
+        _WHOLE_PODS,
+    ),
+    (
+        "!has(self.extendedResources) "
+        "|| self.extendedResources.all(name, name.contains('/') && name != 'nvidia.com/gpu')",
+        "extendedResources takes names such as rdma/hca; cpu, memory and GPUs have their own fields",
+    ),
 )
 
 _Ranks = Annotated[StrictInt, Field(ge=1, le=MAX_RANKS)]
@@ -59,7 +66,8 @@ class ExecutorSettings(Schema):
     """Ranks in a stage, which each hold a share of every layer. By default the planner chooses among a node's
     GPUs, and a stage on CPUs, like a ShardGroup written by hand, has one."""
     ranks_per_pod: _Ranks | None = None
-    """How many of a stage's ranks share a pod. By default all, or as many as there is room for."""
+    """How many of a stage's ranks share a pod. By default the planner chooses, and in a ShardGroup
+    written by hand all do."""
     memory: Annotated[str, Field(max_length=20, pattern=MEMORY_PATTERN)] | None = None
     """What each rank may use for weights, cache and its own running, such as `8Gi`. With CUDA it is
     GPU memory. By default it is worked out from the model."""
@@ -73,6 +81,12 @@ class ExecutorSettings(Schema):
     """Labels that an executor's node must have."""
     tolerations: list[Toleration] = Field(default=[])
     """Taints that the pods accept. With CUDA, `nvidia.com/gpu` is accepted without being listed."""
+    env: dict[str, str] = Field(default={})
+    """Environment variables of the executors, such as NCCL's settings. They override the chart's."""
+    extended_resources: dict[str, Annotated[StrictInt, Field(ge=1)]] = Field(default={}, max_length=16)
+    """Devices that each executor pod requests, such as `rdma/hca: 1`."""
+    weight_cache: WeightCache | None = None
+    """Where downloaded weights are kept. By default in the pod, so that a new pod downloads them again."""
 
     @model_validator(mode="after")
     def _fills_whole_pods(self) -> Self:
@@ -91,7 +105,7 @@ class StageReplicas(Schema):
 class NetworkSpec(Resilience, ExecutorSettings):
     model_config = ConfigDict(
         json_schema_extra=rules(
-            _WHOLE_PODS_RULE,
+            *_EXECUTOR_RULES,
             (
                 "!has(self.stageReplicas) "
                 "|| self.stageReplicas.all(each, has(self.stages) && each.stage < self.stages)",
@@ -158,7 +172,7 @@ class InferenceNetwork(Schema):
 class ShardGroupSpec(ExecutorSettings):
     model_config = ConfigDict(
         json_schema_extra=rules(
-            _WHOLE_PODS_RULE,
+            *_EXECUTOR_RULES,
             ("self.layerStart <= self.layerEnd", "layerEnd must not be less than layerStart"),
             ("self.network == oldSelf.network", "network cannot be changed; make a new ShardGroup"),
         )
@@ -171,15 +185,27 @@ class ShardGroupSpec(ExecutorSettings):
     layer_end: Annotated[StrictInt, Field(ge=0)]
     """The last layer, inclusive."""
     replicas: Annotated[StrictInt, Field(ge=0, le=999)] = 1
-    """Executors, each with a copy of the layers."""
+    """Copies of the layers. Each is one pod, or several if its ranks span pods."""
     device: Device = Device.AUTO
-    """What they compute on. `auto` is the network's device, or the CPU if the network has chosen none."""
+    """What they compute on. `auto` is the network's device, or the CPU if the network has no single one."""
     preferred_nodes: list[ObjectName] = Field(default=[])
-    """Where new executors go if there is room, one for each replica."""
+    """Where new executors go if there is room, one for each pod, replica by replica."""
 
     @property
     def layers(self) -> LayerRange:
         return LayerRange(self.layer_start, self.layer_end)
+
+    @property
+    def ranks(self) -> int:
+        return self.tensor_parallel or 1
+
+    @property
+    def pod_ranks(self) -> int:
+        return self.ranks_per_pod or self.ranks
+
+    @property
+    def pods_per_replica(self) -> int:
+        return self.ranks // self.pod_ranks
 
 
 class ShardGroup(Schema):

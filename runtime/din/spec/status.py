@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from din.spec.choices import Device, DType
+from din.spec.machines import MeasuredSpeed
 from din.spec.model import ModelSpec
 from din.spec.schema import Schema
 
@@ -63,10 +64,16 @@ class PlannedStage(Schema):
     """The first layer."""
     layer_end: int
     """The last layer, inclusive."""
+    device: Device
+    """What its executors compute on."""
+    ranks: int = 1
+    """The ranks of each replica."""
+    ranks_per_pod: int = 1
+    """How many of them share a pod."""
     memory: str | None = None
-    """What each executor may use. Left out where it has a whole GPU."""
+    """What each rank may use. Left out where it has a whole GPU."""
     nodes: list[str]
-    """The nodes that had room when the split was made, one for each replica."""
+    """The nodes that had room when the split was made, one for each pod, replica by replica."""
     displaces: list[str] = Field(default=[])
     """The older ShardGroups that must stop before this stage has room."""
 
@@ -76,10 +83,23 @@ class Split(Schema):
     """Identifies what the split was made from. It is made anew only when that changes."""
     fingerprint: str
     """The model that it was made for."""
-    device: Device
-    """What the executors compute on."""
     stages: list[PlannedStage]
     """The stages, in the order that a token passes them."""
+
+    @property
+    def devices(self) -> list[Device]:
+        return sorted({stage.device for stage in self.stages})
+
+
+class NodeSpeed(Schema):
+    kind: str
+    """Identifies the nodes that are alike, and how they were measured."""
+    node: str
+    """The one that was measured."""
+    cpu: MeasuredSpeed | None = None
+    """The speed of its cores. Left out if the measurement failed."""
+    gpu: MeasuredSpeed | None = None
+    """The speed of one of its GPUs."""
 
 
 class Outgoing(Schema):
@@ -96,6 +116,14 @@ class NetworkStatus(Status):
     """Who holds which layers. The network's ShardGroups are made from this."""
     outgoing: Outgoing | None = None
     """During a rollout, what serves until `model` and `split` can. It has the same two fields."""
+    retired: ResolvedModel | None = None
+    """A former model whose scheduler is finishing its requests."""
+    scheduler_image: str | None = None
+    """The image of the last scheduler that led. A lost one gets it until a newer image has run."""
+    speeds: list[NodeSpeed] = Field(default=[])
+    """What was measured for the planner, where the nodes are of several kinds."""
+    device: str | None = None
+    """What the split computes on: `cpu`, `cuda` or `cpu+cuda`."""
     stages: int | None = None
     """How many stages the split has."""
     url: str | None = None
@@ -104,15 +132,15 @@ class NetworkStatus(Status):
 
 class Endpoint(Schema):
     pod: str
-    """The executor's pod."""
+    """The replica's pod, or of several the one with rank 0."""
     node: str
     """The node that it runs on."""
     address: str
     """Its gRPC address."""
     ready: bool
-    """Whether it is loaded and attached to the scheduler."""
+    """Whether all its ranks are loaded, and it is attached to the scheduler."""
 
 
 class ShardGroupStatus(Status):
     endpoints: list[Endpoint] = Field(default=[])
-    """The executors that have an address."""
+    """The replicas that have an address."""
