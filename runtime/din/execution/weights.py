@@ -1,13 +1,14 @@
 """Finds a module's tensors in a checkpoint, under whichever names they were saved."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
 from torch import nn
 
+from din import machine
 from din.errors import DinError
 from din.execution.checkpoint import Checkpoint, Rows
-from din.execution.mapped import joined
 from din.execution.ranks.cuts import Cut, Cuts
 
 # Experts are one stacked tensor in the model, and one matrix or two for each expert in a checkpoint.
@@ -35,6 +36,7 @@ class Weights:
 
         A stack of experts becomes an iterator over their matrices, so that it is never in memory twice.
         """
+        machine.return_freed_memory()  # what the download, or the module before, needed for a moment
         for name in self._names_under(path):
             within = name.removeprefix(f"{path}.")
             owner, _, leaf = within.rpartition(".")
@@ -44,7 +46,7 @@ class Weights:
                 each = len(pieces) // shape[0]
                 parts = [self._read(*piece, (shape[1] // each, shape[2])) for piece in pieces]
                 delattr(holder, leaf)
-                setattr(holder, leaf, map(joined, [parts[i : i + each] for i in range(0, len(parts), each)]))
+                setattr(holder, leaf, _in_groups(parts, each))
             else:
                 tensor = self._read(*pieces[0], shape)
                 setattr(holder, leaf, nn.Parameter(tensor, False) if leaf in holder._parameters else tensor)
@@ -86,3 +88,10 @@ class Weights:
         # A multimodal checkpoint, such as Gemma 3's, nests its language model.
         spellings = (name, bare, f"language_model.{name}", f"model.language_model.{bare}", mixtral)
         return next((spelling for spelling in spellings if spelling in self._checkpoint.files), None)
+
+
+def _in_groups(parts: list[torch.Tensor], size: int) -> Iterator[torch.Tensor]:
+    """Each group joined, and valid until the next. New buffers would leave holes between the packed ones."""
+    buffer = parts[0].new_empty(size * len(parts[0]), parts[0].shape[1])
+    for start in range(0, len(parts), size):
+        yield torch.cat(parts[start : start + size], out=buffer) if size > 1 else parts[start]
