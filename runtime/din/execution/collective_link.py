@@ -33,7 +33,8 @@ class CollectiveLink:
 
     def send(self, parcel: Parcel) -> None:
         self._meet()
-        self._transfer(dist.isend, unwrap(parcel).to(self._device))
+        on_host = self._device.type == "cpu"
+        self._transfer(dist.isend, unwrap(parcel._replace(tensor=None) if on_host else parcel))
 
     def receive(self, step: Step) -> Parcel:
         self._meet()
@@ -66,6 +67,8 @@ class CollectiveLink:
             dist.batch_isend_irecv([transfer])[0].wait()
             return
         # On a stream of its own, or the layers would queue up behind a peer that may be lost.
-        with torch.cuda.stream(stream := torch.cuda.Stream(self._device)):
+        stream = torch.cuda.Stream(self._device)
+        stream.wait_stream(torch.cuda.current_stream(self._device))  # which may still be using this memory
+        with torch.cuda.stream(stream):
             dist.batch_isend_irecv([transfer])[0].wait()
         stream.synchronize()

@@ -35,6 +35,8 @@ def new_group(store: Any, rank: Rank, host: str, device: torch.device, timeout: 
     library: Any = dist
     if device.type == "cuda":
         os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface_of(host)}")
+        # A failed group is closed. By default it would end the process, with all its other links.
+        os.environ.setdefault("TORCH_NCCL_ASYNC_ERROR_HANDLING", "2")
         kind, options = dist.ProcessGroup.BackendType.NCCL, library.ProcessGroupNCCL.Options()
         options._timeout = timeout
         backend = library.ProcessGroupNCCL(store, *rank, options)

@@ -60,9 +60,8 @@ class Runner:
                 tokens = sample(
                     output, step.draws, [int(batch.lengths[draw.sequence]) for draw in step.draws]
                 )
-        onward = (
-            wrap(step, output) if len(step.hops) > 1 else None
-        )  # waits for a GPU, so that its time counts
+        # This waits for a GPU, so that its time counts.
+        onward = wrap(step, output) if len(step.hops) > 1 else None
         step.compute_times_ms.append(1000 * (time.perf_counter() - began))
         if onward is None:
             return Result(step=step.id, tokens=tokens, compute_times_ms=step.compute_times_ms)

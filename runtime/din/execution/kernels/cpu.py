@@ -14,7 +14,16 @@ from torch import Tensor
 
 from din.execution.batch import Batch
 from din.execution.kernels import cpu_attention, cpu_product, cpu_rows
-from din.execution.kernels.base import Activation, Arithmetic, Attention, Kernels, Norm, Product, Rotation
+from din.execution.kernels.base import (
+    SIGMOID_TERMS,
+    Activation,
+    Arithmetic,
+    Attention,
+    Kernels,
+    Norm,
+    Product,
+    Rotation,
+)
 from din.execution.kernels.tiles import HAS_AMX, HAS_PAIRS, TILE_COLUMNS, TILE_ROWS
 from din.execution.mapped import release_pages, slabs
 from din.transport.steps import PAGE_TOKENS
@@ -23,8 +32,6 @@ Array = NDArray[Any]
 
 _CARRIERS = {torch.bfloat16: torch.uint16, torch.float16: torch.int16}
 _CARRIED = {carrier: dtype for dtype, carrier in _CARRIERS.items()}
-_GELU = 2 * math.sqrt(2 / math.pi)
-_SIGMOID_TERMS = {Activation.SILU: (1.0, 0.0), Activation.GELU_TANH: (_GELU, _GELU * 0.044715)}
 _NO_NORM = Norm(np.empty((1, 0), np.float32), 0.0)
 
 
@@ -78,7 +85,7 @@ class CpuKernels(Kernels):
     @staticmethod
     def gate(gate_up: Array, activation: Activation) -> Array:
         out = np.empty((len(gate_up), gate_up.shape[1] // 2), gate_up.dtype)
-        cpu_rows.gate(out, gate_up, *_SIGMOID_TERMS[activation])
+        cpu_rows.gate(out, gate_up, *SIGMOID_TERMS[activation])
         return out
 
     def attend(self, qkv: Array, attention: Attention, cache: Any, rotation: Rotation | None) -> Array:
