@@ -1,14 +1,19 @@
-"""The processes that `din serve` starts."""
+"""The processes that `din serve` and `din join` start."""
 
 import asyncio
 import os
 import signal
 import sys
 from asyncio.subprocess import PIPE, Process
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from din.errors import ERROR_PREFIX, DinError
+
+
+def supervised(command: str, model: str, options: Mapping[str, object]) -> list[str]:
+    given = [f"--{option}={value}" for option, value in options.items() if value is not None]
+    return [command, "--supervised", *given, "--", model]
 
 
 class Child:
@@ -21,15 +26,24 @@ class Child:
         assert self.process.stdout
         if line := await self.process.stdout.readline():
             return line.decode().strip()
-        raise DinError(await self.ended)
+        raise DinError(await asyncio.shield(self.ended))
+
+    async def read_after(self, prefix: str) -> str:
+        """The rest of the next line that starts so."""
+        while not (line := await self.read_line()).startswith(prefix):
+            pass
+        return line.removeprefix(prefix)
 
     def write_line(self, line: str) -> None:
         assert self.process.stdin
         self.process.stdin.write(f"{line}\n".encode())
 
     def kill(self) -> None:
+        self.send_signal(signal.SIGKILL)
+
+    def send_signal(self, number: signal.Signals) -> None:
         with suppress(ProcessLookupError):
-            self.process.kill()
+            self.process.send_signal(number)
 
     async def _follow(self, say: Callable[[str], None]) -> str:
         assert self.process.stderr

@@ -1,10 +1,14 @@
-"""What `din serve` shows: bars on a terminal, and plain lines anywhere else."""
+"""What `din serve` and `din join` show: bars on a terminal, and plain lines anywhere else."""
+
+from collections.abc import Sequence
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 
 from din.spec.quantity import format_memory
-from din.transport.description import Description, ExecutorDescription
+from din.transport.description import ExecutorDescription
+
+_WAITING = ""  # the spinner that is no executor's
 
 
 class Display:
@@ -20,26 +24,43 @@ class Display:
     def say(self, line: str) -> None:
         self._console.print(line)
 
-    def open(self, model: str) -> None:
-        self.say(f"Opening {model}")
-        self._bars.start()
+    def announce(self, line: str, waits: bool) -> None:
+        """If it `waits`, a spinner turns until the next line, or until an executor has a bar."""
+        self.say(line)
+        self._drop(_WAITING)
+        if waits:
+            self._bar(_WAITING)
 
-    def show(self, description: Description) -> None:
-        for executor in description.executors:
+    def show(self, executors: Sequence[ExecutorDescription]) -> None:
+        for executor in executors:
             name, text = executor.node_id, _status(executor)
-            if name not in self._tasks:
-                self._tasks[name] = self._bars.add_task(text, total=None)
-            done, total = (1, 1) if executor.ready else (executor.done, executor.total or 1)
-            self._bars.update(self._tasks[name], description=text, completed=done, total=total)
+            done, total = executor.done, executor.total or 1
+            if not executor.ready:
+                self._bars.update(self._bar(name), description=text, completed=done, total=total)
+                self._drop(_WAITING)
             # A log gets a line for each activity, and for each tenth of a download.
             stage = (executor.activity, 10 * done // total if executor.activity == "downloading" else 0)
             if self._stages.get(name) != stage and (executor.ready or self._bars.disable):
                 self.say(text)
             self._stages[name] = stage
+        for name in self._tasks.keys() - {_WAITING, *(each.node_id for each in executors if not each.ready)}:
+            self._drop(name)
 
     def close(self) -> None:
-        if not self._bars.disable:
-            self._bars.stop()
+        for name in list(self._tasks):
+            self._drop(name)
+
+    def _bar(self, name: str) -> TaskID:
+        if name not in self._tasks:
+            self._tasks[name] = self._bars.add_task("", total=None)
+            self._bars.start()
+        return self._tasks[name]
+
+    def _drop(self, name: str) -> None:
+        if name in self._tasks:
+            self._bars.remove_task(self._tasks.pop(name))
+            if not (self._tasks or self._bars.disable):
+                self._bars.stop()
 
 
 def _status(executor: ExecutorDescription) -> str:

@@ -14,7 +14,7 @@ import torch
 
 from din import machine
 from din.cli.process import exit_now, fail, orders
-from din.cli.seats import RENDEZVOUS_PREFIX, Order
+from din.cli.seats import ORDER_TAKEN, STANDING_BY, SURVEY, Order, Survey
 from din.errors import DinError
 from din.execution import hardware
 from din.execution.executor import Executor
@@ -23,11 +23,10 @@ from din.execution.kernels import compile_kernels
 from din.execution.linear import choose_arithmetic
 from din.execution.model import Model, open_model
 from din.execution.options import ExecutorOptions
+from din.execution.speed import measure_machine
 from din.planner.ranks import Rank
 from din.spec.choices import Device, DType
-from din.transport.channels import bind, join_address, split_address
-
-LOOPBACK = "127.0.0.1"
+from din.transport.channels import LOOPBACK, bind, join_address, split_address
 
 
 def run_ranks(options: ExecutorOptions, ranks: list[Rank], rendezvous: str | None) -> None:
@@ -63,7 +62,7 @@ def run_ranks(options: ExecutorOptions, ranks: list[Rank], rendezvous: str | Non
 
 
 def stand_by(name: str, revision: str | None, dtype: DType, device: Device) -> None:
-    """Does all that can be done without knowing its layers, and waits for `din serve` to name them."""
+    """Does all that can be done without knowing its layers, and waits for its supervisor to name them."""
     gpus = hardware.find_gpus(device)
     print(gpus.model_dump_json() if gpus else "null", flush=True)
     model = None
@@ -71,15 +70,22 @@ def stand_by(name: str, revision: str | None, dtype: DType, device: Device) -> N
         model = open_model(name, revision, dtype)
         if not gpus:
             compile_kernels(choose_arithmetic(model.profile.dtype, torch.device("cpu")))
-    order, listener = Order.model_validate_json(orders.get()), None
+    print(STANDING_BY, flush=True)
+    while (line := orders.get().decode().strip()).startswith(SURVEY):
+        revision = line.removeprefix(SURVEY) or None
+        if not model or model.profile.revision != revision:
+            model = open_model(name, revision, dtype)
+        survey = Survey(machine=measure_machine(device), fingerprint=model.profile.fingerprint)
+        print(SURVEY + survey.model_dump_json(by_alias=True), STANDING_BY, sep="\n", flush=True)
+    order, listener = Order.model_validate_json(line), None
+    print(ORDER_TAKEN, flush=True)
     if order.processors:
-        machine.pin_to(order.processors)
+        machine.pin_to(list(order.processors))
     if order.rank.of > 1 and order.rank.number == 0:
-        listener = bind(LOOPBACK, 0)
-        print(RENDEZVOUS_PREFIX + join_address(*listener.getsockname()), flush=True)
+        listener = bind(*split_address(order.rendezvous))
     options = ExecutorOptions(
-        name, order.layers, order.scheduler, order.revision, dtype, device, order.memory, order.threads,
-        node_id=order.node_id, gpu=order.gpu, rank=order.rank, rendezvous=order.rendezvous,
+        name, order.layers, order.scheduler, order.revision, dtype, order.device, order.memory, order.threads,
+        order.host, node_id=order.node_id, gpu=order.gpu, rank=order.rank, rendezvous=order.rendezvous,
     )  # fmt: skip
     _run_rank(options, model if model and model.profile.revision == order.revision else None, listener)
 

@@ -25,6 +25,7 @@ app = typer.Typer(
 )
 app.add_typer(bench.app, name="bench")
 
+GRPC_PORT = 50051
 _MODEL_HELP = "A Hub id, or a folder with a safetensors checkpoint."
 Model = Annotated[str, Argument(help=_MODEL_HELP)]
 ModelOrNone = Annotated[str | None, Argument(help=_MODEL_HELP)]
@@ -38,7 +39,7 @@ Threads = Annotated[int | None, Option(min=1, help="Compute threads; by default 
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
 Host = Annotated[str, Option(help="The address to listen on. Any but loopback needs an API key.")]
 Port = Annotated[int, Option(min=0, max=65535, help="The HTTP port; 0 for any free one.")]
-GrpcHost = Annotated[str, Option(help="The address to listen on for gRPC, which has no authentication.")]
+GrpcHost = Annotated[str, Option(help="The address to listen on for gRPC, which only DIN_TOKEN guards.")]
 GrpcPort = Annotated[int, Option(min=0, max=65535, help="The gRPC port; 0 for any free one.")]
 DTypeOption = Annotated[DType, Option(help="The type of the weights.")]
 DeviceOption = Annotated[Device, Option(help="What to compute on.")]
@@ -46,7 +47,10 @@ Memory = Annotated[
     str | None, Option(help="All that each executor or rank may use, such as 4Gi; by default what is free.")
 ]
 TransportOption = Annotated[Transport, Option(help="What carries activations between stages.")]
-Supervised = Annotated[bool, Option(hidden=True)]  # started by `din serve`, which holds its standard input
+OwnAddress = Annotated[
+    str | None, Option(help="This machine's address, as the others reach it; by default it is found.")
+]
+Supervised = Annotated[bool, Option(hidden=True)]  # its parent holds its standard input
 
 
 @app.command()
@@ -67,12 +71,71 @@ def serve(
     ] = "default",
     host: Host = "127.0.0.1",
     port: Port = 8000,
+    machines: Annotated[
+        int | None,
+        Option(
+            min=1,
+            help="Let others `din join`. It starts once this many, counting this one, are there and can hold "
+            "the model. --memory is then all that this machine offers.",
+        ),
+    ] = None,
+    grpc_host: OwnAddress = None,
+    grpc_port: Annotated[
+        int | None, Option(min=0, max=65535, help=f"The port that machines join at; by default {GRPC_PORT}.")
+    ] = None,
 ) -> None:
     """Run a scheduler and its executors on this machine. The API key, if any, is read from DIN_API_KEY."""
     from din.cli.network_options import network_from
-    from din.cli.serve import serve_locally
+    from din.cli.serve import Gathering, Serve, ServeWithOthers, first_address
 
-    serve_locally(*network_from(context), host, port)
+    spec, name = network_from(context)
+    if machines is None:
+        if grpc_host or grpc_port is not None:
+            raise DinError("--grpc-host and --grpc-port are for other machines, and need --machines")
+        Serve(spec, name, host, port).run()
+        return
+    gathering = Gathering(
+        machines,
+        _one_address(grpc_host) or first_address(),
+        GRPC_PORT if grpc_port is None else grpc_port,
+        parse_memory(memory) if memory else None,
+    )
+    spec = spec.model_copy(update={"memory": None}) if memory else spec
+    ServeWithOthers(spec, name, host, port, gathering).run()
+
+
+@app.command()
+def join(
+    address: Annotated[str, Argument(help="HOST:PORT, as `din serve --machines` printed it.")],
+    token: Annotated[str | None, Option(help="The network's token; by default DIN_TOKEN.")] = None,
+    memory: Annotated[
+        str | None, Option(help="All that executors may use here, or of each GPU; by default what is free.")
+    ] = None,
+    device: DeviceOption = Device.AUTO,
+    model: Annotated[
+        Path | None, Option(help="This machine's copy of a model's folder, if it is at another path.")
+    ] = None,
+    grpc_host: OwnAddress = None,
+) -> None:
+    """Add this machine to a network that `din serve --machines` started. It is given its layers."""
+    from din.cli.join import Join
+    from din.transport.channels import split_address
+    from din.transport.tokens import TOKEN_VARIABLE, own_token
+
+    split_address(address)
+    if token:
+        os.environ[TOKEN_VARIABLE] = token
+    if not own_token():
+        raise DinError(f"give the token that `din serve` printed, with --token or in {TOKEN_VARIABLE}")
+    Join(address, model, parse_memory(memory) if memory else None, device, _one_address(grpc_host)).run()
+
+
+def _one_address(host: str | None) -> str | None:
+    from din.transport.channels import WILDCARDS
+
+    if host in WILDCARDS:
+        raise DinError(f"--grpc-host must be an address that the other machines can reach, not {host}")
+    return host
 
 
 @app.command()
@@ -83,6 +146,7 @@ def plan(
     machines: Annotated[
         Path | None, Option(help="A list of machines, as `din measure` prints each. By default this one.")
     ] = None,
+    cluster: Annotated[bool, Option("--cluster", help="Plan for kubectl's current cluster.")] = False,
     stages: Stages = None,
     tensor_parallel: TensorParallel = None,
     replicas: Replicas = "1",
@@ -94,11 +158,16 @@ def plan(
     """Show a model's split, its memory and its expected speed, without downloading a weight."""
     from din.cli.network_options import network_from
 
+    if cluster and machines:
+        raise DinError("give either --cluster or --machines")
     spec, _ = network_from(context)
     prepare_process(supervised=False)
-    from din.cli.plan import show_plan
+    from din.cli.plan import show_cluster_plan, show_plan
 
-    show_plan(spec, machines)
+    if cluster:
+        show_cluster_plan(spec, file)
+    else:
+        show_plan(spec, machines)
 
 
 @app.command()
@@ -106,12 +175,13 @@ def measure(
     name: Annotated[str | None, Option(help="What to call it; by default its host name.")] = None,
     device: DeviceOption = Device.AUTO,
     threads: Threads = None,
+    output: Annotated[typer.FileTextWrite | None, Option(help="A file to write the line to.")] = None,
 ) -> None:
     """Print this machine's free memory, GPUs and speed, as a line for `din plan --machines`."""
     prepare_process(supervised=False)
     from din.execution.speed import measure_machine
 
-    print("-", json.dumps(measure_machine(device, name, threads).to_json()))
+    print("-", json.dumps(measure_machine(device, name, threads).to_json()), file=output)
 
 
 @app.command()
@@ -123,24 +193,27 @@ def scheduler(
     host: Host = "127.0.0.1",
     port: Port = 8000,
     grpc_host: GrpcHost = "127.0.0.1",
-    grpc_port: GrpcPort = 50051,
+    grpc_port: GrpcPort = GRPC_PORT,
     resilience: Annotated[
         str, Option(help="JSON with a network's health, deadline, breaker, routing and recovery fields.")
     ] = "{}",
     lease: Annotated[str | None, Option(help="In a pod: the Lease to hold before leading.")] = None,
     transport: TransportOption = Transport.GRPC,
     supervised: Supervised = False,
+    network: Annotated[str | None, Option(hidden=True)] = None,  # these two are from `din serve --machines`
+    machines: Annotated[int, Option(hidden=True)] = 1,
 ) -> None:
     """Serve the OpenAI API from the executors that register. The API key is read from DIN_API_KEY."""
     prepare_process(supervised)
     from din.cli.scheduler import SchedulerOptions, run_scheduler
-    from din.spec.manifest import parse_resilience
+    from din.spec.manifest import parse_resilience, parse_spec
 
     key = os.environ.get("DIN_API_KEY", "").strip() or None
     settings = parse_resilience(resilience)
     options = SchedulerOptions(
-        model, revision, dtype, name, key, host, port, grpc_host, grpc_port, settings, lease, transport
-    )
+        model, revision, dtype, name, key, host, port, grpc_host, grpc_port, settings, lease, transport,
+        parse_spec(json.loads(network)) if network else None, machines,
+    )  # fmt: skip
     run_scheduler(options)
 
 
@@ -150,7 +223,7 @@ def executor(
     layers: Annotated[
         str | None, Option(help="The layers to hold, such as 0-15; both ends included.")
     ] = None,
-    scheduler: Annotated[str, Option(help="The scheduler's gRPC address.")] = "127.0.0.1:50051",
+    scheduler: Annotated[str, Option(help="The scheduler's gRPC address.")] = f"127.0.0.1:{GRPC_PORT}",
     revision: Revision = None,
     dtype: DTypeOption = DType.AUTO,
     device: DeviceOption = Device.AUTO,

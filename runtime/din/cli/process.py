@@ -10,7 +10,7 @@ from typing import NoReturn
 
 from din.errors import ERROR_PREFIX
 
-# The lines that `din serve` writes to this process.
+# The lines that `din serve` or `din join` writes to this process.
 orders: SimpleQueue[bytes] = SimpleQueue()
 
 

@@ -18,9 +18,11 @@ from din.access.tokenizer import Tokenizer
 from din.cli.process import exit_now
 from din.errors import DinError
 from din.planner.profile import ModelProfile
+from din.scheduling.joining import JoiningService
 from din.scheduling.service import SchedulerService
 from din.spec.choices import DType, Transport
 from din.spec.resilience import Resilience
+from din.spec.resources import NetworkSpec
 from din.transport.channels import bind, join_address, listen, new_aio_server
 
 if TYPE_CHECKING:
@@ -47,6 +49,8 @@ class SchedulerOptions:
     resilience: Resilience = Resilience()  # noqa: RUF009  # frozen
     lease: str | None = None
     transport: Transport = Transport.GRPC
+    network: NetworkSpec | None = None  # given when machines may join, to be planned for
+    machines: int = 1  # that the first plan waits for
 
 
 class Scheduler:
@@ -63,11 +67,14 @@ class Scheduler:
         self.service = SchedulerService(options.model, options.resilience, options.transport)
         self._grpc = new_aio_server()
         self.service.add_to(self._grpc)
+        self._joining = JoiningService(options.network, options.machines) if options.network else None
+        if self._joining:
+            self._joining.add_to(self._grpc)
         self.address = join_address(
             options.grpc_host, listen(self._grpc, options.grpc_host, options.grpc_port)
         )
         names = list(dict.fromkeys([options.model, options.name or options.model]))
-        self._api = Api(names, self.key, self.service.missing)
+        self._api = Api(names, self.key, self._missing)
         if options.lease:
             self._api.await_model = self.service.until_leading
         config = uvicorn.Config(
@@ -93,6 +100,12 @@ class Scheduler:
     def stop(self) -> None:
         self._http.should_exit = True
 
+    def _missing(self) -> str | None:
+        missing = self.service.missing()
+        if missing and self._joining and self._joining.problem:
+            return f"waiting for machines: {self._joining.problem}"
+        return missing
+
     async def _lead(self, lease: "Lease | None") -> None:
         profile, tokenizer = await self._open_model()
         gc.freeze()  # a full collection over the imported modules would stall every stream
@@ -103,6 +116,8 @@ class Scheduler:
         if succeeds_another:
             network.engine.expect_executors()
         self._api.model = ServedModel(network, tokenizer)
+        if self._joining:
+            await self._joining.run(network)
         await (lease.keep() if lease else asyncio.Future())
         raise DinError(f"another scheduler has taken the Lease {self._options.lease}")
 

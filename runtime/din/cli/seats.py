@@ -1,9 +1,10 @@
-"""Shares one machine's cores, memory and GPUs among the executors of `din serve`."""
+"""Shares one machine's cores, memory and GPUs among its executors."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from din import machine
 from din.errors import DinError
@@ -17,25 +18,40 @@ from din.spec.layers import LayerRange
 from din.spec.machines import MachineSpec
 from din.spec.quantity import parse_memory
 from din.spec.resources import NetworkSpec
+from din.transport.channels import LOOPBACK
+from din.transport.roster import Post
 from din.transport.steps import MAX_STEP_SEQUENCES
 
 GPU_NAME = "GPU "
-RENDEZVOUS_PREFIX = "ranks meet at "
+# A spare says the first whenever it waits for a line, and the second when that line was an order.
+STANDING_BY = "standing by"
+ORDER_TAKEN = "order taken"
+# Asks a spare to measure the machine and to open the revision that follows. Its answer starts with it too.
+SURVEY = "survey:"
+
+
+class Survey(BaseModel):
+    machine: MachineSpec
+    fingerprint: str  # of this machine's copy of the model
 
 
 class Order(BaseModel):
     """What an executor that is standing by is told."""
 
+    model_config = ConfigDict(frozen=True)
+
     node_id: str
     scheduler: str
+    host: str = LOOPBACK
     revision: str | None
     layers: LayerRange
     memory: int
     threads: int
-    processors: list[int]  # empty if it is not to be pinned
+    processors: tuple[int, ...]  # empty if it is not to be pinned
+    device: Device
     gpu: int
     rank: Rank = SOLE_RANK
-    rendezvous: str = ""  # for the ranks after the first
+    rendezvous: str = ""  # where rank 0 listens for the others
 
 
 def plan_locally(
@@ -60,7 +76,7 @@ def plan_locally(
 
 def seat_executors(
     spec: NetworkSpec, profile: ModelProfile, scheduler: str, here: MachineSpec
-) -> list[list[Order]]:
+) -> list[tuple[Order, ...]]:
     """For each executor, its ranks' orders."""
     # KV pages cost nothing until they are used, so the executors may have all the memory that there is.
     stages = plan_locally(spec, profile, here, kv_tokens=MAX_STEP_SEQUENCES * profile.context)
@@ -70,7 +86,7 @@ def seat_executors(
     processes = sum(seat.ranks for _, _, seat in seats)
     shares = share_cores(machine.usable_cores(), machine.core_quota(), processes, spec.cpu)
     return [
-        [
+        tuple(
             Order(
                 node_id=node_id,
                 scheduler=scheduler,
@@ -78,14 +94,44 @@ def seat_executors(
                 layers=stage.layers,
                 memory=seat.memory if spec.memory else stage.memory,
                 threads=shares[0][0],
-                processors=shares.pop(0)[1],
+                processors=tuple(shares.pop(0)[1]),
+                device=spec.device,
                 gpu=_gpu_at(place),
                 rank=Rank(number, seat.ranks),
             )
             for number, place in enumerate(seat.places)
-        ]
+        )
         for node_id, stage, seat in seats
     ]
+
+
+def seat_posts(
+    posts: Sequence[Post], here: str, spec: NetworkSpec, revision: str | None, scheduler: str, host: str
+) -> dict[str, tuple[Order, ...]]:
+    """By post, the orders of those of its ranks that are on a joined machine."""
+    processes = sum(share.machine == here for post in posts for share in post.shares)
+    cores = share_cores(machine.usable_cores(), machine.core_quota(), max(1, processes), spec.cpu)
+    return {
+        post.name: tuple(
+            Order(
+                node_id=f"{here}/{post.name}",
+                scheduler=scheduler,
+                host=host,
+                revision=revision,
+                layers=post.layers,
+                memory=share.memory,
+                threads=cores[0][0],
+                processors=tuple(cores.pop(0)[1]),
+                device=post.device,
+                gpu=share.slot,
+                rank=Rank(number, len(post.shares)),
+                rendezvous="" if post.machines[0] == here else post.rendezvous,
+            )
+            for number, share in enumerate(post.shares)
+            if share.machine == here
+        )
+        for post in posts
+    }
 
 
 def _gpu_at(place: Place) -> int:

@@ -1,13 +1,11 @@
 """What an executor, or one rank of it, is started with."""
 
-import socket
 from dataclasses import dataclass
 
-from din.errors import DinError
 from din.planner.ranks import SOLE_RANK, Rank
 from din.spec.choices import Device, DType
 from din.spec.layers import LayerRange
-from din.transport.channels import split_address
+from din.transport.channels import WILDCARDS, host_facing
 
 
 @dataclass(frozen=True)
@@ -30,13 +28,4 @@ class ExecutorOptions:
 
     def own_host(self) -> str:
         """Where other processes reach this one: on a wildcard address, the interface facing the scheduler."""
-        if self.advertise or self.host not in ("0.0.0.0", "::"):
-            return self.advertise or self.host
-        try:
-            found = socket.getaddrinfo(*split_address(self.scheduler), type=socket.SOCK_DGRAM)
-            family, kind, _, _, address = found[0]
-            with socket.socket(family, kind) as probe:
-                probe.connect(address)  # chooses a route, and sends nothing
-                return str(probe.getsockname()[0])
-        except OSError as error:
-            raise DinError(f"cannot find a route to the scheduler at {self.scheduler}: {error}") from None
+        return self.advertise or (host_facing(self.scheduler) if self.host in WILDCARDS else self.host)

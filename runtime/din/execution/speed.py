@@ -25,7 +25,9 @@ def measure_machine(device: Device, name: str | None = None, threads: int | None
     memory, gpus = memory_quantity(machine.usable_memory()), hardware.find_gpus(device)
     if gpus:
         gpus = gpus.model_copy(update={"speed": measure_speed(hardware.choose_device(device), threads)})
+        torch.cuda.empty_cache()
     speed = measure_speed(torch.device("cpu"), threads)
+    machine.return_freed_memory()  # this process may go on to be an executor
     return MachineSpec(name=name or socket.gethostname(), memory=memory, speed=speed, gpus=gpus)
 
 

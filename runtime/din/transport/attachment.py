@@ -59,18 +59,20 @@ class Attachment:
             self._outbox.put(None)
 
     def _keep_attached(self) -> None:
-        said = None
+        said: set[str] = set()  # in this outage
         while not self._closed.is_set():
             try:
                 reason = self._attach() if self._executor.is_alive() else "this executor is hung"
             except grpc.RpcError as error:
                 reason = error.details() or error.code().name
+            if self.attached:
+                said.clear()
             self.attached = False
             self._outbox.put(None)  # ends the thread that gRPC reads the reports with
             self._executor.detached()
-            if not self._closed.wait(RETRY_SECONDS) and reason != said:
+            if not self._closed.wait(RETRY_SECONDS) and reason not in said:
                 log.warning("not attached to the scheduler at %s: %s", self._scheduler, reason)
-                said = reason
+                said.add(reason)
 
     def _attach(self) -> str:
         """Returns why the attachment ended, or never began."""

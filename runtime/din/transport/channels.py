@@ -11,6 +11,8 @@ from din.transport import tokens
 
 SERVICE_NAME = "din.InferenceService"
 LEADER_SERVICE = "din.Leader"  # healthy on the one scheduler that executors and callers should reach
+LOOPBACK = "127.0.0.1"
+WILDCARDS = ("0.0.0.0", "::")
 MAX_MESSAGE_BYTES = 256 * 2**20
 
 _COMMON: list[tuple[str, int]] = [
@@ -44,7 +46,7 @@ def open_aio_channel(address: str) -> grpc.aio.Channel:
 
 
 def new_server(threads: int) -> grpc.Server:
-    guards = [tokens.Guard()] if tokens.own_token() else None
+    guards: list[grpc.ServerInterceptor] = [tokens.Guard()] if tokens.own_token() else []
     return grpc.server(ThreadPoolExecutor(threads), interceptors=guards, options=SERVER_OPTIONS)
 
 
@@ -67,14 +69,40 @@ def split_address(address: str) -> tuple[str, int]:
 def bind(host: str, port: int) -> socket.socket:
     """A plain socket that listens."""
     try:
-        family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=2048)
+        return socket.create_server((host, port), family=_family(host), backlog=2048)
     except OSError as error:
         in_use = error.errno == errno.EADDRINUSE
         reason = (
             "the port is in use; choose another" if in_use else str(error.strerror).partition(" (while")[0]
         )
         raise DinError(f"cannot listen on {join_address(host, port)}: {reason}") from None
+
+
+def reserve_port(host: str) -> socket.socket:
+    """While this is open the system gives its port to no one, but `bind` can still ask for it."""
+    holder = socket.socket(_family(host))
+    holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        holder.bind((host, 0))
+    except OSError as error:
+        holder.close()
+        raise DinError(f"cannot listen on {host}: {error.strerror}") from None
+    return holder
+
+
+def host_facing(scheduler: str) -> str:
+    """This machine's address on the interface that leads to the scheduler."""
+    try:
+        family, kind, _, _, address = socket.getaddrinfo(*split_address(scheduler), type=socket.SOCK_DGRAM)[0]
+        with socket.socket(family, kind) as probe:
+            probe.connect(address)  # chooses a route, and sends nothing
+            return str(probe.getsockname()[0])
+    except OSError as error:
+        raise DinError(f"cannot find a route to the scheduler at {scheduler}: {error}") from None
+
+
+def _family(host: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
 def listen(server: grpc.Server | grpc.aio.Server, host: str, port: int) -> int:

@@ -6,6 +6,14 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class Letter(_message.Message):
+    __slots__ = ("version", "json")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    JSON_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    json: str
+    def __init__(self, version: _Optional[str] = ..., json: _Optional[str] = ...) -> None: ...
+
 class RegisterRequest(_message.Message):
     __slots__ = ("node_id", "address", "layer_start", "layer_end", "fingerprint", "home", "memory", "followers", "returning")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]

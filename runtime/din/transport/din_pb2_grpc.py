@@ -407,3 +407,123 @@ class InferenceService:
             timeout,
             metadata,
             _registered_method=True)
+
+
+class MembershipStub:
+    """A scheduler serves this too when `din serve --machines` starts it. din.transport.roster has the JSON.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Invite = channel.unary_unary(
+                '/din.Membership/Invite',
+                request_serializer=din_dot_transport_dot_din__pb2.Letter.SerializeToString,
+                response_deserializer=din_dot_transport_dot_din__pb2.Letter.FromString,
+                _registered_method=True)
+        self.Join = channel.stream_stream(
+                '/din.Membership/Join',
+                request_serializer=din_dot_transport_dot_din__pb2.Letter.SerializeToString,
+                response_deserializer=din_dot_transport_dot_din__pb2.Letter.FromString,
+                _registered_method=True)
+
+
+class MembershipServicer:
+    """A scheduler serves this too when `din serve --machines` starts it. din.transport.roster has the JSON.
+    """
+
+    def Invite(self, request, context):
+        """Answers with an Invitation.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Join(self, request_iterator, context):
+        """Held open by a machine. Its Presence goes up each second, and the Roster comes down when it changes.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_MembershipServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Invite': grpc.unary_unary_rpc_method_handler(
+                    servicer.Invite,
+                    request_deserializer=din_dot_transport_dot_din__pb2.Letter.FromString,
+                    response_serializer=din_dot_transport_dot_din__pb2.Letter.SerializeToString,
+            ),
+            'Join': grpc.stream_stream_rpc_method_handler(
+                    servicer.Join,
+                    request_deserializer=din_dot_transport_dot_din__pb2.Letter.FromString,
+                    response_serializer=din_dot_transport_dot_din__pb2.Letter.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'din.Membership', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('din.Membership', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Membership:
+    """A scheduler serves this too when `din serve --machines` starts it. din.transport.roster has the JSON.
+    """
+
+    @staticmethod
+    def Invite(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/din.Membership/Invite',
+            din_dot_transport_dot_din__pb2.Letter.SerializeToString,
+            din_dot_transport_dot_din__pb2.Letter.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Join(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/din.Membership/Join',
+            din_dot_transport_dot_din__pb2.Letter.SerializeToString,
+            din_dot_transport_dot_din__pb2.Letter.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)

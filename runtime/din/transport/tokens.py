@@ -53,7 +53,8 @@ class Sender(
     def _send(self, continuation: Any, client_call_details: Any, request: Any) -> Any:
         return continuation(_signed(client_call_details, self._credential), request)
 
-    intercept_unary_unary = intercept_unary_stream = intercept_stream_stream = _send
+    intercept_unary_unary = intercept_unary_stream = _send
+    intercept_stream_stream: Any = _send
 
 
 class _AioSender(_Interceptor):

@@ -1,0 +1,78 @@
+"""`din join`: adds this machine to a network that `din serve --machines` started."""
+
+import asyncio
+from pathlib import Path
+
+from din.cli.crew import Crew
+from din.cli.joiner import Joiner, ask_to_join
+from din.cli.supervisor import Supervisor
+from din.errors import DinError
+from din.spec.choices import Device
+from din.spec.model import ModelSpec
+from din.spec.resources import NetworkSpec
+from din.transport.channels import host_facing, reserve_port
+from din.transport.description import Description
+from din.transport.roster import Invitation, machine_of
+
+
+class Join(Supervisor):
+    def __init__(
+        self, address: str, folder: Path | None, memory: int | None, device: Device, host: str | None
+    ) -> None:
+        super().__init__()
+        self._address = address
+        self._folder = folder
+        self._memory = memory
+        self._device = device
+        self._host = host
+        self._joiner: Joiner | None = None
+        self._leaving = asyncio.Event()
+
+    async def _supervise(self, tasks: asyncio.TaskGroup) -> None:
+        spec = self._own_spec(await ask_to_join(self._address))
+        host = self._host or host_facing(self._address)
+        reserve_port(host).close()  # an address that is not this machine's is reported now
+        self._display.announce(f"Opening {spec.model.source}", waits=True)
+        tasks.create_task(self._lookout.follow(self._address, self._show))
+        profile = (await self._lookout.until(lambda seen: seen.profile)).profile
+        crew = Crew(spec, tasks, self._children, self._lookout, self._display.say)
+        crew.revision = profile.revision if profile else None
+        await crew.add_spare()
+        self._joiner = Joiner(crew, self._display, self._address, host, first=False)
+        tasks.create_task(self._joiner.run(self._memory))
+        spares = tasks.create_task(crew.keep_spares())
+        await self._leaving.wait()
+        spares.cancel()
+        self._display.announce(
+            "Leaving when its requests have ended or moved; Ctrl-C again to leave now", True
+        )
+        await self._joiner.leave()
+        self._stop()
+
+    def _on_signal(self) -> None:
+        if self._joiner and self._joiner.posts and not self._leaving.is_set():
+            self._leaving.set()
+        else:
+            self._stop()
+
+    def _own_spec(self, invitation: Invitation) -> NetworkSpec:
+        spec = invitation.spec
+        if self._folder and not invitation.folder:
+            raise DinError(f"--model is for a folder, but the network's {spec.model.source} is from the Hub")
+        if folder := self._folder or invitation.folder:
+            if not Path(folder).is_dir():
+                raise DinError(
+                    f"the network's model is a folder, and this machine has none at {folder}: "
+                    "copy it there, or name a copy with --model"
+                )
+            spec = spec.model_copy(update={"model": ModelSpec(path=str(folder))})
+        if self._device is Device.AUTO:
+            return spec
+        if spec.device not in (Device.AUTO, self._device):
+            raise DinError(f"--device is {self._device}, but the network computes only on {spec.device}")
+        return spec.model_copy(update={"device": self._device})
+
+    def _show(self, description: Description) -> None:
+        """Only the executors that have a rank here."""
+        leaders = {post.machines[0] for post in self._joiner.posts} if self._joiner else set()
+        self._display.show([each for each in description.executors if machine_of(each.node_id) in leaders])

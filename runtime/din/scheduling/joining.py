@@ -1,0 +1,86 @@
+"""The calls that a scheduler answers for `din join`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+import grpc
+
+from din.scheduling.membership import TICK_SECONDS, Membership
+from din.scheduling.network import Network
+from din.scheduling.service import Context
+from din.spec.resources import NetworkSpec
+from din.transport import din_pb2, din_pb2_grpc
+from din.transport.roster import Invitation, Presence, machine_of, own_version
+
+
+class JoiningService(din_pb2_grpc.MembershipServicer):
+    def __init__(self, spec: NetworkSpec, quorum: int) -> None:
+        self._spec = spec
+        self._quorum = quorum
+        self._version = own_version()
+        self._opened = asyncio.Event()
+        self._changed = asyncio.Event()
+        self._streams: dict[str, Context] = {}  # each machine's latest
+
+    def add_to(self, server: grpc.aio.Server) -> None:
+        din_pb2_grpc.add_MembershipServicer_to_server(self, server)
+
+    @property
+    def problem(self) -> str | None:
+        return self._membership.roster.problem if self._opened.is_set() else None
+
+    async def run(self, network: Network) -> None:
+        self._fingerprint = network.profile.fingerprint
+        self._membership, told = Membership(self._spec, network.profile, self._quorum), None
+        self._opened.set()
+        while True:
+            working = {machine_of(rank.node_id) for each in network.registry.values() for rank in each.ranks}
+            self._membership.tick(working, serving=network.missing() is None)
+            if self._membership.roster != told:
+                told = self._membership.roster
+                self._changed.set()
+                self._changed = asyncio.Event()
+            await asyncio.sleep(TICK_SECONDS)
+
+    async def Invite(self, request: din_pb2.Letter, context: Context) -> din_pb2.Letter:
+        await self._check_version(request, context)
+        folder = Path(self._spec.model.source).expanduser()
+        invitation = Invitation(spec=self._spec, folder=str(folder.absolute()) if folder.is_dir() else None)
+        return din_pb2.Letter(json=invitation.model_dump_json(by_alias=True))
+
+    async def Join(
+        self, letters: AsyncIterator[din_pb2.Letter], context: Context
+    ) -> AsyncIterator[din_pb2.Letter]:
+        first = await anext(letters, din_pb2.Letter())
+        await self._check_version(first, context)
+        await self._opened.wait()
+        hello = Presence.model_validate_json(first.json)
+        if hello.fingerprint != self._fingerprint:
+            message = (
+                f"this machine's model, revision or dtype is not the network's {self._spec.model.source}"
+            )
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
+        name = hello.machine.name
+        self._streams[name] = context
+        self._membership.hear(hello)
+        listening = asyncio.create_task(self._listen(letters))
+        try:
+            while True:
+                changed = self._changed
+                yield din_pb2.Letter(json=self._membership.roster.model_dump_json(by_alias=True))
+                await changed.wait()
+        finally:
+            listening.cancel()
+            if self._streams.get(name) is context:
+                del self._streams[name]
+                self._membership.hang_up(name)
+
+    async def _listen(self, letters: AsyncIterator[din_pb2.Letter]) -> None:
+        async for letter in letters:
+            self._membership.hear(Presence.model_validate_json(letter.json))
+
+    async def _check_version(self, letter: din_pb2.Letter, context: Context) -> None:
+        if letter.version != self._version:
+            message = f"the network runs din {self._version}, but this machine has din {letter.version}"
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
