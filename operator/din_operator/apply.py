@@ -39,12 +39,12 @@ async def _write_children(api: Api, cache: Cache, writes: Writes) -> None:
         await _refuse_to_adopt(api, body)
         _announce("applying", body)
         await cache.catch_up(await api.apply(body))
+    for body in writes.kill:  # before their group goes: a kubelet may not cut short a drain that has begun
+        _announce("killing", body)
+        await api.delete(body, KILL_GRACE_SECONDS)
     for body in writes.delete:
         _announce("deleting", body)
         await api.delete(body)
-    for body in writes.kill:
-        _announce("killing", body)
-        await api.delete(body, KILL_GRACE_SECONDS)
     for body in writes.create:  # a Secret that the user made beforehand stays, with their own key
         if created := await api.create(body):
             _announce("created", body)

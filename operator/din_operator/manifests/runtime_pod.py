@@ -82,6 +82,8 @@ def runtime_pod_spec(
         "imagePullSecrets": settings.image_pull_secrets,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,  # a network named `din` would otherwise set DIN_PORT
+        # As process 1 it would ignore a SIGTERM that came before its handler, and outstay all its grace.
+        "shareProcessNamespace": True,
         "terminationGracePeriodSeconds": DRAIN_SECONDS,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
     }

@@ -69,7 +69,7 @@ def plan_stages(seen: ObservedNetwork, is_current: bool, now: datetime) -> Write
         if name_of(group) not in needed and not is_terminating(group) and not _serves_a_drain(seen, group)
     ]
     # Left to drain, the only holder of some layers would go on taking requests and never give up its room.
-    abandoned = displaced - set(map(name_of, owned))
+    abandoned = displaced - (set(map(name_of, owned)) - set(map(name_of, surplus)))
     in_the_way = [
         pod for pod in family.pods if label(pod, names.GROUP_LABEL) in abandoned and not is_killed(pod)
     ]
