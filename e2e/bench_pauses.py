@@ -1,6 +1,5 @@
 """The longest gap that a client sees when a pod or a node is lost. `run.sh --bench` runs this."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
@@ -19,7 +18,7 @@ TOKENS_BEFORE_THE_FAULT = 20
 
 @pytest.fixture(scope="module")
 def network(operator, hub, nodes):
-    hub.publish(BENCH_MODEL, os.environ["E2E_MODEL_FOLDER"])
+    hub.publish_real(BENCH_MODEL)
     with namespace_for_networks() as kubectl:
         network = Network(kubectl, "bench", hub.kubectl)
         network.start_scheduler(nodes, model={"id": BENCH_MODEL}, dtype="auto", stages=2)

@@ -8,11 +8,11 @@ import pytest
 
 from e2e.hub import Hub
 from e2e.kube import ROOT, name_of, new_namespace, run
-from e2e.model import MODEL, OTHER_TINY, TINY
+from e2e.model import OTHER_TINY, TINY
 from e2e.network import Network, namespace_for_networks
 from e2e.nodes import Nodes
 
-REQUIRED = ("KUBECONFIG", "E2E_OPERATOR_IMAGE", "E2E_RUNTIME_IMAGE", "E2E_MODEL_FOLDER")
+REQUIRED = ("KUBECONFIG", "E2E_OPERATOR_IMAGE", "E2E_RUNTIME_IMAGE")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -64,11 +64,6 @@ def hub(nodes, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def real_model(hub):
-    hub.publish(MODEL, os.environ["E2E_MODEL_FOLDER"])
-
-
-@pytest.fixture(scope="session")
 def operator(hub):
     """kubectl for the namespace in which the chart is installed, as the release `din`."""
     runtime = {
@@ -114,6 +109,6 @@ def _shared(operator, hub, nodes):
 @pytest.fixture
 def tiny(_shared):
     """A network of two stages, ready. The tests share it, and each finds it with this spec."""
-    _shared.edit(stages=2, replicas=1, schedulers=1, image=None, model={"id": TINY})
+    _shared.edit(stages=2, replicas=1, stageReplicas=None, schedulers=1, image=None, model={"id": TINY})
     _shared.wait_until_ready()
     return _shared

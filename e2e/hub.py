@@ -5,7 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from e2e.kube import ROOT, Kubectl
+from huggingface_hub.constants import HF_HUB_CACHE
+
+from e2e.kube import ON_THIS_MACHINE, ROOT, Kubectl
+from e2e.model import folder_of
 
 FOLDER = "/var/lib/din-e2e-models"
 
@@ -39,6 +42,9 @@ class Hub:
             "terminationGracePeriodSeconds": 0,
             "volumes": [{"name": "models", "hostPath": {"path": FOLDER, "type": "DirectoryOrCreate"}}],
         }
+        if ON_THIS_MACHINE:
+            spec["volumes"].append({"name": "downloads", "hostPath": {"path": HF_HUB_CACHE}})
+            hub["volumeMounts"].append({"name": "downloads", "mountPath": HF_HUB_CACHE, "readOnly": True})
         metadata = {"name": "hub", "labels": {"app": "hub"}}
         self.kubectl.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
         self.kubectl("expose", "pod/hub", "--port=8080")
@@ -49,6 +55,35 @@ class Hub:
         for file in Path(folder).glob("*.*"):
             self.kubectl("cp", file.resolve(), f"hub:/models/{model}/{file.name}")
         self._run("chmod", "-R", "a+rX", "/models")
+
+    def publish_real(self, model):
+        """Where the nodes see this machine's files, gigabytes need no copying."""
+        if ON_THIS_MACHINE:
+            self._run("mkdir", "-p", f"/models/{model}")
+            self._run("ln", "-sf", *folder_of(model).iterdir(), f"/models/{model}")
+        else:
+            self.publish(model, folder_of(model))
+
+    @contextmanager
+    def claim(self, kubectl, folder=""):
+        """A PersistentVolumeClaim, in that namespace, for a folder of the Hub's node. Yields its name."""
+        name, common = kubectl.namespace, {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+        here = {"key": "kubernetes.io/hostname", "operator": "In", "values": [self.node]}
+        volume = {
+            "capacity": {"storage": "1Gi"},
+            "local": {"path": f"{FOLDER}/{folder}"},
+            "nodeAffinity": {"required": {"nodeSelectorTerms": [{"matchExpressions": [here]}]}},
+        }
+        self._run("mkdir", "-p", f"/models/{folder}")
+        wish = {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}}
+        for kind, spec in (("PersistentVolume", volume), ("PersistentVolumeClaim", wish)):
+            kubectl.apply(
+                {"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": common | spec}
+            )
+        try:
+            yield name
+        finally:
+            kubectl("delete", "persistentvolume", name, "--wait=false")
 
     @contextmanager
     def holding_downloads(self):

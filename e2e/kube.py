@@ -1,6 +1,7 @@
 """kubectl, as a user would run it, and a way to wait."""
 
 import json
+import os
 import secrets
 import subprocess
 import time
@@ -9,6 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+# The cluster is that of e2e/cluster: its nodes see this machine's files, and its pods have two interfaces.
+ON_THIS_MACHINE = "E2E_ON_THIS_MACHINE" in os.environ
 
 
 class CommandError(Exception):

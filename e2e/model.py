@@ -1,20 +1,24 @@
-"""The models that are served. `python -m e2e.model [--bench]` downloads a real one and prints its folder."""
+"""The models that are served. `python -m e2e.model [--bench]` downloads the real ones."""
 
 import sys
+from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LAYERS = 30
+LARGE_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 BENCH_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 # Random weights, for the tests to which a real model would add only time.
 TINY, OTHER_TINY = "tiny/first", "tiny/second"
 TINY_LAYERS = 4
 
+
+def folder_of(model, download=False):
+    files = {"allow_patterns": ["*.json", "*.txt", "model.safetensors"], "ignore_patterns": "*/*"}
+    return Path(snapshot_download(model, local_files_only=not download, **files))
+
+
 if __name__ == "__main__":
-    model = BENCH_MODEL if "--bench" in sys.argv else MODEL
-    print(
-        snapshot_download(
-            model, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="*/*"
-        )
-    )
+    for name in [BENCH_MODEL] if "--bench" in sys.argv else [MODEL, LARGE_MODEL]:
+        folder_of(name, download=True)

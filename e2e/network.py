@@ -24,6 +24,7 @@ class Network:
     kubectl: Kubectl
     name: str
     relay: Kubectl  # for the namespace of the pod that passes requests on
+    stream_tokens: int = 300  # of each request that keeps it busy
 
     @property
     def target(self):

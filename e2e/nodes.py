@@ -49,21 +49,41 @@ class Nodes:
         finally:
             run(*START, node)
 
-    def share_of(self, node, share):
-        """The fields of a spec by which each executor takes this share of the node's free memory."""
+    def free_memory(self, node):
         pods = self.kubectl.get("pods", "--all-namespaces", f"--field-selector=spec.nodeName={node}")["items"]
         requests = (
             each["resources"].get("requests", {}) for pod in pods for each in pod["spec"]["containers"]
         )
         free = parse_quantity(self.kubectl.get("node", node)["status"]["allocatable"]["memory"])
-        free -= sum(parse_quantity(each.get("memory", 0)) for each in requests)
+        return int(free - sum(parse_quantity(each.get("memory", 0)) for each in requests))
+
+    def share_of(self, node, share):
+        """The fields of a spec by which each executor takes this share of the node's free memory."""
         return {
             "nodeSelector": {"kubernetes.io/hostname": node},
-            "memory": f"{int(share * int(free)) // 2**20}Mi",
+            "memory": f"{int(share * self.free_memory(node)) // 2**20}Mi",
         }
 
+    @contextmanager
+    def leaving_free(self, sizes):
+        """Idle pods request the rest of each node's memory."""
+        for node in self.names:
+            container = {
+                "name": "ballast",
+                "image": os.environ["E2E_OPERATOR_IMAGE"],
+                "command": ["sleep", "infinity"],
+                "resources": {"requests": {"memory": str(self.free_memory(node) - sizes.get(node, 0))}},
+            }
+            metadata = {"name": f"ballast-{node}", "labels": {"app": "ballast"}}
+            spec = {"nodeName": node, "containers": [container]}
+            self.kubectl.apply({"apiVersion": "v1", "kind": "Pod", "metadata": metadata, "spec": spec})
+        try:
+            yield
+        finally:
+            self.kubectl("delete", "pods", "--selector=app=ballast", "--now")
+
     def signal(self, pod, number):
-        """From outside the pod, since a container's first process ignores these from within."""
+        """From a pod on its node, which needs nothing of the victim's image."""
         container = {
             "name": "signal",
             "image": os.environ["E2E_OPERATOR_IMAGE"],

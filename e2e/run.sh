@@ -7,7 +7,7 @@ cd "$(dirname "$0")/.."
 
 export E2E_OPERATOR_IMAGE=localhost/din-operator:e2e E2E_RUNTIME_IMAGE=localhost/din-cpu:e2e
 model=(.venv/bin/python -m e2e.model)
-suite=(.venv/bin/pytest -o testpaths=e2e -v --durations=5 "$@")
+suite=(.venv/bin/pytest -o testpaths=e2e --timeout=600 -v --durations=5 "$@")
 if [[ ${1-} == --bench ]]; then
   model+=(--bench)
   suite=(.venv/bin/pytest -q --timeout=600 e2e/bench_pauses.py "${@:2}")
@@ -15,6 +15,11 @@ fi
 
 die() { echo "run.sh: $*" >&2; exit 1; }
 step() { echo "== [$SECONDS s] $*" >&2; }
+
+await_models() {
+  wait "$download"
+  step "running the suite"
+}
 
 on_kind() {
   local tools=$PWD/build/e2e
@@ -36,34 +41,36 @@ on_kind() {
   kind create cluster --name din-e2e --config e2e/kind.yaml --wait 5m
   kind load docker-image --name din-e2e "$E2E_OPERATOR_IMAGE" "$E2E_RUNTIME_IMAGE"
 
-  step "running the suite"
+  await_models
   E2E_STOP_NODE="docker pause" E2E_START_NODE="docker unpause" "${suite[@]}"
 }
 
 on_namespaces() {
-  local cluster=e2e/cluster/cluster.sh operator runtime
+  local cluster=e2e/cluster/cluster.sh images=e2e/cluster/images.sh operator runtime
+  ! $cluster run true 2>/dev/null || die "a cluster is already up; remove it with $cluster down"
   e2e/cluster/install.sh
+  $images base
 
   step "building the images"
-  operator=$(e2e/cluster/images.sh build Dockerfile . "$E2E_OPERATOR_IMAGE")
   # torch comes from where this machine's pip gets it, unless TORCH_INDEX names an index.
-  runtime=$(e2e/cluster/images.sh build images/Dockerfile . "$E2E_RUNTIME_IMAGE" \
-    --build-arg "TORCH_INDEX=${TORCH_INDEX-}")
-
-  step "starting the cluster"
-  ! $cluster run true 2>/dev/null || die "a cluster is already up; remove it with $cluster down"
-  trap 'e2e/cluster/cluster.sh down' EXIT
-  $cluster up
+  exec {runtime}< <($images build images/Dockerfile . "$E2E_RUNTIME_IMAGE" --build-arg "TORCH_INDEX=${TORCH_INDEX-}")
+  operator=$($images build Dockerfile . "$E2E_OPERATOR_IMAGE")
   $cluster load "$operator"
+  read -ru "$runtime" runtime || die "the runtime's image was not built"
+  step "loading the images"
   $cluster load "$runtime"
 
-  step "running the suite"
-  E2E_STOP_NODE="$cluster stop" E2E_START_NODE="$cluster start" $cluster run "${suite[@]}"
+  step "starting the cluster"
+  trap 'e2e/cluster/cluster.sh down' EXIT
+  $cluster up
+
+  await_models
+  E2E_ON_THIS_MACHINE=1 E2E_STOP_NODE="$cluster stop" E2E_START_NODE="$cluster start" $cluster run "${suite[@]}"
 }
 
-step "downloading the model" # now, because the cluster may have no way out
-E2E_MODEL_FOLDER=$("${model[@]}")
-export E2E_MODEL_FOLDER
+# The cluster may have no way out, so the models are downloaded here, while it is being made.
+"${model[@]}" &
+download=$!
 
 if docker info >/dev/null 2>&1; then on_kind; else on_namespaces; fi
 step "passed"

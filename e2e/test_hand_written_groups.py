@@ -2,7 +2,6 @@
 
 import pytest
 
-from e2e.hub import FOLDER
 from e2e.kube import eventually
 from e2e.model import TINY
 from e2e.network import manifest
@@ -11,21 +10,8 @@ from e2e.network import manifest
 @pytest.fixture
 def claim(kubectl, hub):
     """The folder that the stand-in Hub serves, as a PersistentVolumeClaim."""
-    name = kubectl.namespace
-    common = {"accessModes": ["ReadOnlyMany"], "storageClassName": ""}
-    on_its_node = {
-        "matchExpressions": [{"key": "kubernetes.io/hostname", "operator": "In", "values": [hub.node]}]
-    }
-    volume = {
-        "capacity": {"storage": "1Gi"},
-        "hostPath": {"path": FOLDER},
-        "nodeAffinity": {"required": {"nodeSelectorTerms": [on_its_node]}},
-    }
-    wish = {"volumeName": name, "resources": {"requests": {"storage": "1Gi"}}}
-    for kind, spec in (("PersistentVolume", volume), ("PersistentVolumeClaim", wish)):
-        kubectl.apply({"apiVersion": "v1", "kind": kind, "metadata": {"name": name}, "spec": common | spec})
-    yield name
-    kubectl("delete", "persistentvolume", name, "--wait=false")
+    with hub.claim(kubectl) as name:
+        yield name
 
 
 def test_they_serve_the_network_that_they_name(kubectl, network_named, claim):

@@ -9,7 +9,8 @@ from e2e.network import QUESTION, Network, namespace_for_networks
 
 
 @pytest.fixture(scope="module")
-def chat(operator, hub, real_model):
+def chat(operator, hub):
+    hub.publish_real(MODEL)
     with namespace_for_networks() as kubectl:
         kubectl("apply", "--filename", ROOT / "examples/chat.yaml")
         kubectl("wait", "--for=condition=Ready", "din/chat", "--timeout=240s")

@@ -7,12 +7,11 @@ from threading import Event
 from benchmarks.faults import read_stream
 
 CALLERS = (0, 1)  # one greedy and one sampled
-TOKENS = 300
 
 
 def texts(network):
     with network.client() as client:
-        return [read_stream(client, caller, TOKENS).text for caller in CALLERS]
+        return [read_stream(client, caller, network.stream_tokens).text for caller in CALLERS]
 
 
 @contextmanager
@@ -22,7 +21,7 @@ def traffic(network):
 
     def call(caller):
         while not stop.is_set():
-            heard[caller].append(read_stream(client, caller, TOKENS).text)
+            heard[caller].append(read_stream(client, caller, network.stream_tokens).text)
 
     with network.client() as client, ThreadPoolExecutor() as pool:
         calls = [pool.submit(call, caller) for caller in CALLERS]

@@ -1,4 +1,4 @@
-# A gated model on a pool of GPU nodes. The planner takes as few GPUs as hold it.
+# A gated model on a pool of GPU nodes. The planner chooses its stages and ranks.
 # First: kubectl create secret generic hub-token --from-literal=token=YOUR_TOKEN
 apiVersion: din.dev/v1alpha1
 kind: InferenceNetwork
