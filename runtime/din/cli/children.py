@@ -83,9 +83,11 @@ class Children:
         child.ended.add_done_callback(lambda _: self._running.discard(child))
         return child
 
-    async def end_all(self) -> None:
+    def kill_all(self) -> None:
         """They keep nothing that needs saving."""
-        running = list(self._running)
-        for child in running:
+        for child in self._running:
             child.kill()
-        await asyncio.gather(*(child.process.wait() for child in running))
+
+    async def end_all(self) -> None:
+        self.kill_all()
+        await asyncio.gather(*(child.process.wait() for child in self._running))

@@ -86,7 +86,7 @@ def serve(
 ) -> None:
     """Run a scheduler and its executors on this machine. The API key, if any, is read from DIN_API_KEY."""
     from din.cli.network_options import network_from
-    from din.cli.serve import Gathering, Serve, ServeWithOthers, first_address
+    from din.cli.serve import Serve
 
     spec, name = network_from(context)
     if machines is None:
@@ -94,6 +94,8 @@ def serve(
             raise DinError("--grpc-host and --grpc-port are for other machines, and need --machines")
         Serve(spec, name, host, port).run()
         return
+    from din.cli.gathering import Gathering, ServeWithOthers, first_address
+
     gathering = Gathering(
         machines,
         _one_address(grpc_host) or first_address(),

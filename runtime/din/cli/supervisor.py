@@ -73,7 +73,10 @@ class Supervisor(ABC):
     async def _run(self) -> None:
         async def work() -> None:
             async with asyncio.TaskGroup() as tasks:
-                await self._supervise(tasks)
+                try:
+                    await self._supervise(tasks)
+                finally:
+                    self._children.kill_all()  # together, so that none reports the loss of another
 
         self._work = asyncio.create_task(work())
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
