@@ -6,12 +6,13 @@ import re
 import subprocess
 import sys
 
+from din.planner.profile import RUNTIME_BYTES
 from din.spec.quantity import GIB, parse_memory
 from e2e.kube import node_of
 from e2e.model import LARGE_MODEL, folder_of
 from e2e.network import manifest
 
-WEIGHTS = 3.4e9
+WEIGHTS = 3.38 * GIB  # with the embedding held again as the head
 
 
 def test_it_is_split_unevenly_as_din_plan_foretold(network_named, nodes, hub, tmp_path):
@@ -19,8 +20,8 @@ def test_it_is_split_unevenly_as_din_plan_foretold(network_named, nodes, hub, tm
     network, model = network_named("large"), {"model": {"id": LARGE_MODEL}, "dtype": "auto"}
     network.start_scheduler(nodes, **model)
     roomy, tight = sorted(nodes.names, key=nodes.free_memory, reverse=True)[:2]
-    free = {roomy: int(3.15 * GIB), tight: int(2.6 * GIB)}
-    assert max(free.values()) < WEIGHTS
+    free = {roomy: int(3.8 * GIB), tight: int(2.6 * GIB)}
+    assert max(free.values()) < WEIGHTS + RUNTIME_BYTES
 
     file = tmp_path / "large.yaml"
     local = {"model": {"path": str(folder_of(LARGE_MODEL))}}
