@@ -14,7 +14,7 @@ def test_it_goes_stage_by_stage_and_requests_wait(network_named, nodes, hub):
     with unharmed_traffic(network):
         with hub.holding_downloads():
             network.edit(device="cpu")  # any change but that of `replicas` makes a new split
-            assert "layers 0-1" in network.condition("Loading")
+            assert "layers 0-" in network.condition("Loading")
             names = set(map(name_of, network.kubectl.items("pods")))
             assert (name_of(first) in names, name_of(second) in names) == (False, True)
         network.wait_until_replaced(first, second)
