@@ -101,6 +101,11 @@ def test_a_memory_limit_sets_the_number_of_stages():
     assert [stage.memory for stage in world.network.status.split.stages] == ["2Gi"] * 4
 
 
+def test_stages_of_a_given_size_on_one_node_share_its_cores_and_so_the_layers_equally():
+    first, _ = placed(node("a", 16), memory="6Gi", stages=2).network.status.split.stages
+    assert first.layer_end == 11
+
+
 def test_a_large_node_gets_no_more_executors_than_it_has_cores_for():
     assert nodes_of(placed(node("a", 64), node("b", 8), stages=4, cpu=3)) == ["a", "a", "b", "b"]
 

@@ -88,6 +88,18 @@ def weakest(seats: list[Seat]) -> Seat:
     return replace(seats[0], memory=min(seat.memory for seat in seats), speed=speed)
 
 
+def sharing_cores(groups: list[list[Seat]]) -> list[list[Seat]]:
+    """A CPU's later seats look slower only so that they are taken last. Those in use share it equally."""
+    slowest: dict[tuple[str, ...], Speed] = {}
+    for seat in (seat for group in groups for seat in group if seat.device is Device.CPU):
+        before = slowest.get(seat.machines, seat.speed)
+        slowest[seat.machines] = max(before, seat.speed, key=Speed.seconds_per_byte)
+    return [
+        [replace(seat, speed=slowest[seat.machines]) if seat.device is Device.CPU else seat for seat in group]
+        for group in groups
+    ]
+
+
 def _of_slots(machine: Machine, ranks: int, leftover: bool = False) -> Iterator[Seat]:
     slots = min(machine.slots or 0, machine.most_ranks)
     for first in range(0, slots, ranks):

@@ -6,6 +6,7 @@ shared so that the stages take about equally long, as far as each machine's memo
 """
 
 import heapq
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -22,6 +23,7 @@ from din.planner.seats import (
     largest_first,
     seats_of_up_to,
     seats_within,
+    sharing_cores,
     spanning,
     weakest,
 )
@@ -138,9 +140,11 @@ class _Planner:
     ) -> list[StagePlan] | None:
         """None if a stage's further replicas find no seat."""
         whole = LayerRange(0, self._profile.layer_count - 1)
+        taken = {seat for group in groups for seat in group}
+        if (shared := sharing_cores(groups)) != groups:
+            groups, seconds = shared, math.inf
         ranges = search.balance([self._holder(weakest(group), floor) for group in groups], whole, seconds)
         assert ranges is not None
-        taken = {seat for group in groups for seat in group}
         free = [seat for seat in sorted(seats, key=fastest_first) if seat not in taken]
         for stage, (group, layers) in enumerate(zip(groups, ranges, strict=True)):
             for _ in range(self._wishes.stage_replicas.get(stage, self._wishes.replicas) - len(group)):
