@@ -33,7 +33,8 @@ def test_a_new_image_and_fewer_stages_fail_no_request_and_then_another_model_mix
 
     old_pods = network.pods("executor") + network.pods("scheduler")
     with unharmed_traffic(network):
-        network.edit(stages=1, image=os.environ["E2E_RUNTIME_IMAGE"])
+        # That image is also the chart's, so it takes a threshold to replace the scheduler.
+        network.edit(stages=1, image=os.environ["E2E_RUNTIME_IMAGE"], recovery={"waitSeconds": 150})
         network.wait_until_replaced(*old_pods)
         eventually(lambda: len(network.kubectl.items("pods")) == 2)
     assert [(group["spec"]["layerStart"], group["spec"]["layerEnd"]) for group in network.groups()] == [
