@@ -11,9 +11,9 @@ import pytest
 from typer.testing import CliRunner
 
 from benchmarks import faults
-from benchmarks.processes import Din
 from benchmarks.soak import soak
 from din import machine
+from din.bench.processes import Din
 from din.cli.main import app
 from din.errors import DinError
 from din.execution import hardware

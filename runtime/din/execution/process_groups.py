@@ -14,25 +14,25 @@ from din.planner.ranks import Rank
 from din.transport.channels import bind, join_address, split_address
 
 MEETING_TIMEOUT = timedelta(seconds=60)
+library: Any = dist  # its type stubs lack most of what a group of our own needs
 
 
 def host_store(host: str) -> tuple[Any, str]:
     """Where a group's members exchange their addresses, and its own address."""
     listener = bind(host, 0)
     port = listener.getsockname()[1]
-    store = dist.TCPStore(
+    store = library.TCPStore(
         host, port, None, True, MEETING_TIMEOUT, wait_for_workers=False, master_listen_fd=listener.detach()
     )
     return store, join_address(host, port)
 
 
 def join_store(address: str) -> Any:
-    return dist.TCPStore(*split_address(address), timeout=MEETING_TIMEOUT)
+    return library.TCPStore(*split_address(address), timeout=MEETING_TIMEOUT)
 
 
 def new_group(store: Any, rank: Rank, host: str, device: torch.device, timeout: timedelta) -> Any:
     """NCCL for GPUs and Gloo for CPUs. Both use the interface that has `host`, and would else guess one."""
-    library: Any = dist
     if device.type == "cuda":
         os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface_of(host)}")
         # A failed group is closed. By default it would end the process, with all its other links.

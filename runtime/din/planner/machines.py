@@ -44,7 +44,7 @@ class Machine:
 def without_noise(machines: Sequence[Machine]) -> list[Machine]:
     """Gives machines of about the same speed exactly the same, so that chance favours none of them."""
     known = [replace(machine, speed=speed_of(machine)) for machine in machines]
-    evened = {}
+    evened: dict[tuple[Device, Speed], Speed] = {}
     for device in ASSUMED_SPEED:
         alike: list[list[Speed]] = []
         for speed in sorted((speed_of(m) for m in known if m.device is device), key=Speed.seconds_per_byte):

@@ -11,7 +11,7 @@ from din.spec.resources import NetworkSpec
 
 
 def as_speed(measured: MeasuredSpeed | None) -> Speed | None:
-    return measured and Speed(measured.gigabytes_per_second * 1e9, measured.teraflops * 1e12)
+    return Speed(measured.gigabytes_per_second * 1e9, measured.teraflops * 1e12) if measured else None
 
 
 def offers(machines: Sequence[MachineSpec], spec: NetworkSpec) -> list[Machine]:
