@@ -4,83 +4,120 @@ import argparse
 import os
 import socket
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
+from din.bench.client import Endpoint
+from din.bench.figures import print_table
+from din.bench.pinned import await_quiet
 from din.bench.processes import Din, Server
-from din.bench.workloads import WORKLOADS, complete, is_healthy, tokens_per_second
+from din.bench.speed import Results, print_results
+from din.bench.timing import measure
+from din.bench.workloads import USUAL, greedy, parse_workload
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 PEER_SCRIPT = Path(__file__).parent / "peers/serve.sh"
-SERVERS = {
-    "din-split": "din, 2 stages",
-    "vllm-split": "vLLM, 2 stages",
-    "llama-split": "llama.cpp, 2 RPC servers",
-    "din-ranks": "din, 2 ranks",
-    "din": "din, unsplit",
-    "vllm": "vLLM, unsplit",
-    "llama": "llama.cpp, unsplit",
+DIN_OPTIONS = {
+    "din-split": ["--stages", 2],
+    "din-ranks": ["--tensor-parallel", 2],
+    "din": ["--stages", 1],
+    "din-int8": ["--stages", 1, "--quantize", "int8"],
+    "din-split-int8": ["--stages", 2, "--quantize", "int8"],
+    "din-three": ["--stages", 3],
+    "din-ngram": ["--stages", 2, "--speculate", "ngram"],
 }
-DIN_OPTIONS = {"din-split": ["--stages", 2], "din-ranks": ["--tensor-parallel", 2], "din": ["--stages", 1]}
-# Lets a server finish what it does after it is ready, such as starting din's spare executor.
-SETTLE_SECONDS = 10
+PEERS = ("vllm-split", "llama-split", "vllm", "llama", "llama-q8")
+# Each is set beside the best of these others that were in the run.
+RIVALS = {
+    "din-split": ("vllm-split", "llama-split"),
+    "din-ranks": ("vllm-split", "llama-split"),
+    "din": ("vllm", "llama"),
+    "din-int8": ("llama-q8",),
+    "din-split-int8": ("llama-q8",),
+    "din-three": ("din-split",),
+    "din-ngram": ("din-split",),
+}
+HEADLINE = (
+    "din-split",
+    "din-ranks",
+    "vllm-split",
+    "llama-split",
+    "din",
+    "vllm",
+    "llama",
+    "din-int8",
+    "llama-q8",
+)
 
 
 def download(model: str) -> None:
-    snapshot_download(
-        model, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="onnx/*"
-    )
+    if not Path(model).is_dir():
+        snapshot_download(
+            model, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="onnx/*"
+        )
 
 
-def start(name: str, model: str, port: int) -> Server:
-    if name in DIN_OPTIONS:
-        return Din("serve", model, *DIN_OPTIONS[name], "--port", port)
-    return Server([str(PEER_SCRIPT), name, model, str(port)])
-
-
-def measure(name: str, model: str, rounds: int) -> list[float]:
-    """Tokens a second on each workload, and then the seconds from its start to its first token."""
+@contextmanager
+def serving(name: str, model: str) -> Iterator[tuple[Server, Endpoint, float]]:
+    """Also gives the seconds from its start to its first token."""
     with socket.create_server(("127.0.0.1", 0)) as unused:
         port = unused.getsockname()[1]
-    url = f"http://127.0.0.1:{port}"
-    with start(name, model, port) as server:
-        while not is_healthy(url):
+    endpoint = Endpoint(f"http://127.0.0.1:{port}")
+    with (
+        Din("serve", model, *DIN_OPTIONS[name], "--port", port)
+        if name in DIN_OPTIONS
+        else Server([str(PEER_SCRIPT), name, model, str(port)])
+    ) as server:
+        while not endpoint.is_healthy():
             server.check_running()
             time.sleep(0.05)
-        complete(url, 16, 1)
+        endpoint.ask(greedy(16, 1))
         first_token = time.monotonic() - server.started
-        time.sleep(SETTLE_SECONDS)
-        return [*(tokens_per_second(url, workload, rounds) for workload in WORKLOADS.values()), first_token]
+        if isinstance(server, Din):
+            await_quiet(server)
+        yield server, endpoint, first_token
 
 
-def print_row(label: str, cells: list[str]) -> None:
-    print(f"| {label:<26} | " + " | ".join(f"{cell:>7}" for cell in cells) + " |", flush=True)
+def print_ratios(results: Results, starts: dict[str, float]) -> None:
+    rates = {name: [each.tokens_per_second for each in own.values()] for name, own in results.items()}
+    rows = [[name, *(f"{figure:.1f}" for figure in (*own, starts[name]))] for name, own in rates.items()]
+    for name, rivals in RIVALS.items():
+        if name in rates and (present := [rival for rival in rivals if rival in rates]):
+            best = map(max, zip(*(rates[rival] for rival in present), strict=True))
+            ratios = (f"{own / other:.2f}x" for own, other in zip(rates[name], best, strict=True))
+            rows.append([f"{name} / {' or '.join(present)}", *ratios, ""])
+    print_table(["Tokens a second", *next(iter(results.values())), "start s"], rows)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--servers", nargs="+", choices=SERVERS, default=list(SERVERS)[:4])
+    parser.add_argument("--servers", nargs="+", choices=[*DIN_OPTIONS, *PEERS], default=HEADLINE)
+    parser.add_argument("--workloads", nargs="+", default=list(USUAL))
+    parser.add_argument("--latency", action="store_true", help="also print times to and between tokens")
     arguments = parser.parse_args()
+    workloads = {name: parse_workload(name) for name in arguments.workloads}
     os.sched_setaffinity(0, {0, 1})  # the cores that the peers' script names
     download(arguments.model)
 
-    print_row("Tokens a second", [*WORKLOADS, "start s"])
-    print_row("---", ["---:"] * (len(WORKLOADS) + 1))
-    results = {}
-    for name in arguments.servers:
-        results[name] = measure(name, arguments.model, arguments.rounds)
-        print_row(SERVERS[name], [f"{figure:.1f}" for figure in results[name]])
-    for name, suffix in (("din-split", "-split"), ("din-ranks", "-split"), ("din", "")):
-        peers = [results[peer] for peer in (f"vllm{suffix}", f"llama{suffix}") if peer in results]
-        if peers and (din := results.get(name)):
-            label = f"{SERVERS[name]} / best peer"
-            print_row(
-                label,
-                [*(f"{din[i] / max(peer[i] for peer in peers):.2f}x" for i in range(len(WORKLOADS))), ""],
-            )
+    results: Results = {}
+    starts = {}
+    try:
+        for name in arguments.servers:
+            with serving(name, arguments.model) as (_, endpoint, starts[name]):
+                results[name] = {
+                    key: measure(endpoint, each, arguments.rounds) for key, each in workloads.items()
+                }
+    finally:
+        if results:
+            print_ratios(results, starts)
+        if results and arguments.latency:
+            print()
+            print_results(results)
 
 
 if __name__ == "__main__":

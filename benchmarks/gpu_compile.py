@@ -11,7 +11,7 @@ import triton
 from triton.backends.compiler import GPUTarget
 
 from din.execution.batch import Batch
-from din.execution.kernels.base import Activation, Attention, Norm
+from din.execution.kernels.base import Activation, Arithmetic, Attention, Norm
 from din.execution.kernels.cuda import CudaKernels
 
 SHARED_KIB = {80: 163, 90: 227}  # the most that a program can have, by compute capability
@@ -23,6 +23,7 @@ MODELS = {
     "SmolLM2, float16": (Attention(9, 3, 64, 0.1), torch.float16),
     "Llama 8B, float32": (Attention(32, 8, 128, 0.1), torch.float32),
 }
+MANY_ROWS = 33
 # The first has a prompt and a decoding token, as an executor's warm-up does.
 BATCHES = [
     Batch([0, 0], [2, 1], range(2), 256, 4096),
@@ -48,6 +49,9 @@ def compiled_for(batch: Batch, attention: Attention, dtype: torch.dtype) -> dict
         hidden = CudaKernels(batch).attend(qkv, attention, rows(dim), (rows(dim), rows(dim)))
         CudaKernels.norm(hidden, NORM)
         CudaKernels.gate(rows(7 * hidden.shape[1]), Activation.SILU)
+        int8 = Arithmetic(hidden.device, dtype, dtype, CudaKernels, quantized=True)
+        for part in (hidden[:1], hidden[:1].repeat(MANY_ROWS, 1), hidden):
+            CudaKernels.pack(torch.ones(64, hidden.shape[1]), None, int8)(part)
     return kernels
 
 

@@ -18,8 +18,8 @@ import psutil
 
 from benchmarks import faults
 from benchmarks.compare import download
+from din.bench.client import OPENER
 from din.bench.processes import Din
-from din.bench.workloads import OPENER
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STREAMS = 16

@@ -292,6 +292,27 @@ spec:
                     type: number
                 type: object
                 description: What happens while layers are missing.
+              transport:
+                enum:
+                - grpc
+                - collective
+                type: string
+                default: grpc
+                description: What carries activations between stages. `collective` is torch.distributed, for NVLink
+                  and RDMA.
+              speculation:
+                enum:
+                - none
+                - ngram
+                type: string
+                default: none
+                description: '`ngram` guesses tokens from the context, and checks several in one trip. The output
+                  is the same.'
+              prefixCacheTokens:
+                minimum: 0
+                type: integer
+                description: How much KV an executor keeps for later prompts that start alike; 0 for none. By default
+                  all that fits on a GPU, and on a CPU 32,768 tokens or one context.
               model:
                 properties:
                   id:
@@ -418,14 +439,13 @@ spec:
                 type: string
                 default: auto
                 description: The type of the weights and activations.
-              transport:
+              quantization:
                 enum:
-                - grpc
-                - collective
+                - none
+                - int8
                 type: string
-                default: grpc
-                description: What carries activations between stages. `collective` is torch.distributed, for NVLink
-                  and RDMA.
+                default: none
+                description: '`int8` rounds the weights to 8 bits as they are loaded, which halves their memory.'
             required:
             - model
             type: object
@@ -495,7 +515,8 @@ spec:
               model:
                 properties:
                   specDigest:
-                    description: Identifies the `spec.model` and `spec.dtype` that this was read for.
+                    description: Identifies the `spec.model`, `spec.dtype` and `spec.quantization` that this was
+                      read for.
                     type: string
                   source:
                     properties:
@@ -567,7 +588,7 @@ spec:
                       rule: '!has(self.path) || self.path.matches(''^(/[^/:]+)+/?$'')'
                     description: That `spec.model`.
                   fingerprint:
-                    description: Identifies the weights, the config and the dtype.
+                    description: Identifies the weights, the config, the dtype and the quantization.
                     type: string
                   revision:
                     type: string
@@ -580,6 +601,13 @@ spec:
                     - float16
                     type: string
                     description: The dtype that every executor uses.
+                  quantization:
+                    enum:
+                    - none
+                    - int8
+                    type: string
+                    default: none
+                    description: What every executor rounds its weights to.
                   layers:
                     description: How many layers the model has.
                     type: integer
@@ -656,7 +684,8 @@ spec:
                   model:
                     properties:
                       specDigest:
-                        description: Identifies the `spec.model` and `spec.dtype` that this was read for.
+                        description: Identifies the `spec.model`, `spec.dtype` and `spec.quantization` that this
+                          was read for.
                         type: string
                       source:
                         properties:
@@ -728,7 +757,7 @@ spec:
                           rule: '!has(self.path) || self.path.matches(''^(/[^/:]+)+/?$'')'
                         description: That `spec.model`.
                       fingerprint:
-                        description: Identifies the weights, the config and the dtype.
+                        description: Identifies the weights, the config, the dtype and the quantization.
                         type: string
                       revision:
                         type: string
@@ -741,6 +770,13 @@ spec:
                         - float16
                         type: string
                         description: The dtype that every executor uses.
+                      quantization:
+                        enum:
+                        - none
+                        - int8
+                        type: string
+                        default: none
+                        description: What every executor rounds its weights to.
                       layers:
                         description: How many layers the model has.
                         type: integer
@@ -819,7 +855,8 @@ spec:
               retired:
                 properties:
                   specDigest:
-                    description: Identifies the `spec.model` and `spec.dtype` that this was read for.
+                    description: Identifies the `spec.model`, `spec.dtype` and `spec.quantization` that this was
+                      read for.
                     type: string
                   source:
                     properties:
@@ -891,7 +928,7 @@ spec:
                       rule: '!has(self.path) || self.path.matches(''^(/[^/:]+)+/?$'')'
                     description: That `spec.model`.
                   fingerprint:
-                    description: Identifies the weights, the config and the dtype.
+                    description: Identifies the weights, the config, the dtype and the quantization.
                     type: string
                   revision:
                     type: string
@@ -904,6 +941,13 @@ spec:
                     - float16
                     type: string
                     description: The dtype that every executor uses.
+                  quantization:
+                    enum:
+                    - none
+                    - int8
+                    type: string
+                    default: none
+                    description: What every executor rounds its weights to.
                   layers:
                     description: How many layers the model has.
                     type: integer

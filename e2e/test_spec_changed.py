@@ -22,9 +22,7 @@ def test_each_edit_takes_effect_and_a_budget_guards_the_last_replica(kubectl, ne
     network.wait_until_ready()
     (pod,) = network.pods("executor")
     assert pod["spec"]["containers"][0]["resources"]["requests"] == {"cpu": "1", "memory": "900Mi"}
-    assert (
-        '--resilience={"recovery":{"waitSeconds":60.0}}' in network.leader()["spec"]["containers"][0]["args"]
-    )
+    assert '--settings={"recovery":{"waitSeconds":60.0}}' in network.leader()["spec"]["containers"][0]["args"]
 
     kubectl("scale", network.target, "--replicas=2")
     network.wait_until_ready()

@@ -1,7 +1,7 @@
 """The names, labels and ports that tie a network's objects together.
 
-A release is one `spec.model` in one `spec.dtype`. Each has its own schedulers, and an executor knows only
-its release's Service, so the weights of two never meet.
+A release is one `spec.model` in one `spec.dtype` and `spec.quantization`. Each has its own schedulers, and an
+executor knows only its release's Service, so the weights of two never meet.
 """
 
 import hashlib
@@ -32,7 +32,7 @@ GPU = "nvidia.com/gpu"
 
 
 def release_of(spec: NetworkSpec) -> str:
-    return digest(spec.model.model_dump(mode="json", exclude_defaults=True), spec.dtype)
+    return digest(spec.model.model_dump(mode="json", exclude_defaults=True), spec.dtype, spec.quantization)
 
 
 def scheduler_name(network: str, release: str) -> str:

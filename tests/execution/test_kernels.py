@@ -13,10 +13,12 @@ from hypothesis import strategies as st
 from torch.nn import functional
 
 from din.execution.batch import Batch
-from din.execution.kernels import cpu
+from din.execution.kernels import cpu, elements
 from din.execution.kernels.base import Activation, Arithmetic, Attention, Norm
 from din.execution.kernels.cpu import CpuKernels
+from din.execution.kernels.panels import pack_panels
 from din.execution.kernels.portable import PortableKernels
+from din.execution.quantized import to_int8
 from din.transport.steps import pages_for
 from tests.support.stages import CPU
 
@@ -107,8 +109,8 @@ def test_attention_on_the_cpu_is_the_same_to_the_bit_however_it_is_batched(atten
     assert all(map(torch.equal, one, other))
 
 
-def product(weight, bias, x, storage):
-    packed = CpuKernels.pack(weight, bias, Arithmetic(CPU, storage, x.dtype, CpuKernels))
+def product(weight, bias, x, storage, quantized=False):
+    packed = CpuKernels.pack(weight, bias, Arithmetic(CPU, storage, x.dtype, CpuKernels, quantized))
     return CpuKernels.tensor(packed(CpuKernels.rows(x)))
 
 
@@ -124,6 +126,37 @@ def test_products(dtype, storage, rows, depth, width, has_bias, transposed):
     torch.testing.assert_close(result.float(), plain, atol=TOLERANCE[dtype], rtol=TOLERANCE[dtype] / 4)
     if not cpu.HAS_AMX:  # the same to the bit in any batch
         assert torch.equal(product(weight, bias, x[-1:], storage), result[-1:])
+
+
+@pytest.mark.parametrize("pruned", [False, True])
+@pytest.mark.parametrize("rows", [1, 4, 30])
+def test_every_bfloat16_weight_comes_back_exactly(rows, pruned):
+    """However far it lies from the others of its row."""
+    torch.manual_seed(0)
+    weight = (torch.randn(75, 240) * torch.logspace(-20, 20, 75)[:, None]).bfloat16()
+    weight[torch.rand(weight.shape) < 0.0005] *= 2**-17
+    weight[3], weight[40, 7], weight[74, 239] = 0, 0, -weight[74].abs().max() * 2**-20
+    weight = weight.triu() if pruned else weight
+    arithmetic = Arithmetic(CPU, torch.bfloat16, torch.bfloat16, CpuKernels)
+    packed, ones = CpuKernels.pack(weight, None, arithmetic), torch.eye(240).bfloat16()
+    result = torch.cat([CpuKernels.tensor(packed(CpuKernels.rows(part))) for part in ones.split(rows)])
+    assert torch.equal(result.T, weight)
+    if elements.HAS_PAIRS:
+        assert pack_panels(weight, None, arithmetic).panels.itemsize == (4 if pruned else 3)
+
+
+@DTYPES
+@settings(max_examples=20)
+@given(st.integers(1, 30), st.integers(1, 50), st.integers(1, 140))
+def test_int8_products(dtype, storage, rows, half_depth, width):
+    torch.manual_seed(0)
+    weight, bias = torch.randn(width, 2 * half_depth) * torch.rand(width, 1), torch.randn(width)
+    weight[0], x = 0, torch.randn(rows, 2 * half_depth).to(dtype)
+    codes, scales = to_int8(weight)
+    assert ((codes * scales[:, None] - weight).abs() <= 0.501 * scales[:, None]).all()
+    result, plain = product(weight, bias, x, storage, True), x.float() @ codes.float().T * scales + bias
+    torch.testing.assert_close(result.float(), plain, atol=TOLERANCE[dtype], rtol=TOLERANCE[dtype] / 4)
+    assert torch.equal(product(weight, bias, x[-1:], storage, True), result[-1:])
 
 
 @pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="needs oneDNN's bfloat16")

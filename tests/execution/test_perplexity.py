@@ -1,4 +1,4 @@
-"""Trained models lose less than 1% of their perplexity at the default dtype."""
+"""Trained models lose less than 1% of their perplexity at the default dtype, and less than 2% in int8."""
 
 import pydoc_data.topics
 
@@ -7,6 +7,7 @@ import torch
 from transformers import AutoTokenizer
 
 from din.execution.model import open_model
+from din.spec.choices import Quantization
 from tests.support.models import ARCHITECTURES, SMOLLM, load_reference, random_prompt
 from tests.support.stages import all_logits, load_stage
 
@@ -23,8 +24,8 @@ def in_float32(name, tokens):
         return perplexity(load_reference(name)(torch.tensor([tokens])).logits[0], tokens)
 
 
-def in_two_stages(name, tokens):
-    model = open_model(name)
+def in_two_stages(name, tokens, quantization=Quantization.NONE):
+    model = open_model(name, quantization=quantization)
     halves = [(0, 1), (2, model.profile.layer_count - 1)]
     stages = [load_stage(model, layers) for layers in halves]
     return perplexity(all_logits(stages, tokens, chunk=128), tokens)
@@ -36,10 +37,14 @@ def prose(name):
 
 @pytest.mark.parametrize("name", [SMOLLM, GPT2])
 def test_trained_models(name):
-    assert in_two_stages(name, prose(name)) == pytest.approx(in_float32(name, prose(name)), rel=0.01)
+    wanted = in_float32(name, tokens := prose(name))
+    assert in_two_stages(name, tokens) == pytest.approx(wanted, rel=0.01)
+    assert in_two_stages(name, tokens, Quantization.INT8) == pytest.approx(wanted, rel=0.02)
 
 
 @pytest.mark.parametrize("kind", ARCHITECTURES)
 def test_random_models(checkpoint, kind):
     name, tokens = str(checkpoint(kind)), tuple(random_prompt(400))
-    assert in_two_stages(name, tokens) == pytest.approx(in_float32(name, tokens), rel=0.01)
+    wanted = in_float32(name, tokens)
+    assert in_two_stages(name, tokens) == pytest.approx(wanted, rel=0.01)
+    assert in_two_stages(name, tokens, Quantization.INT8) == pytest.approx(wanted, rel=0.02)

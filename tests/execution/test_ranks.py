@@ -19,6 +19,10 @@ from din.execution.packing import pack_module
 from din.execution.parcels import unwrap, wrap
 from din.execution.ranks.cuts import cut_feed_forward
 from din.planner.ranks import Rank
+from din.scheduling.batcher import Batcher
+from din.scheduling.pages import PagePool
+from din.scheduling.replica import Replica
+from din.scheduling.request import Request
 from din.spec.choices import DType
 from din.spec.layers import LayerRange
 from din.transport.din_pb2 import Step
@@ -140,7 +144,18 @@ def test_a_plain_mlp_under_each_kind_of_parallelism():
         return part
 
     packed = pack_module(modules[3], arithmetic)
-    data_parallel = torch.cat([packed(share) for share in x.split(4)])
+    batcher, data_parallel = Batcher(1), torch.empty_like(wanted)
+    copies = {
+        Replica(n, n, LayerRange(0, 0), 64, PagePool(99)): pack_module(TwoLayers(), arithmetic) for n in "ab"
+    }
+    for replica in copies:
+        batcher.add_replica(replica)
+    for row in range(len(x)):
+        batcher.add(Request([row], max_length=2))
+    one, other = batcher.schedule()
+    for step in (one, other):
+        rows = list(step.encode(term=0).token_ids)
+        data_parallel[rows] = copies.pop(*step.path.replicas)(x[rows])
     relayed = [
         unwrap(*from_frames(to_frames(wrap(Step(), packed.fc1(micro).relu())))) for micro in x.split(2)
     ]

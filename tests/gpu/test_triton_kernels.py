@@ -144,3 +144,14 @@ def test_norms_and_gates(dtype, width):
     for activation in Activation:
         gated = cuda.CudaKernels.gate(hidden.to(DEVICE), activation)
         assert_close(gated, PortableKernels.gate(hidden.float(), activation), dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize(("rows", "depth", "width"), [(1, 130, 33), (17, 8, 5), (70, 40, 65)])
+def test_int8_products(dtype, rows, depth, width):
+    torch.manual_seed(0)
+    weight, bias, x = torch.randn(width, depth) / 4, torch.randn(width), torch.randn(rows, depth).to(dtype)
+    arithmetic = replace(cuda_arithmetic(dtype), quantized=True)
+    plain = replace(arithmetic, device=x.device, activations=torch.float32)
+    result = cuda.CudaKernels.pack(weight, bias, arithmetic)(x.to(DEVICE))
+    assert_close(result, PortableKernels.pack(weight, bias, plain)(x.float()), dtype)

@@ -3,8 +3,7 @@ import asyncio
 import grpc
 
 from din.scheduling.service import SchedulerService
-from din.spec.choices import Transport
-from din.spec.resilience import Resilience
+from din.spec.scheduling import SchedulerSettings
 from din_operator import listener
 from din_operator.cache import FamilyKey
 from din_operator.names import scheduler_labels
@@ -16,7 +15,7 @@ POD = {"metadata": {"name": "s", "labels": scheduler_labels("chat", "1")}, "stat
 def test_it_has_a_schedulers_word_at_once_reports_news_and_forgets_one_that_stops(monkeypatch):
     async def story():
         service, server, news = (
-            SchedulerService("org/model", Resilience(), Transport.GRPC),
+            SchedulerService("org/model", SchedulerSettings()),
             grpc.aio.server(),
             asyncio.Queue(),
         )

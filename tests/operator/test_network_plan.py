@@ -52,6 +52,7 @@ EDITS = {
     "replicas": 2,
     "device": "cpu",
     "dtype": "float32",
+    "quantization": "int8",
     "memory": "4Gi",
     "cpu": 2,
     "image": "runtime:2",
@@ -66,39 +67,34 @@ EDITS = {
 }
 
 
-THRESHOLDS = {
+SETTINGS = {
     "health": {"profile": "fast"},
     "deadline": {"floorSeconds": 2.0},
     "breaker": {"timeouts": 5},
     "routing": {"policy": "roundRobin"},
     "recovery": {"waitSeconds": 10.0},
+    "transport": "collective",
+    "speculation": "ngram",
+    "prefixCacheTokens": 0,
 }
 
 
 def test_the_edits_cover_every_field_that_can_change():
     assert {field.alias for field in NetworkSpec.model_fields.values()} == {
         *EDITS,
-        *THRESHOLDS,
+        *SETTINGS,
         "schedulers",
-        "transport",
     }
 
 
-@pytest.mark.parametrize("field", THRESHOLDS)
-def test_a_threshold_reaches_the_scheduler_and_restarts_no_executor(world, field):
+@pytest.mark.parametrize("field", SETTINGS)
+def test_a_setting_reaches_the_scheduler_and_restarts_no_executor(world, field):
     before = world.executor_uids
-    world.edit(**{field: THRESHOLDS[field]})
+    world.edit(**{field: SETTINGS[field]})
     world.settle()
     (scheduler,) = world.schedulers
-    assert json.loads(option(scheduler, "resilience")) == {field: THRESHOLDS[field]}
+    assert json.loads(option(scheduler, "settings")) == {field: SETTINGS[field]}
     assert world.executor_uids == before
-
-
-def test_the_transport_reaches_the_scheduler_and_restarts_no_executor(world):
-    before = world.executor_uids
-    world.edit(transport="collective")
-    world.settle()
-    assert (option(world.schedulers[0], "transport"), world.executor_uids) == ("collective", before)
 
 
 def test_a_group_scaled_by_hand_stays_so_until_the_network_scales_that_stage(world):
@@ -127,6 +123,7 @@ def test_every_edit_reaches_the_pods(field):
     world.pass_over_network()
     assert world.condition().status == "False"
     world.settle()
+    assert {option(pod, "quantize") for pod in world.executors} == {world.network.spec.quantization}
     only_adds = field in ("replicas", "stageReplicas")
     assert world.executor_uids > before if only_adds else world.executor_uids.isdisjoint(before)
     assert (world.condition().status, world.condition().observed_generation) == ("True", 2)

@@ -7,7 +7,7 @@ from itertools import count
 
 from din.planner.profile import ModelProfile
 from din.scheduling.routes import first_gap
-from din.spec.choices import DType
+from din.spec.choices import DType, Quantization
 from din.spec.layers import LayerRange
 from din.spec.quantity import MIB, parse_memory
 from din.spec.resources import InferenceNetwork, ShardGroup
@@ -219,6 +219,7 @@ class World:
 
     def _describe(self, pod):
         profile, leads = self.hub.get(model_of(pod)), name_of(pod) in self.leaders.values()
+        profile = profile and replace(profile, quantization=Quantization(option(pod, "quantize")))
         gap = self._gap(pod)
         fields = {
             "model": model_of(pod),

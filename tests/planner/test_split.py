@@ -67,7 +67,7 @@ def test_cpus_take_only_what_the_gpu_cannot_hold():
     assert {stage.seats[0].device: len(stage.layers.indices) for stage in stages} == {"cuda": 19, "cpu": 11}
 
 
-@pytest.mark.parametrize(("layer_mib", "ranks"), [(10, 1), (2000, 4)])
+@pytest.mark.parametrize(("layer_mib", "ranks"), [(10, 1), (420, 1), (2000, 4)])
 def test_a_nodes_gpus_become_ranks_when_the_layers_are_worth_it(layer_mib, ranks):
     [stage] = plan(profile(layer_mib=layer_mib), [gpus("node", 4, 80)])
     assert stage.seats[0].ranks == ranks
@@ -85,6 +85,28 @@ def test_replicas_go_to_different_machines_and_a_stage_may_have_more():
     assert where(plan(profile(), [gpus("a", 2, 16), gpus("b", 2, 16)], ranks=1, replicas=2)) == ["a b"]
     stages = plan(profile(), machines(8, 8, 8), stages=2, stage_replicas={1: 2})
     assert where(stages) == ["n1", "n2 n3"]
+
+
+@pytest.mark.parametrize("gib", [(16, 15.999), (16, 15, 14), (40, 9, 9, 9)])
+def test_no_machine_has_all_of_a_stages_replicas(gib):
+    for stage in plan(profile(), machines(*gib), stages=2, replicas=2):
+        assert len({seat.machines for seat in stage.seats}) == 2
+
+
+@pytest.mark.parametrize(
+    ("gib", "wishes"),
+    [
+        ((64, 0.5), {"stages": 2}),
+        ((64, 2), {"replicas": 2}),
+        ((8, 3, 3), {"replicas": 2}),
+        ((64, 0.5), {"ranks": 2, "stages": 2}),
+        ((8, 8, 2), {"stages": 2, "stage_replicas": {1: 2}}),
+    ],
+)
+def test_a_small_machine_does_not_get_a_network_refused(gib, wishes):
+    stages = plan(profile(), machines(*gib), **wishes)
+    assert sum(sizes(stages)) == 30
+    assert all(stage.memory <= seat.memory for stage in stages for seat in stage.seats)
 
 
 def test_a_network_is_admitted_whole_or_not_at_all():

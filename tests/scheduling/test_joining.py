@@ -30,7 +30,7 @@ def against_scheduler(attempt, model="org/model", joinable=True):
             service.add_to(server)
         port = listen(server, LOOPBACK, 0)
         await server.start()
-        running = asyncio.create_task(service.run(Network(profile(), spec, spec.transport, lambda: None)))
+        running = asyncio.create_task(service.run(Network(profile(), spec, lambda: None)))
         try:
             return await attempt(f"{LOOPBACK}:{port}")
         finally:

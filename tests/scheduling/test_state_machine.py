@@ -1,10 +1,13 @@
 """Whatever happens, in whatever order: every token is right, every request ends, and no page leaks."""
 
+from collections import Counter
+
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, invariant, precondition, rule
 
 from din.scheduling.request import Ending
+from din.transport.steps import PAGE_TOKENS
 from tests.support.simulation import Simulation
 
 RANGES = [(0, 0), (1, 1), (2, 3), (0, 1), (1, 3), (0, 3)]
@@ -16,16 +19,21 @@ def pick(items, number):
 
 
 class Scheduling(RuleBasedStateMachine):
-    @initialize(pages=st.integers(4, 12), requests=st.integers(0, 4))
-    def start(self, pages, requests):
-        self.simulation = Simulation(*RANGES[:3], pages=pages)
+    @initialize(pages=st.integers(4, 12), requests=st.integers(0, 4), idle_pages=st.sampled_from([99, 2, 0]))
+    def start(self, pages, requests, idle_pages):
+        self.simulation = Simulation(*RANGES[:3], pages=pages, idle_pages=idle_pages)
         self.batcher = self.simulation.batcher
         for count in range(requests):
-            self.submit(31 + 20 * count, 35)
+            self.submit(31 + 20 * count, 35, shared=70, wrong_every=count * 3)
 
-    @rule(prompt=st.integers(1, 90), output=st.integers(1, 38))
-    def submit(self, prompt, output):
-        self.simulation.submit(prompt, output)
+    @rule(
+        prompt=st.integers(1, 90),
+        output=st.integers(1, 38),
+        shared=st.sampled_from([90, 40, 0]),
+        wrong_every=st.integers(0, 20),
+    )
+    def submit(self, prompt, output, shared, wrong_every):
+        self.simulation.submit(prompt, output, shared, wrong_every)
 
     @rule(choices=st.lists(picks, min_size=3, max_size=25))
     def deliver(self, choices):
@@ -72,12 +80,12 @@ class Scheduling(RuleBasedStateMachine):
         self.batcher.abandon_steps()
 
     @invariant()
-    def every_page_has_one_owner(self):
+    def only_computed_pages_are_shared(self):
         for replica in self.batcher.replicas:
-            held = [page for holding in replica.holdings for page in holding.pages]
-            assert (
-                len(set(held)) == len(held) == replica.pool.size - replica.pool.free - replica.pool.returning
-            )
+            pool, users = replica.pool, Counter(page for each in replica.holdings for page in each.pages)
+            assert len(users) <= pool.size - pool.free <= len(users) + pool.returning
+            for holding in replica.holdings:
+                assert all(users[page] == 1 for page in holding.pages[holding.computed // PAGE_TOKENS :])
 
     def teardown(self):
         if not hasattr(self, "simulation"):

@@ -2,7 +2,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from din.scheduling.replica import PagePool, Replica
+from din.scheduling.pages import PagePool
+from din.scheduling.replica import Replica
 from din.scheduling.step import Path, Step
 from din.scheduling.timing import Timings
 from din.spec.layers import LayerRange

@@ -6,7 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 
-from din.scheduling.replica import PagePool, Replica
+from din.scheduling.pages import PagePool
+from din.scheduling.replica import Replica
 from din.spec.layers import LayerRange
 from tests.support.http import call
 from tests.support.models import random_prompt

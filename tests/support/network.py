@@ -18,9 +18,9 @@ from din.execution.follower import Follower
 from din.execution.model import open_model
 from din.execution.options import ExecutorOptions
 from din.planner.ranks import Rank
-from din.spec.choices import Device, DType, Transport
+from din.spec.choices import Device, DType, Quantization
 from din.spec.layers import LayerRange
-from din.spec.resilience import Resilience
+from din.spec.scheduling import SchedulerSettings
 from din.transport.channels import bind, join_address
 from din.transport.description import describe
 from tests.support.http import call
@@ -65,13 +65,12 @@ class Network:
         kv_tokens=4096,
         key=None,
         ranks=1,
-        transport=Transport.GRPC,
-        **resilience,
+        quantization=Quantization.NONE,
+        **settings,
     ):
         self.name, self.dtype, self.kv_tokens, self.key = str(folder), dtype, kv_tokens, key
-        self.model = open_model(self.name, None, dtype)
-        self.resilience = Resilience.model_validate(resilience)
-        self.transport = transport
+        self.model = open_model(self.name, None, dtype, quantization)
+        self.settings = SchedulerSettings.model_validate(settings)
         self.executors = {}  # and their further ranks, as NAME/1 and so on
         self._threads = {}
         self.start_scheduler()
@@ -93,8 +92,8 @@ class Network:
     def start_scheduler(self, port=0, grpc_port=0):
         async def make():
             options = SchedulerOptions(
-                self.name, None, self.dtype, "alias", self.key, port=port, grpc_port=grpc_port,
-                resilience=self.resilience, transport=self.transport,
+                self.name, None, self.dtype, self.model.profile.quantization, "alias", self.key, port=port,
+                grpc_port=grpc_port, settings=self.settings,
             )  # fmt: skip
             return Scheduler(options)
 

@@ -8,10 +8,11 @@ from collections import defaultdict, deque
 from itertools import count
 
 from din.scheduling.batcher import Batcher
-from din.scheduling.replica import PagePool, Replica
+from din.scheduling.pages import PagePool
+from din.scheduling.replica import Replica
 from din.scheduling.request import Request
 from din.spec.layers import LayerRange
-from din.transport.steps import PAGE_TOKENS, pages_for
+from din.transport.steps import MAX_GUESSES, PAGE_TOKENS, pages_for
 
 LAYERS = 4
 
@@ -53,25 +54,46 @@ class FakeExecutor:
         return outputs
 
 
+class Oracle:
+    """Knows the answer, but for every so many tokens."""
+
+    def __init__(self, request, wrong_every):
+        answer = reference(request.tokens, request.max_length + MAX_GUESSES)
+        self.beliefs = [token + (i % wrong_every == 0) for i, token in enumerate(answer)]
+        self.heard = len(request.tokens)
+
+    def hear(self, token):
+        self.heard += 1
+
+    def guess(self, least_chance):
+        return self.beliefs[self.heard : self.heard + MAX_GUESSES]
+
+
 class Simulation:
-    def __init__(self, *ranges, pages=100, **options):
+    def __init__(self, *ranges, pages=100, idle_pages=0, **options):
         self.batcher = Batcher(LAYERS, **options)
         self.executors = {}  # also those that were lost, which may still be running
         self.links = defaultdict(deque)  # by (sender, receiver)
         self.prompts = {}
         self.steps = []
         self._names = count()
+        self._idle_pages = idle_pages
         self.replicas = [self.add(*layers, pages) for layers in ranges]
 
     def add(self, start, end, pages=100):
         name, layers = f"e{next(self._names)}", LayerRange(start, end)
         self.executors[name] = FakeExecutor(layers)
-        self.batcher.add_replica(replica := Replica(name, name, layers, 64, PagePool(pages)))
+        self.batcher.add_replica(
+            replica := Replica(name, name, layers, 64, PagePool(pages, self._idle_pages))
+        )
         return replica
 
-    def submit(self, prompt_length, output):
-        prompt = [len(self.prompts) * 7 + i for i in range(prompt_length)]
+    def submit(self, prompt_length, output, shared=0, wrong_every=None):
+        """The first `shared` tokens are those of all prompts. With `wrong_every` it has a guesser."""
+        prompt = [i if i < shared else (len(self.prompts) + 1) * 7 + i for i in range(prompt_length)]
         request = Request(list(prompt), prompt_length + output)
+        if wrong_every:
+            request.guesser = Oracle(request, wrong_every)
         self.prompts[request] = prompt
         self.batcher.add(request)
         return request
@@ -92,7 +114,7 @@ class Simulation:
     def deliver(self, link):
         step, rows = self.links[link].popleft()
         if link[1] == "scheduler":
-            self.batcher.complete(step.id, [rows[draw.sequence][-1] for draw in step.draws])
+            self.batcher.complete(step.id, [rows[draw.sequence][-1 - draw.behind] for draw in step.draws])
             return
         executor = self.executors[link[1]]
         if step.epoch >= executor.epoch:

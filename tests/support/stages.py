@@ -18,7 +18,12 @@ CPU = torch.device("cpu")
 
 
 def load_stage(model, layers=None, arithmetic=None, rank=SOLE_RANK, add_up=None):
-    stage = Stage(model, arithmetic or choose_arithmetic(model.profile.dtype, CPU), rank, add_up)
+    stage = Stage(
+        model,
+        arithmetic or choose_arithmetic(model.profile.dtype, CPU, model.profile.quantization),
+        rank,
+        add_up,
+    )
     stage.hold(LayerRange(*layers or (0, model.profile.layer_count - 1)), lambda *_: None)
     return stage
 

@@ -175,6 +175,7 @@ def _options(executor: Executor, part: Part, memory: str | None) -> list[str]:
         "scheduler": f"{service}.{executor.group.metadata.namespace}.svc:{names.SCHEDULER_PORT}",
         "revision": executor.model.revision,
         "dtype": executor.model.dtype,
+        "quantize": executor.model.quantization,
         "device": executor.device,
         "memory": memory and parse_memory(memory),
         "threads": spec.cpu,

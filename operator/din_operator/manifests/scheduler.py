@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from din.spec.model import ModelSpec
-from din.spec.resilience import Resilience
 from din.spec.resources import InferenceNetwork
 from din.spec.status import ResolvedModel
 from din.transport.channels import LEADER_SERVICE
@@ -46,7 +45,8 @@ def scheduler_pod(scheduler: Scheduler, name: str) -> Body:
     # Later schedulers open the commit that the first one found, wherever the branch has moved since.
     opened = scheduler.opened
     revision = opened.revision if opened else scheduler.source.revision
-    options = [f"--dtype={opened.dtype if opened else scheduler.network.spec.dtype}"]
+    weights = opened or scheduler.network.spec
+    options = [f"--dtype={weights.dtype}", f"--quantize={weights.quantization}"]
     options += [f"--revision={literal(revision)}"] if revision else []
     labels = names.scheduler_labels(scheduler.network.metadata.name, scheduler.release)
     pod = child(
@@ -61,17 +61,13 @@ def scheduler_pod(scheduler: Scheduler, name: str) -> Body:
 
 def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     name, spec, lease = scheduler.network.metadata.name, scheduler.network.spec, name_of(scheduler.service)
-    resilience = spec.model_dump_json(
-        include=set(Resilience.model_fields), by_alias=True, exclude_defaults=True
-    )
     options = [
         f"--name={name}",
         "--host=0.0.0.0",
         f"--port={names.HTTP_PORT}",
         "--grpc-host=0.0.0.0",
         f"--grpc-port={names.SCHEDULER_PORT}",
-        f"--resilience={resilience}",
-        f"--transport={spec.transport}",
+        f"--settings={spec.scheduler_json()}",
         f"--lease={lease}",
         *model_options,
     ]

@@ -98,6 +98,7 @@ def _follow_spec(seen: ObservedNetwork) -> NetworkStatus:
             fingerprint=profile.fingerprint,
             revision=profile.revision,
             dtype=profile.dtype,
+            quantization=profile.quantization,
             layers=profile.layer_count,
         )
     # If the files on a volume have changed, the scheduler refuses the executors that hold the old ones.

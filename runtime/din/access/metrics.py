@@ -19,8 +19,9 @@ class Metrics(Collector):
             "din_time_to_first_token_seconds", "From a request to its first token", registry=self._registry
         )
 
-    def count(self, prompt: int, completion: int) -> None:
+    def count(self, prompt: int, cached: int, completion: int) -> None:
         self._tokens.labels("prompt").inc(prompt)
+        self._tokens.labels("cached").inc(cached)
         self._tokens.labels("completion").inc(completion)
 
     def render(self) -> bytes:
@@ -34,6 +35,8 @@ class Metrics(Collector):
             "din_requests_waiting", "Requests that have none", len(batcher.requests) - running
         )
         yield CounterMetricFamily("din_preemptions", "Requests that gave up their KV", batcher.preemptions)
+        yield CounterMetricFamily("din_guesses", "Tokens guessed by speculation", batcher.guesses)
+        yield CounterMetricFamily("din_right_guesses", "Those that were right", batcher.right_guesses)
         used = GaugeMetricFamily("din_kv_pages_used", "KV pages in use", labels=["executor"])
         size = GaugeMetricFamily("din_kv_pages", "KV pages in all", labels=["executor"])
         computed = CounterMetricFamily(

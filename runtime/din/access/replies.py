@@ -58,6 +58,7 @@ def _usage(piece: Piece) -> Json:
         "prompt_tokens": piece.prompt_tokens,
         "completion_tokens": piece.completion_tokens,
         "total_tokens": piece.prompt_tokens + piece.completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": piece.cached_tokens},
     }
 
 

@@ -25,6 +25,7 @@ class Piece:
     ending: Ending | None  # on the last piece
     prompt_tokens: int
     completion_tokens: int  # so far
+    cached_tokens: int  # of the prompt
 
 
 class ServedModel:
@@ -51,17 +52,19 @@ class ServedModel:
                     text += "" if token in request.stop_tokens else stops.feed(detokenizer.add(token))
                     if stops.stopped:
                         engine.cancel(request)
-                        yield Piece(text, Ending.STOP, prompt, made)
+                        yield Piece(text, Ending.STOP, prompt, made, request.reused)
                         return
                 if request.ending in (Ending.STOP, Ending.LENGTH) and prompt + made == len(request.tokens):
                     text += stops.feed(detokenizer.flush()) + stops.held
-                    yield Piece(text, Ending.STOP if stops.stopped else request.ending, prompt, made)
+                    yield Piece(
+                        text, Ending.STOP if stops.stopped else request.ending, prompt, made, request.reused
+                    )
                     return
                 if text:
-                    yield Piece(text, None, prompt, made)
+                    yield Piece(text, None, prompt, made, request.reused)
         finally:
             engine.cancel(request)
-            self.metrics.count(prompt, made)
+            self.metrics.count(prompt, request.reused, made)
         if request.ending is Ending.UNAVAILABLE:
             raise ApiError.unavailable(request.error)
         if request.ending is Ending.TOO_LONG:

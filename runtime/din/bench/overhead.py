@@ -4,8 +4,9 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from din.bench import pinned
+from din.bench.client import Endpoint
 from din.bench.figures import percentile, print_table
-from din.bench.workloads import Workload, complete
+from din.bench.workloads import Workload, greedy
 
 TARGETS = {50: "5%", 95: "", 99: "15%"}
 # The two servers take turns, of this many requests for each client, so that drift favours neither.
@@ -42,7 +43,7 @@ def bench_overhead(model: str, stages: int, cores: int, workload: Workload, requ
 def _milliseconds(url: str, workload: Workload, requests: int) -> list[float]:
     def timed(_: int) -> float:
         began = time.perf_counter()
-        complete(url, workload.prompt, workload.output)
+        Endpoint(url).ask(greedy(workload.prompt, workload.output))
         return 1000 * (time.perf_counter() - began)
 
     with ThreadPoolExecutor(workload.clients) as clients:

@@ -9,8 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 from din.bench import pinned
+from din.bench.client import Endpoint
 from din.bench.figures import print_table
-from din.bench.workloads import WORKLOADS, Workload, tokens_per_second
+from din.bench.timing import measure
+from din.bench.workloads import USUAL, Workload
 
 
 class Kind(NamedTuple):
@@ -26,13 +28,13 @@ class Site(NamedTuple):
 
     def rate(self, workload: Workload) -> float:
         with pinned.on(self.processors):
-            return tokens_per_second(self.url, workload, rounds=1)
+            return measure(Endpoint(self.url), workload, rounds=1).tokens_per_second
 
 
 KINDS = {
-    "data parallel, throughput": Kind(("--replicas", 2), WORKLOADS["batch"], 2, 1.95),
-    "tensor parallel, one stream": Kind(("--tensor-parallel", 2), WORKLOADS["single"], 1, 1.74),
-    "pipeline, prefill": Kind(("--stages", 2), WORKLOADS["prefill"], 1, 1.8),
+    "data parallel, throughput": Kind(("--replicas", 2), USUAL["batch"], 2, 1.95),
+    "tensor parallel, one stream": Kind(("--tensor-parallel", 2), USUAL["single"], 1, 1.74),
+    "pipeline, prefill": Kind(("--stages", 2), USUAL["prefill"], 1, 1.8),
 }
 
 

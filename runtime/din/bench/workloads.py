@@ -1,84 +1,114 @@
-"""Times any OpenAI-compatible server.
+"""What a server is asked. Prompts are fresh and random, so that no prefix cache helps by chance."""
 
-Prompts are fresh random token ids, so that no prefix cache helps. The client parses as little as it can,
-because it shares the cores with the server.
-"""
-
-import json
 import random
-import statistics
-import time
-import urllib.request
-from concurrent.futures import ThreadPoolExecutor
+import re
+from collections.abc import Callable
+from itertools import accumulate
 from typing import NamedTuple
-from urllib.error import HTTPError
 
+from din.bench import texts
+from din.bench.client import Body
 from din.errors import DinError
 
-OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 # Past the special tokens of most vocabularies, and within the smallest.
 PROMPT_TOKENS = range(20, 250)
+MAX_CLIENTS, MAX_TOKENS = 4096, 2**20
+SHARED_PREFIX = random.choices(PROMPT_TOKENS, k=1024)
+# Of a chat's prompt, about this many tokens are its template's.
+TEMPLATE_TOKENS = 30
+
+
+def greedy(prompt: int, output: int) -> Body:
+    tokens = random.choices(PROMPT_TOKENS, k=prompt)
+    return {"prompt": tokens, "max_tokens": output, "temperature": 0, "ignore_eos": True}
+
+
+def _sampled(prompt: int, output: int) -> Body:
+    return greedy(prompt, output) | {"temperature": 1, "top_p": 0.9}
+
+
+def _after_prefix(prompt: int, output: int) -> Body:
+    body = greedy(prompt - len(SHARED_PREFIX), output)
+    return body | {"prompt": SHARED_PREFIX + body["prompt"]}
+
+
+def _chat(content: str, output: int) -> Body:
+    return {"messages": [{"role": "user", "content": content}], "max_tokens": output, "temperature": 0}
+
+
+def _random_chat(prompt: int, output: int) -> Body:
+    words = random.choices(texts.WORDS, k=max(1, prompt - TEMPLATE_TOKENS))
+    return _chat(" ".join(words), output) | {"ignore_eos": True}
+
+
+# Each client sends its requests one after another, the first after this many seconds.
+Script = list[tuple[float, list[Body]]]
 
 
 class Workload(NamedTuple):
+    """Clients that start together, with one request each."""
+
     clients: int
     prompt: int
     output: int
+    body: Callable[[int, int], Body] = greedy
 
-    @property
-    def counted_tokens(self) -> int:
-        return self.clients * (self.prompt if self.output == 1 else self.output)
+    def script(self) -> Script:
+        return [(0, [self.body(self.prompt, self.output)]) for _ in range(self.clients)]
 
 
-WORKLOADS = {
+class Arrivals(NamedTuple):
+    """Poisson arrivals of mixed lengths. Their times and lengths are the same in every run."""
+
+    requests: int
+    per_second: float
+
+    def script(self) -> Script:
+        draws = random.Random(0)
+        delays = list(accumulate(draws.expovariate(self.per_second) for _ in range(self.requests)))
+        sizes = ((int(2 ** draws.uniform(5, 10)), int(2 ** draws.uniform(4, 7))) for _ in delays)
+        return [(delay, [greedy(*size)]) for delay, size in zip(delays, sizes, strict=True)]
+
+
+class Conversation(NamedTuple):
+    """One client with real prompts, whose answers end where the model ends them."""
+
+    prompts: tuple[str, ...]
+    output: int
+
+    def script(self) -> Script:
+        return [(0, [_chat(prompt, self.output) for prompt in self.prompts])]
+
+
+AnyWorkload = Workload | Arrivals | Conversation
+
+USUAL = {
     "single": Workload(1, 32, 96),
     "batch": Workload(16, 32, 96),
     "prefill": Workload(1, 1024, 1),
     "long": Workload(4, 1024, 64),
 }
+WORKLOADS: dict[str, AnyWorkload] = {
+    **USUAL,
+    "context": Workload(1, 7000, 16),
+    "crowd": Workload(128, 32, 32),
+    "sampled": Workload(16, 32, 96, _sampled),
+    "chat": Workload(16, 32, 96, _random_chat),
+    "prefix": Workload(1, len(SHARED_PREFIX) + 16, 1, _after_prefix),
+    "arrivals": Arrivals(30, 1.0),
+    "editing": Conversation(texts.EDITING, 256),
+    "writing": Conversation(texts.WRITING, 96),
+}
 
 
-def is_healthy(url: str) -> bool:
-    try:
-        OPENER.open(f"{url}/health", timeout=5).close()
-    except OSError:
-        return False
-    return True
-
-
-def complete(url: str, prompt: int, output: int) -> None:
-    body = {
-        "prompt": random.choices(PROMPT_TOKENS, k=prompt),
-        "max_tokens": output,
-        "temperature": 0,
-        "ignore_eos": True,
-        "stream": True,
-        "stream_options": {"include_usage": True},
-    }
-    request = urllib.request.Request(
-        f"{url}/v1/completions", json.dumps(body).encode(), {"Content-Type": "application/json"}
+def parse_workload(text: str) -> AnyWorkload:
+    if text in WORKLOADS:
+        return WORKLOADS[text]
+    if match := re.fullmatch(r"(\d{1,9})x(\d{1,9})\+(\d{1,9})", text):
+        clients, prompt, output = map(int, match.groups())
+        if not (0 < clients <= MAX_CLIENTS and prompt and output and prompt + output <= MAX_TOKENS):
+            raise DinError(f"{text} must have 1 to {MAX_CLIENTS} clients, and 1 to {MAX_TOKENS} tokens")
+        return Workload(clients, prompt, output)
+    raise DinError(
+        f"{text!r} is neither CLIENTSxPROMPT+OUTPUT, such as 8x512+64, nor one of {', '.join(WORKLOADS)}"
     )
-    try:
-        with OPENER.open(request, timeout=600) as reply:
-            events = [line for line in reply if line.startswith(b"data: {")]
-    except HTTPError as error:
-        raise DinError(f"{url} answered {error.code}: {error.read().decode(errors='replace')}") from None
-    last = json.loads(events[-1].removeprefix(b"data: "))
-    if last.get("usage", {}).get("completion_tokens") != output:
-        raise DinError(f"{url} was asked for {output} tokens, and its answer ended with {last}")
-
-
-def tokens_per_second(url: str, workload: Workload, rounds: int) -> float:
-    """The median round's."""
-    seconds = []
-    for _ in range(rounds):
-        began = time.perf_counter()
-        with ThreadPoolExecutor(workload.clients) as clients:
-            runs = [
-                clients.submit(complete, url, workload.prompt, workload.output)
-                for _ in range(workload.clients)
-            ]
-        seconds.append(time.perf_counter() - began)
-        for run in runs:
-            run.result()
-    return workload.counted_tokens / statistics.median(seconds)

@@ -1,15 +1,54 @@
 """The commands under `din bench`."""
 
 import os
-from typing import Annotated
+from pathlib import Path
+from typing import Annotated, Any
 
 import typer
 from typer import Argument, Option
+from typer.core import TyperGroup
 
-app = typer.Typer(help="Measure links, parallelism and the cost of a split.", no_args_is_help=True)
+
+class _SpeedByDefault(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        named = args and args[0] in (*self.commands, *ctx.help_option_names)
+        return super().parse_args(ctx, args if named else ["speed", *args])
+
+
+app = typer.Typer(
+    cls=_SpeedByDefault,
+    help="Measure speed, links, or what a split costs. `din bench URL` is `din bench speed URL`.",
+)
 
 Model = Annotated[str, Argument(help="A Hub id, or a folder with a safetensors checkpoint.")]
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
+
+
+@app.command()
+def speed(
+    urls: Annotated[
+        list[str] | None, Argument(help="OpenAI-compatible servers; by default http://127.0.0.1:8000.")
+    ] = None,
+    workload: Annotated[
+        str,
+        Option(
+            help="Names, or CLIENTSxPROMPT+OUTPUT, with commas between. Further names are context, crowd, "
+            "sampled, chat, prefix, arrivals, editing and writing."
+        ),
+    ] = "single,batch,prefill,long",
+    model: Annotated[str | None, Option(help="By default the first that a server lists.")] = None,
+    key: Annotated[str | None, Option(envvar="DIN_API_KEY", help="The API key, sent to every URL.")] = None,
+    rounds: Annotated[int, Option(min=1, help="Of each workload; the median counts.")] = 3,
+    json: Annotated[Path | None, Option(dir_okay=False, help="A file to write the figures to.")] = None,
+    plot: Annotated[
+        Path | None, Option(dir_okay=False, help="An SVG, PNG or PDF file to draw them in.")
+    ] = None,
+) -> None:
+    """Time any OpenAI-compatible servers: tokens a second, and the time to and between tokens."""
+    from din.bench.speed import bench_speed
+
+    names = [name.strip() for name in workload.split(",")]
+    bench_speed(urls or ["http://127.0.0.1:8000"], names, model, key and key.strip(), rounds, json, plot)
 
 
 @app.command()

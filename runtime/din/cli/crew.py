@@ -24,6 +24,8 @@ UNHEARD_SECONDS = 30.0
 PREPARING_SECONDS = 900.0
 ANSWER_SECONDS = 10.0
 MAX_BACKOFF_SECONDS = 30.0
+# The only holder of its layers keeps getting requests. When it has gone, others take the layers over.
+DRAIN_SECONDS = 60.0
 # The next spare's imports wait this long, to leave the cores to the recovery or the first request.
 SPARE_DELAY_SECONDS = 1.0
 
@@ -89,15 +91,19 @@ class Crew:
         return join_address(leader.host, self._meeting_places[leader.node_id].getsockname()[1])
 
     async def drain(self) -> None:
-        """Returns when the executors' requests have ended or moved."""
+        """Returns when the executors' requests have ended or moved, or they have had their time."""
         self._draining = True
         for child in self._working:
             child.send_signal(signal.SIGTERM)
-        await asyncio.gather(*(child.process.wait() for child in self._working))
+        with suppress(TimeoutError):
+            exits = asyncio.gather(*(child.process.wait() for child in self._working))
+            await asyncio.wait_for(exits, DRAIN_SECONDS)
 
     async def _start_executor(self) -> Child:
-        options = {"device": self.spec.device, "revision": self.revision, "dtype": self.spec.dtype}
-        return await self._children.start("spare", supervised("executor", self.spec.model.source, options))
+        spec = self.spec
+        options = {"device": spec.device, "revision": self.revision, "dtype": spec.dtype}
+        command = supervised("executor", spec.model.source, options | {"quantize": spec.quantization})
+        return await self._children.start("spare", command)
 
     async def _take_spare(self) -> Child:
         self.spares = [spare for spare in self.spares if not spare.ended.done()]

@@ -25,7 +25,7 @@ from din.execution.model import Model, open_model
 from din.execution.options import ExecutorOptions
 from din.execution.speed import measure_machine
 from din.planner.ranks import Rank
-from din.spec.choices import Device, DType
+from din.spec.choices import Device, DType, Quantization
 from din.transport.channels import LOOPBACK, bind, join_address, split_address
 
 
@@ -61,20 +61,22 @@ def run_ranks(options: ExecutorOptions, ranks: list[Rank], rendezvous: str | Non
     _run_rank(replace(options, rank=ranks[0]), None, listener)
 
 
-def stand_by(name: str, revision: str | None, dtype: DType, device: Device) -> None:
+def stand_by(
+    name: str, revision: str | None, dtype: DType, quantization: Quantization, device: Device
+) -> None:
     """Does all that can be done without knowing its layers, and waits for its supervisor to name them."""
     gpus = hardware.find_gpus(device)
     print(gpus.model_dump_json() if gpus else "null", flush=True)
     model = None
     with suppress(DinError):  # the scheduler reports a bad model
-        model = open_model(name, revision, dtype)
+        model = open_model(name, revision, dtype, quantization)
         if not gpus:
-            compile_kernels(choose_arithmetic(model.profile.dtype, torch.device("cpu")))
+            compile_kernels(choose_arithmetic(model.profile.dtype, torch.device("cpu"), quantization))
     print(STANDING_BY, flush=True)
     while (line := orders.get().decode().strip()).startswith(SURVEY):
         revision = line.removeprefix(SURVEY) or None
         if not model or model.profile.revision != revision:
-            model = open_model(name, revision, dtype)
+            model = open_model(name, revision, dtype, quantization)
         survey = Survey(machine=measure_machine(device), fingerprint=model.profile.fingerprint)
         print(SURVEY + survey.model_dump_json(by_alias=True), STANDING_BY, sep="\n", flush=True)
     order, listener = Order.model_validate_json(line), None
@@ -84,8 +86,9 @@ def stand_by(name: str, revision: str | None, dtype: DType, device: Device) -> N
     if order.rank.of > 1 and order.rank.number == 0:
         listener = bind(*split_address(order.rendezvous))
     options = ExecutorOptions(
-        name, order.layers, order.scheduler, order.revision, dtype, order.device, order.memory, order.threads,
-        order.host, node_id=order.node_id, gpu=order.gpu, rank=order.rank, rendezvous=order.rendezvous,
+        name, order.layers, order.scheduler, order.revision, dtype, quantization, order.device, order.memory,
+        order.threads, order.host, node_id=order.node_id, gpu=order.gpu, rank=order.rank,
+        rendezvous=order.rendezvous,
     )  # fmt: skip
     _run_rank(options, model if model and model.profile.revision == order.revision else None, listener)
 

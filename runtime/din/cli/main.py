@@ -12,7 +12,7 @@ from din.cli import bench
 from din.cli.process import fail, prepare_process
 from din.errors import DinError
 from din.planner.ranks import Rank
-from din.spec.choices import Device, DType, Transport
+from din.spec.choices import Device, DType, Quantization, Speculation, Transport
 from din.spec.layers import LayerRange
 from din.spec.quantity import parse_memory
 
@@ -42,11 +42,11 @@ Port = Annotated[int, Option(min=0, max=65535, help="The HTTP port; 0 for any fr
 GrpcHost = Annotated[str, Option(help="The address to listen on for gRPC, which only DIN_TOKEN guards.")]
 GrpcPort = Annotated[int, Option(min=0, max=65535, help="The gRPC port; 0 for any free one.")]
 DTypeOption = Annotated[DType, Option(help="The type of the weights.")]
+Quantize = Annotated[Quantization, Option("--quantize", help="What to round the weights to as they load.")]
 DeviceOption = Annotated[Device, Option(help="What to compute on.")]
 Memory = Annotated[
     str | None, Option(help="All that each executor or rank may use, such as 4Gi; by default what is free.")
 ]
-TransportOption = Annotated[Transport, Option(help="What carries activations between stages.")]
 OwnAddress = Annotated[
     str | None, Option(help="This machine's address, as the others reach it; by default it is found.")
 ]
@@ -63,9 +63,13 @@ def serve(
     replicas: Replicas = "1",
     revision: Revision = None,
     dtype: DTypeOption = DType.AUTO,
+    quantization: Quantize = Quantization.NONE,
     device: DeviceOption = Device.AUTO,
     memory: Memory = None,
-    transport: TransportOption = Transport.GRPC,
+    transport: Annotated[Transport, Option(help="What carries activations between stages.")] = Transport.GRPC,
+    speculation: Annotated[
+        Speculation, Option("--speculate", help="Guess tokens from the context, and check several at once.")
+    ] = Speculation.NONE,
     health: Annotated[
         Literal["default", "fast"], Option(help="How soon a silent executor is replaced.")
     ] = "default",
@@ -154,6 +158,7 @@ def plan(
     replicas: Replicas = "1",
     revision: Revision = None,
     dtype: DTypeOption = DType.AUTO,
+    quantization: Quantize = Quantization.NONE,
     device: DeviceOption = Device.AUTO,
     memory: Memory = None,
 ) -> None:
@@ -191,16 +196,16 @@ def scheduler(
     model: Model,
     revision: Revision = None,
     dtype: DTypeOption = DType.AUTO,
+    quantization: Quantize = Quantization.NONE,
     name: Annotated[str | None, Option(help="Another name that requests may call the model by.")] = None,
     host: Host = "127.0.0.1",
     port: Port = 8000,
     grpc_host: GrpcHost = "127.0.0.1",
     grpc_port: GrpcPort = GRPC_PORT,
-    resilience: Annotated[
-        str, Option(help="JSON with a network's health, deadline, breaker, routing and recovery fields.")
+    settings: Annotated[
+        str, Option(help="JSON with those of a network's fields that are a scheduler's, such as health.")
     ] = "{}",
     lease: Annotated[str | None, Option(help="In a pod: the Lease to hold before leading.")] = None,
-    transport: TransportOption = Transport.GRPC,
     supervised: Supervised = False,
     network: Annotated[str | None, Option(hidden=True)] = None,  # these two are from `din serve --machines`
     machines: Annotated[int, Option(hidden=True)] = 1,
@@ -208,13 +213,12 @@ def scheduler(
     """Serve the OpenAI API from the executors that register. The API key is read from DIN_API_KEY."""
     prepare_process(supervised)
     from din.cli.scheduler import SchedulerOptions, run_scheduler
-    from din.spec.manifest import parse_resilience, parse_spec
+    from din.spec.manifest import parse_settings, parse_spec
 
     key = os.environ.get("DIN_API_KEY", "").strip() or None
-    settings = parse_resilience(resilience)
     options = SchedulerOptions(
-        model, revision, dtype, name, key, host, port, grpc_host, grpc_port, settings, lease, transport,
-        parse_spec(json.loads(network)) if network else None, machines,
+        model, revision, dtype, quantization, name, key, host, port, grpc_host, grpc_port,
+        parse_settings(settings), lease, parse_spec(json.loads(network)) if network else None, machines,
     )  # fmt: skip
     run_scheduler(options)
 
@@ -228,6 +232,7 @@ def executor(
     scheduler: Annotated[str, Option(help="The scheduler's gRPC address.")] = f"127.0.0.1:{GRPC_PORT}",
     revision: Revision = None,
     dtype: DTypeOption = DType.AUTO,
+    quantization: Quantize = Quantization.NONE,
     device: DeviceOption = Device.AUTO,
     memory: Memory = None,
     threads: Threads = None,
@@ -251,7 +256,7 @@ def executor(
     if supervised:
         from din.cli.executor import stand_by
 
-        stand_by(model, revision, dtype, device)
+        stand_by(model, revision, dtype, quantization, device)
         return
     held, limit = LayerRange(*_parse_range("layers", layers or "")), parse_memory(memory) if memory else None
     first, last = _parse_range("ranks", ranks) if ranks else (0, tensor_parallel - 1)
@@ -263,8 +268,9 @@ def executor(
     from din.execution.options import ExecutorOptions
 
     options = ExecutorOptions(
-        model, held, scheduler, revision, dtype, device, limit, threads, host, port, advertise, node_id
-    )
+        model, held, scheduler, revision, dtype, quantization, device, limit, threads, host, port,
+        advertise, node_id,
+    )  # fmt: skip
     run_ranks(options, [Rank(number, tensor_parallel) for number in range(first, last + 1)], rendezvous)
 
 

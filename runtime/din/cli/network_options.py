@@ -10,7 +10,7 @@ from din.spec.quantity import parse_memory
 from din.spec.resources import NetworkSpec
 
 # The options that are fields of the spec as they stand, and those that are put into one.
-PLAIN = ("stages", "tensor_parallel", "dtype", "device", "memory", "transport")
+PLAIN = ("stages", "tensor_parallel", "dtype", "quantization", "device", "memory", "transport", "speculation")
 COMPOSED = ("replicas", "revision", "health")
 
 
@@ -21,9 +21,9 @@ def network_from(context: typer.Context) -> tuple[NetworkSpec, str | None]:
     if (model is None) == (file is None):
         raise DinError("give either a MODEL or a manifest with -f")
     if file:
-        for name in (*PLAIN, *COMPOSED):
-            if (source := context.get_parameter_source(name)) and source.name == "COMMANDLINE":
-                raise DinError(f"--{name.replace('_', '-')} cannot be used with -f: set it in {file}")
+        for option in (each for each in context.command.params if each.name in (*PLAIN, *COMPOSED)):
+            if (source := context.get_parameter_source(str(option.name))) and source.name == "COMMANDLINE":
+                raise DinError(f"{option.opts[0]} cannot be used with -f: set it in {file}")
         network = load_network(Path(file))
         return network.spec, network.metadata.name
 

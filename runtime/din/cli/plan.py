@@ -22,7 +22,7 @@ from din.spec.resources import NetworkSpec
 
 def show_plan(spec: NetworkSpec, machines_file: Path | None) -> None:
     machines = load_machines(machines_file) if machines_file else None
-    profile = read_profile(spec.model.source, spec.model.revision, spec.dtype)
+    profile = read_profile(spec.model.source, spec.model.revision, spec.dtype, spec.quantization)
     if machines is None:
         machines = [measure_machine(spec.device)]
         plan = plan_locally(spec, profile, machines[0], profile.default_kv_tokens)
@@ -35,7 +35,7 @@ def show_cluster_plan(spec: NetworkSpec, manifest: Path | None) -> None:
     from din_operator.preview import look_at_cluster  # Kubernetes' client takes a second to import
 
     preview = asyncio.run(look_at_cluster(spec, load_network(manifest).metadata if manifest else None))
-    profile = read_profile(spec.model.source, spec.model.revision, spec.dtype)
+    profile = read_profile(spec.model.source, spec.model.revision, spec.dtype, spec.quantization)
     print_plan(spec.model.source, profile, *preview.plan(profile))
 
 
@@ -53,7 +53,7 @@ def print_plan(model: str, profile: ModelProfile, plan: Sequence[StagePlan], unm
         )
     single, prompts = expected_speed(plan)
     console = Console(markup=False, highlight=False, emoji=False)
-    console.print(f"{model}: {profile.layer_count} layers in {profile.dtype}", soft_wrap=True)
+    console.print(f"{model}: {profile.layer_count} layers in {profile.weight_type}", soft_wrap=True)
     console.print(table)
     lines = [
         f"Weights and memory are for each rank. The memory includes KV for {plan[0].kv_tokens:,} tokens.",

@@ -20,9 +20,9 @@ from din.errors import DinError
 from din.planner.profile import ModelProfile
 from din.scheduling.joining import JoiningService
 from din.scheduling.service import SchedulerService
-from din.spec.choices import DType, Transport
-from din.spec.resilience import Resilience
+from din.spec.choices import DType, Quantization
 from din.spec.resources import NetworkSpec
+from din.spec.scheduling import SchedulerSettings
 from din.transport.channels import bind, join_address, listen, new_aio_server
 
 if TYPE_CHECKING:
@@ -40,15 +40,15 @@ class SchedulerOptions:
     model: str
     revision: str | None = None
     dtype: DType = DType.AUTO
+    quantization: Quantization = Quantization.NONE
     name: str | None = None
     key: str | None = None
     host: str = "127.0.0.1"
     port: int = 0
     grpc_host: str = "127.0.0.1"
     grpc_port: int = 0
-    resilience: Resilience = Resilience()  # noqa: RUF009  # frozen
+    settings: SchedulerSettings = SchedulerSettings()  # noqa: RUF009  # frozen
     lease: str | None = None
-    transport: Transport = Transport.GRPC
     network: NetworkSpec | None = None  # given when machines may join, to be planned for
     machines: int = 1  # that the first plan waits for
 
@@ -64,7 +64,7 @@ class Scheduler:
         bound_host, port = self._socket.getsockname()[:2]
         self.url = f"http://{join_address(options.host, port)}"
         self.key = options.key or (generate_key() if needs_key(bound_host) else None)
-        self.service = SchedulerService(options.model, options.resilience, options.transport)
+        self.service = SchedulerService(options.model, options.settings)
         self._grpc = new_aio_server()
         self.service.add_to(self._grpc)
         self._joining = JoiningService(options.network, options.machines) if options.network else None
@@ -156,5 +156,5 @@ def run_scheduler(options: SchedulerOptions) -> None:
 def _read_model(options: SchedulerOptions) -> tuple[ModelProfile, Tokenizer]:
     from din.execution.model import open_model  # takes seconds, so the ports are bound first
 
-    model = open_model(options.model, options.revision, options.dtype)
+    model = open_model(options.model, options.revision, options.dtype, options.quantization)
     return model.profile, Tokenizer(options.model, model.checkpoint.folder)

@@ -15,7 +15,6 @@ from din.errors import DinError
 from din.planner.profile import ModelProfile
 from din.planner.split import Wishes
 from din.spec.machines import Gpus, MachineSpec
-from din.spec.resilience import Resilience
 from din.spec.resources import NetworkSpec
 from din.transport.channels import split_address
 from din.transport.description import Description
@@ -32,8 +31,8 @@ class Serve(Supervisor):
             "grpc-port": 0,
             "revision": spec.model.revision,
             "dtype": spec.dtype,
-            "transport": spec.transport,
-            "resilience": spec.model_dump_json(include=set(Resilience.model_fields), by_alias=True),
+            "quantize": spec.quantization,
+            "settings": spec.scheduler_json(),
         }
         self._generated_key = ""
         self._opened = False

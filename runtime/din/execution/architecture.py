@@ -72,8 +72,14 @@ class Architecture:
         norms = (each for name, each in attention.named_parameters() if "norm" in name)
         return all(norm.numel() == self.head_dim for norm in norms)
 
-    def parameter_count(self, path: str) -> int:
-        return sum(parameter.numel() for parameter in self.model.get_submodule(path).parameters())
+    def weight_bytes(self, path: str, itemsize: int, quantized: bool) -> int:
+        """A quantized matrix has a float32 scale and offset for each row."""
+        return sum(
+            each.numel() + 8 * each.shape[:-1].numel()
+            if quantized and each.ndim > 1
+            else each.numel() * itemsize
+            for each in self.model.get_submodule(path).parameters()
+        )
 
     def window(self, layer: int) -> int:
         """How many tokens this layer's attention looks back over, itself included; 0 for all."""

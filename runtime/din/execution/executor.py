@@ -26,7 +26,7 @@ from din.transport.attachment import Attachment
 from din.transport.din_pb2 import Capacity, Failure, Greeting, Layers, Order, Progress, Report, Result
 from din.transport.din_pb2_grpc import add_InferenceServiceServicer_to_server
 from din.transport.relays import Relays
-from din.transport.steps import PAGE_TOKENS, Parcel
+from din.transport.steps import PAGE_TOKENS, Parcel, pages_for
 
 PROGRESS_INTERVAL_SECONDS = 0.1
 
@@ -166,7 +166,10 @@ class Executor(Worker):
         self._attachment.open()
         runner = self._load(layers, self._progress)
         self._busy_since, self._runner = None, runner
-        capacity = Capacity(kv_pages=runner.pages, step_tokens=self._stage.arithmetic.kernels.step_tokens)
+        # A CPU's pages take memory once they are used, and `din serve` offers nearly all that there is.
+        idle = pages_for(self._stage.profile.default_kv_tokens) if self.device.type == "cpu" else runner.pages
+        step_tokens = self._stage.arithmetic.kernels.step_tokens
+        capacity = Capacity(kv_pages=runner.pages, step_tokens=step_tokens, idle_pages=idle)
         self._attachment.announce(Report(ready=capacity))
         log.info("layers %s are ready, with KV for %d tokens", layers, runner.pages * PAGE_TOKENS)
 

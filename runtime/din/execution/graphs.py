@@ -1,4 +1,4 @@
-"""CUDA graphs for the steps in which every sequence has one token.
+"""CUDA graphs for the steps in which every sequence has one token, or a few.
 
 Launching a layer's kernels from Python takes longer than a GPU needs to run them. A graph launches a whole
 stage at once, but always on the same memory and the same number of rows. So a step is written to fixed
@@ -17,7 +17,7 @@ from din.execution.batch import Batch, Integers
 from din.execution.kernels.cuda import CudaKernels, Layout
 from din.execution.stage import Stage
 from din.execution.transfers import to_device
-from din.transport.steps import MAX_STEP_SEQUENCES, MAX_STEP_TOKENS, PAGE_TOKENS, pages_for
+from din.transport.steps import MAX_GUESSES, MAX_STEP_SEQUENCES, MAX_STEP_TOKENS, PAGE_TOKENS, pages_for
 
 SIZES = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, MAX_STEP_SEQUENCES)
 
@@ -71,7 +71,8 @@ class DecodeGraphs:
 
     @staticmethod
     def covers(batch: Batch) -> bool:
-        return len(batch.counts) == batch.size <= SIZES[-1]
+        """Guesses too: a step's keys are all stored before any is read, so each can go as a single token."""
+        return bool(batch.counts.max() <= 1 + MAX_GUESSES) and batch.size <= SIZES[-1]
 
     @torch.inference_mode()
     def run(self, inputs: Tensor, batch: Batch, logit_rows: Integers | None) -> Tensor:

@@ -41,10 +41,12 @@ def use(device: torch.device, threads: int | None) -> None:
     torch.set_num_threads(count)
 
 
-def free_memory(device: torch.device) -> int:
+def memory_to_use(device: torch.device, given: int | None) -> int:
+    """A GPU's cache is taken at once, so it gets no more than others have left."""
     if device.type == "cuda":
-        return int(machine.FREE_MEMORY_SHARE * torch.cuda.mem_get_info(device)[0])
-    return machine.usable_memory()
+        free = int(torch.cuda.mem_get_info(device)[0])
+        return min(given or int(machine.FREE_MEMORY_SHARE * free), free)
+    return given or machine.usable_memory()
 
 
 def cache_pages(profile: ModelProfile, layers: LayerRange, memory: int) -> int:

@@ -9,20 +9,24 @@ from torch import Tensor, nn
 from din.execution.kernels import compile_kernels, kernels_for
 from din.execution.kernels.base import Arithmetic, Product
 from din.execution.mapped import joined
-from din.spec.choices import DType
+from din.spec.choices import DType, Quantization
 
 
-def choose_arithmetic(dtype: DType, device: torch.device) -> Arithmetic:
+def choose_arithmetic(
+    dtype: DType, device: torch.device, quantization: Quantization = Quantization.NONE
+) -> Arithmetic:
     storage = getattr(torch, dtype)
     # A CPU widens float16 to multiply it, so wider activations cost nothing, and they cannot overflow.
     widened = device.type == "cpu" and dtype == DType.FLOAT16
-    return Arithmetic(device, storage, torch.float32 if widened else storage, kernels_for(device))
+    activations = torch.float32 if widened else storage
+    return Arithmetic(device, storage, activations, kernels_for(device), quantization is Quantization.INT8)
 
 
 def compile_for_every_dtype() -> None:
     """Fills Numba's cache, which is valid only on this type of processor."""
     for dtype in (DType.FLOAT32, DType.BFLOAT16, DType.FLOAT16):
-        compile_kernels(choose_arithmetic(dtype, torch.device("cpu")))
+        for quantization in Quantization:
+            compile_kernels(choose_arithmetic(dtype, torch.device("cpu"), quantization))
 
 
 def pack_together(linears: list[nn.Linear], arithmetic: Arithmetic) -> Product:

@@ -9,7 +9,7 @@ from din.execution.architecture import Architecture, read_architecture
 from din.execution.checkpoint import Checkpoint, open_checkpoint
 from din.execution.weights import Weights
 from din.planner.profile import ModelProfile
-from din.spec.choices import DType
+from din.spec.choices import DType, Quantization
 from din.transport.steps import MAX_STEP_SEQUENCES, MAX_STEP_TOKENS
 
 FLOAT32_BYTES = 4
@@ -23,30 +23,46 @@ class Model:
     profile: ModelProfile
 
 
-def open_model(name: str, revision: str | None = None, dtype: DType = DType.AUTO) -> Model:
+def open_model(
+    name: str,
+    revision: str | None = None,
+    dtype: DType = DType.AUTO,
+    quantization: Quantization = Quantization.NONE,
+) -> Model:
     checkpoint = open_checkpoint(name, revision)
     architecture = read_architecture(checkpoint)
     weights = Weights(checkpoint, architecture.model)
     for path in (*architecture.embeddings, *architecture.layers, *architecture.head):
         weights.stored_rows(path, {})  # a missing tensor is reported now, before any download
-    profile = _measure(architecture, dtype, checkpoint.identity(), checkpoint.revision)
+    profile = _measure(architecture, dtype, quantization, checkpoint.identity(), checkpoint.revision)
     return Model(checkpoint, architecture, weights, profile)
 
 
-def read_profile(name: str, revision: str | None = None, dtype: DType = DType.AUTO) -> ModelProfile:
+def read_profile(
+    name: str,
+    revision: str | None = None,
+    dtype: DType = DType.AUTO,
+    quantization: Quantization = Quantization.NONE,
+) -> ModelProfile:
     """From config.json alone, for a plan. Its fingerprint is not that of any weights."""
     checkpoint = open_checkpoint(name, revision)
-    return _measure(read_architecture(checkpoint), dtype, b"", checkpoint.revision)
+    return _measure(read_architecture(checkpoint), dtype, quantization, b"", checkpoint.revision)
 
 
-def _measure(architecture: Architecture, dtype: DType, identity: bytes, revision: str | None) -> ModelProfile:
+def _measure(
+    architecture: Architecture,
+    dtype: DType,
+    quantization: Quantization,
+    identity: bytes,
+    revision: str | None,
+) -> ModelProfile:
     if dtype == DType.AUTO:
         # Weights trained in float32 need float16's precision more than bfloat16's range.
         dtype = DType.BFLOAT16 if architecture.config.dtype == torch.bfloat16 else DType.FLOAT16
     model, itemsize = architecture.model, getattr(torch, dtype).itemsize
 
-    def size(*paths: str) -> int:
-        return int(itemsize * sum(map(architecture.parameter_count, paths)))
+    def size(*paths: str, quantized: bool = quantization is Quantization.INT8) -> int:
+        return sum(architecture.weight_bytes(path, itemsize, quantized) for path in paths)
 
     layer_bytes = tuple(map(size, architecture.layers))
     in_layer = model.get_submodule(architecture.layers[-1]).parameters()
@@ -55,11 +71,12 @@ def _measure(architecture: Architecture, dtype: DType, identity: bytes, revision
     sampling = MAX_STEP_SEQUENCES * model.config.vocab_size * (itemsize + FLOAT32_BYTES)
     # While a module is packed, a joined or converted copy of its matrices stands beside it.
     converted = architecture.config.dtype != getattr(torch, dtype)
-    loading = max(*layer_bytes, size(*architecture.head)) * 2 if converted else max(layer_bytes)
+    unrounded = [size(path, quantized=False) for path in architecture.layers]
+    loading = max(*unrounded, size(*architecture.head, quantized=False)) * 2 if converted else max(unrounded)
     attention = size(f"{architecture.layers[0]}.{architecture.attention_path}")
     shared_by_heads = attention if architecture.has_separate_heads else 0
     return ModelProfile(
-        fingerprint=hashlib.sha256(identity + dtype.encode()).hexdigest()[:16],
+        fingerprint=hashlib.sha256(identity + f"{dtype} {quantization}".encode()).hexdigest()[:16],
         revision=revision,
         dtype=dtype,
         context=architecture.context,
@@ -75,7 +92,8 @@ def _measure(architecture: Architecture, dtype: DType, identity: bytes, revision
         kv_heads=architecture.kv_heads,
         attention_bytes=shared_by_heads,
         copied_bytes=layer_bytes[0] - shared_by_heads - size(f"{architecture.layers[0]}.mlp"),
-        active_share=1 - itemsize * _idle_parameters(model) / sum(layer_bytes),
+        active_share=1 - itemsize * _idle_parameters(model) / sum(unrounded),
+        quantization=quantization,
     )
 
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from din.planner.ranks import SOLE_RANK, Rank
-from din.spec.choices import Device, DType
+from din.spec.choices import Device, DType, Quantization
 from din.spec.layers import LayerRange
 from din.transport.channels import WILDCARDS, host_facing
 
@@ -15,6 +15,7 @@ class ExecutorOptions:
     scheduler: str
     revision: str | None = None
     dtype: DType = DType.AUTO
+    quantization: Quantization = Quantization.NONE
     device: Device = Device.AUTO
     memory: int | None = None
     threads: int | None = None

@@ -7,6 +7,7 @@ from din.execution.experts import PackedExperts, is_gated_experts
 from din.execution.kernels.base import Arithmetic
 from din.execution.linear import PackedLinear
 from din.execution.mapped import copy_of
+from din.execution.quantized import Int8Embedding
 
 
 def pack_module(module: nn.Module, arithmetic: Arithmetic) -> nn.Module:
@@ -17,6 +18,8 @@ def pack_module(module: nn.Module, arithmetic: Arithmetic) -> nn.Module:
         return PackedLinear(module.weight.T, module.bias, arithmetic)
     if is_gated_experts(module):
         return PackedExperts(module, arithmetic)
+    if isinstance(module, nn.Embedding) and arithmetic.quantized:
+        return Int8Embedding(module, arithmetic)
 
     dtype = arithmetic.activations
     if isinstance(module, nn.Embedding):

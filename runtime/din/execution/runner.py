@@ -3,12 +3,13 @@
 import time
 from typing import TYPE_CHECKING
 
+import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from din.execution.batch import BadInput, Batch
+from din.execution.batch import BadInput, Batch, Integers
 from din.execution.kernels import compile_kernels
 from din.execution.parcels import WIRE_DTYPES, unwrap, wrap
 from din.execution.sampling import sample
@@ -19,6 +20,9 @@ from din.transport.steps import MAX_STEP_TOKENS, PAGE_TOKENS, Parcel, pages_for
 
 if TYPE_CHECKING:
     from din.execution.graphs import DecodeGraphs
+
+# Enough for the kernels that only a large step gets.
+GPU_WARM_UP_TOKENS = 64
 
 
 class Runner:
@@ -57,9 +61,7 @@ class Runner:
             if not stage.is_last:
                 self._kept[self._slots(batch)] = output
             elif step.draws:
-                tokens = sample(
-                    output, step.draws, [int(batch.lengths[draw.sequence]) for draw in step.draws]
-                )
+                tokens = sample(output, step.draws, (batch.positions[_drawn_rows(step, batch)] + 1).tolist())
         # This waits for a GPU, so that its time counts.
         onward = wrap(step, output) if len(step.hops) > 1 else None
         step.compute_times_ms.append(1000 * (time.perf_counter() - began))
@@ -93,7 +95,10 @@ class Runner:
         """Compiles the kernels, so that the first request does not wait for them."""
         compile_kernels(self.stage.arithmetic)
         start = self.stage.layers.start
-        inputs = torch.zeros(2, self.stage.hidden_size) if start else torch.zeros(2, dtype=torch.int64)
+        tokens = 2 if self._kept.is_cpu else min(GPU_WARM_UP_TOKENS, self.stage.profile.context)
+        inputs = (
+            torch.zeros(tokens, self.stage.hidden_size) if start else torch.zeros(tokens, dtype=torch.int64)
+        )
         if not self._kept.is_cpu:  # a GPU has other kernels for a sequence's single token
             self._run_alone(inputs[:1], start)
         output = self._run_alone(inputs, start)
@@ -108,9 +113,8 @@ class Runner:
 
     def _compute(self, parcel: Parcel, batch: Batch) -> Tensor:
         stage = self.stage
-        drawing = [draw.sequence for draw in parcel.step.draws] if stage.is_last else []
         inputs = self._checked(unwrap(parcel), stage.layers.start, batch.size)
-        rows = batch.last_rows[drawing] if drawing else None
+        rows = _drawn_rows(parcel.step, batch) if stage.is_last and parcel.step.draws else None
         if self._graphs and self._graphs.covers(batch):
             return self._graphs.run(inputs, batch, rows)
         return stage.run(inputs, batch, self._caches, stage.layers.start, rows)
@@ -133,3 +137,9 @@ class Runner:
         elif inputs.min() < 0 or inputs.max() >= self.stage.profile.vocabulary:
             raise BadInput(f"token ids must be from 0 to {self.stage.profile.vocabulary - 1}")
         return inputs
+
+
+def _drawn_rows(step: Step, batch: Batch) -> Integers:
+    sequences, behind = np.array([(draw.sequence, draw.behind) for draw in step.draws]).T
+    rows: Integers = batch.last_rows[sequences] - behind
+    return rows

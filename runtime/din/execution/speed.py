@@ -14,9 +14,10 @@ from din.spec.choices import Device, DType
 from din.spec.machines import MachineSpec, MeasuredSpeed
 from din.spec.quantity import memory_quantity
 
-WIDTH = 2048
+# Each matrix takes much longer to read than its product takes to launch.
+WIDTH = {"cpu": 2048, "cuda": 8192}
 # Together they are more than a processor's cache holds.
-MATRICES = {"cpu": 32, "cuda": 128}
+MATRICES = {"cpu": 32, "cuda": 8}
 ROUNDS = 5
 
 
@@ -37,7 +38,7 @@ def measure_speed(device: torch.device, threads: int | None) -> MeasuredSpeed:
     arithmetic = choose_arithmetic(DType.BFLOAT16, device)
     compile_kernels(arithmetic)
     kernels = arithmetic.kernels
-    weight = torch.randn(WIDTH, WIDTH, dtype=arithmetic.storage)
+    weight = torch.randn([WIDTH[device.type]] * 2, dtype=arithmetic.storage)
     products = [kernels.pack(weight, None, arithmetic) for _ in range(MATRICES[device.type])]
 
     def seconds(tokens: int, matrices: int) -> float:

@@ -121,9 +121,8 @@ class Stage:
         rows = [weights.stored_rows(path, self._share.cuts(path)) for path in lacking]
         self._source.checkpoint.fetch({name: part for each in rows for name, part in each.items()}, progress)
 
-        sizes = [
-            parts.parameter_count(path) * self.arithmetic.storage.itemsize // self.rank.of for path in lacking
-        ]
+        itemsize, quantized = self.arithmetic.storage.itemsize, self.arithmetic.quantized
+        sizes = [parts.weight_bytes(path, itemsize, quantized) // self.rank.of for path in lacking]
         for count, path in enumerate(lacking):
             progress("loading", sum(sizes[:count]), sum(sizes))
             self._model.set_submodule(path, self._load(path))

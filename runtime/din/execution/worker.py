@@ -74,9 +74,14 @@ class Worker(ABC):
     def _prepare(self) -> None:
         options = self._options
         hardware.use(self.device, options.threads)
-        model = self._model or open_model(options.model, options.revision, options.dtype)
-        arithmetic, add_up = choose_arithmetic(model.profile.dtype, self.device), None
-        self._memory = options.memory or hardware.free_memory(self.device)
+        model = self._model or open_model(
+            options.model, options.revision, options.dtype, options.quantization
+        )
+        arithmetic, add_up = (
+            choose_arithmetic(model.profile.dtype, self.device, model.profile.quantization),
+            None,
+        )
+        self._memory = hardware.memory_to_use(self.device, options.memory)
         # A lack of memory is said now, by the rank that has it, and without waiting for the others.
         hardware.cache_pages(model.profile.for_ranks(options.rank.of), options.layers, self._memory)
         if options.rank.of > 1:

@@ -9,8 +9,9 @@ from din.spec.layers import LayerRange
 
 # From the end of one stage's work to the start of the next one's, on a local network.
 HOP_SECONDS = 1e-3
-# One all-reduce, within a machine and across machines.
-ALL_REDUCE_SECONDS = {Device.CPU: (1e-5, 1e-3), Device.CUDA: (3e-5, 2e-4)}
+# One all-reduce, within a machine and across machines. Ranks have no CUDA graphs, so a GPU's time is
+# mostly that of launching half a layer's kernels from Python.
+ALL_REDUCE_SECONDS = {Device.CPU: (1e-5, 1e-3), Device.CUDA: (1.5e-4, 3e-4)}
 # The head runs on every decoded token and on hardly any of a prompt's.
 HEAD_SHARE = 0.5
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 from din.errors import DinError
 from din.planner.ranks import Rank
-from din.spec.choices import DType
+from din.spec.choices import DType, Quantization
 from din.spec.layers import LayerRange
 from din.spec.quantity import MIB
 
@@ -22,7 +22,7 @@ DEFAULT_KV_TOKENS = 32768
 
 @dataclass(frozen=True)
 class ModelProfile:
-    fingerprint: str  # differs when the weights, the config or the dtype differ
+    fingerprint: str  # differs when the weights, the config, the dtype or the quantization differ
     revision: str | None  # the Hub commit; None for a folder
     dtype: DType  # never AUTO
     context: int
@@ -39,6 +39,11 @@ class ModelProfile:
     attention_bytes: int  # the part of a layer that ranks share by heads; 0 if each needs all the heads
     copied_bytes: int  # the part of a layer that every rank holds whole
     active_share: float = 1.0  # of a layer's weights, those that one token uses
+    quantization: Quantization = Quantization.NONE
+
+    @property
+    def weight_type(self) -> str:
+        return self.dtype if self.quantization is Quantization.NONE else self.quantization
 
     @property
     def layer_count(self) -> int:

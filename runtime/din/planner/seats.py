@@ -41,17 +41,27 @@ def largest_first(seat: Seat) -> tuple[int, tuple[float, int, int]]:
     return -seat.memory, fastest_first(seat)
 
 
-def seats_within(machines: Sequence[Machine], ranks: int, at_least: int) -> list[Seat]:
-    """Seats of this many ranks. A machine's memory is divided only to make up `at_least` of them."""
+def spread_out(seat: Seat) -> tuple[int, float, int]:
+    """Every machine's first seat, and then the second ones. A shared machine is slow, and so leads both."""
+    return seat.places[0].slot, -seat.speed.seconds_per_byte(), -seat.memory
+
+
+def seats_within(machines: Sequence[Machine], ranks: int, at_least: int, roomy: bool = False) -> list[Seat]:
+    """Seats of this many ranks. A machine's memory is divided only to make up `at_least` of them.
+
+    With `roomy` they are the largest that can be cut, even if that leaves a small machine out.
+    """
     slotted = [seat for machine in machines if machine.slots for seat in _of_slots(machine, ranks)]
     whole = [machine for machine in machines if machine.slots is None and machine.most_ranks >= ranks]
-    tenants = Counter(dict.fromkeys(whole, 1))
-    roomiest = [(-machine.memory / 2, index) for index, machine in enumerate(whole)]
+    tenants = Counter(dict.fromkeys(whole, 0 if roomy else 1))
+    roomiest = [(-machine.memory / (tenants[machine] + 1), index) for index, machine in enumerate(whole)]
     heapq.heapify(roomiest)
-    while roomiest and len(slotted) + tenants.total() < at_least:
+    lacking = at_least - tenants.total() - (0 if roomy else len(slotted))
+    while roomiest and lacking > 0:
         machine = whole[index := heapq.heappop(roomiest)[1]]
         if (tenants[machine] + 1) * ranks <= machine.most_ranks:
             tenants[machine] += 1
+            lacking -= 1
             heapq.heappush(roomiest, (-machine.memory / (tenants[machine] + 1), index))
     return slotted + [
         _seat(machine, turn * ranks, ranks, machine.memory // (count * ranks), count * ranks)
@@ -60,12 +70,12 @@ def seats_within(machines: Sequence[Machine], ranks: int, at_least: int) -> list
     ]
 
 
-def seats_of_up_to(machines: Sequence[Machine], ranks: int, at_least: int) -> list[Seat]:
+def seats_of_up_to(machines: Sequence[Machine], ranks: int, at_least: int, roomy: bool) -> list[Seat]:
     """GPUs in groups of `ranks`, or of what a machine has left. A CPU needs no ranks to use all its cores."""
     grouped = [machine for machine in machines if machine.device is Device.CUDA and machine.slots]
     seats = [seat for machine in grouped for seat in _of_slots(machine, ranks, leftover=True)]
     others = [machine for machine in machines if not (machine.device is Device.CUDA and machine.slots)]
-    return seats + seats_within(others, 1, at_least - len(seats))
+    return seats + seats_within(others, 1, at_least - (0 if roomy else len(seats)), roomy)
 
 
 def in_groups(seats: list[Seat], size: int) -> list[list[Seat]]:

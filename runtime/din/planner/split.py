@@ -10,6 +10,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import product
 
 from din.errors import DinError
 from din.planner import search
@@ -25,6 +26,7 @@ from din.planner.seats import (
     seats_within,
     sharing_cores,
     spanning,
+    spread_out,
     weakest,
 )
 from din.spec.choices import Device
@@ -34,6 +36,10 @@ from din.spec.resources import NetworkSpec
 
 # More ranks, or another grouping of replicas, must be this much faster to be preferred.
 WORTHWHILE = 1.05
+# A stage whose replicas are all on one machine is lost with it, so such a plan must be this much faster.
+WORTH_HUDDLING = 2
+# When nothing else fits and the stages are free, machines are cut into seats for up to this many.
+MOST_CUT_STAGES = 4
 # Enough tokens in a step that reading the weights no longer counts.
 PROMPT_TOKENS = 96
 
@@ -78,9 +84,11 @@ def plan_stages(profile: ModelProfile, machines: Sequence[Machine], wishes: Wish
     if not machines:
         raise DinError("there is no machine that the model may run on")
     planner, evened = _Planner(profile, wishes), without_noise(machines)
-    seatings = list(planner.seatings(evened))
-    for floor in profile.kv_floors:
-        if plan := planner.best_plan(seatings, floor):
+    seatings = cache(lambda *cut: list(planner.seatings(evened, *cut)))
+    copies = sum(wishes.copies)
+    recuts = [(copies * stages, True) for stages in range(1, 2 if wishes.stages else MOST_CUT_STAGES + 1)]
+    for floor, cut in product(profile.kv_floors, [(copies, False), *recuts]):
+        if plan := planner.best_plan(seatings(*cut), floor):
             return plan
     raise DinError(_shortage(profile, machines, wishes))
 
@@ -98,22 +106,22 @@ class _Planner:
         self._share = cache(profile.for_ranks)
         self._holder_of = cache(self._new_holder)
 
-    def seatings(self, machines: list[Machine]) -> Iterator[list[Seat]]:
+    def seatings(self, machines: list[Machine], executors: int, roomy: bool) -> Iterator[list[Seat]]:
         """Ways to cut up the machines, the simplest first.
 
         Ranks span machines only when their number is given: their many small messages need a fast link.
         """
-        wishes, executors = self._wishes, sum(self._wishes.copies)
+        wishes = self._wishes
         if (ranks := wishes.ranks) is None:
             gpus = max((each.slots or 1 for each in machines if each.device is Device.CUDA), default=1)
             most = min(gpus, self._profile.heads)
             counts = sorted({most, *(2**power for power in range(most.bit_length()))})
-            yield from (seats_of_up_to(machines, count, executors) for count in counts)
+            yield from (seats_of_up_to(machines, count, executors, roomy) for count in counts)
             return
         self._share(ranks)
         for together in range(ranks, 0, -1):
             if ranks % together == 0 and wishes.ranks_per_machine in (None, together):
-                parts = seats_within(machines, together, executors * ranks // together)
+                parts = seats_within(machines, together, executors * ranks // together, roomy)
                 yield from (list(map(spanning, each)) for each in _groupings(parts, ranks // together))
 
     def best_plan(self, seatings: list[list[Seat]], floor: int) -> list[StagePlan] | None:
@@ -127,11 +135,13 @@ class _Planner:
                 else:
                     choice = search.quickest_trip(holders, layer_count)
                 if choice:
-                    options.append((choice.seconds, [groups[index] for index in choice.order], seats))
+                    chosen = [groups[index] for index in choice.order]
+                    cost = choice.seconds * (WORTH_HUDDLING if any(map(_is_huddled, chosen)) else 1)
+                    options.append((cost, choice.seconds, chosen, seats))
         while options:
-            good_enough = WORTHWHILE * min(seconds for seconds, _, _ in options)
+            good_enough = WORTHWHILE * min(option[0] for option in options)
             simplest = next(index for index, option in enumerate(options) if option[0] <= good_enough)
-            if plan := self._carry_out(*options.pop(simplest), floor):
+            if plan := self._carry_out(*options.pop(simplest)[1:], floor):
                 return plan
         return None
 
@@ -148,17 +158,18 @@ class _Planner:
         free = [seat for seat in sorted(seats, key=fastest_first) if seat not in taken]
         for stage, (group, layers) in enumerate(zip(groups, ranges, strict=True)):
             for _ in range(self._wishes.stage_replicas.get(stage, self._wishes.replicas) - len(group)):
-                alike = (
-                    seat for seat in free if (seat.device, seat.ranks) == (group[0].device, group[0].ranks)
-                )
-                if (extra := next((s for s in alike if self._holder(s, floor).fits(layers)), None)) is None:
+                alike = [s for s in free if (s.device, s.ranks) == (group[0].device, group[0].ranks)]
+                if not alike:
                     return None
-                free.remove(extra)
+                fitting = [seat for seat in alike if self._holder(seat, floor).fits(layers)]
+                apart = [seat for seat in fitting if not _is_huddled([*group, seat])]
+                free.remove(extra := next(iter(apart or fitting), min(alike, key=largest_first)))
                 group.append(extra)
+        holders = [self._holder(weakest(group), floor) for group in groups]
+        if not all(map(Holder.fits, holders, ranges)) and not (ranges := search.balance(holders, whole)):
+            return None
 
-        stages = [
-            (self._holder(weakest(g), floor), layers, g) for g, layers in zip(groups, ranges, strict=True)
-        ]
+        stages = list(zip(holders, ranges, groups, strict=True))
         room = (holder.share.kv_tokens_within(layers, holder.memory) for holder, layers, _ in stages)
         tokens = min(self._wishes.kv_tokens or self._profile.default_kv_tokens, *room)
         return [
@@ -184,9 +195,14 @@ class _Planner:
 
 
 def _groupings(seats: list[Seat], size: int) -> list[list[list[Seat]]]:
-    """A group is as weak as its weakest, so like goes with like: in speed, or else in memory."""
-    orders: list[Callable[[Seat], tuple[object, ...]]] = [fastest_first, largest_first]
-    return [in_groups(sorted(seats, key=order), size) for order in orders[: 1 if size == 1 else 2]]
+    """A group is as weak as its weakest, so like goes with like: in speed, or in memory. Or apart."""
+    orders: list[Callable[[Seat], tuple[object, ...]]] = [fastest_first, largest_first, spread_out]
+    return [in_groups(sorted(seats, key=order), size) for order in orders[: 1 if size == 1 else None]]
+
+
+def _is_huddled(replicas: list[Seat]) -> bool:
+    """Whether the loss of one machine would take all of several replicas."""
+    return len(replicas) > 1 and bool(set.intersection(*(set(seat.machines) for seat in replicas)))
 
 
 def _shortage(profile: ModelProfile, machines: Sequence[Machine], wishes: Wishes) -> str:
@@ -203,6 +219,9 @@ def _shortage(profile: ModelProfile, machines: Sequence[Machine], wishes: Wishes
     weights = profile.weight_bytes(whole)
     overhead = profile.memory_needed(whole, 0) - weights
     a_copy = profile.memory_needed(whole, profile.min_kv_tokens) - overhead
+    largest = max(machine.memory for machine in machines)
+    if not wishes.stages and largest > overhead:  # it takes this many stages, each with its own overhead
+        processes *= min(len(machines), math.ceil(a_copy / ranks / (largest - overhead)))
     needed = min(wishes.copies) * a_copy + processes * overhead
     total = sum(machine.memory * (machine.slots or 1) for machine in machines)
     offered = ", ".join(
@@ -212,7 +231,8 @@ def _shortage(profile: ModelProfile, machines: Sequence[Machine], wishes: Wishes
     )
     return (
         f"too little memory: {processes} executor(s) need at least {format_memory(needed)} in all "
-        f"({format_memory(weights)} of {profile.dtype} weights a copy, a KV cache of {profile.min_kv_tokens} "
-        f"tokens, and {format_memory(overhead)} for each executor to run, which must also fit a layer of "
+        f"({format_memory(weights)} of {profile.weight_type} weights a copy, "
+        f"a KV cache of {profile.min_kv_tokens} tokens, and {format_memory(overhead)} for each executor "
+        "to run, which must also fit a layer of "
         f"{format_memory(profile.for_ranks(ranks).largest_layer)}), but of {format_memory(total)} {offered}"
     )

@@ -3,13 +3,14 @@
 import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from itertools import count
+from itertools import count, islice
 
+from din.scheduling.filling import fill_step
 from din.scheduling.replica import Holding, Replica
 from din.scheduling.request import Ending, Need, Request
 from din.scheduling.routes import cheapest_route, longest_request
 from din.scheduling.step import Entry, Path, Step
-from din.transport.steps import INVALID_TOKEN, MAX_STEP_SEQUENCES, MAX_STEP_TOKENS, PAGE_TOKENS, pages_for
+from din.transport.steps import INVALID_TOKEN, MAX_STEP_SEQUENCES, PAGE_TOKENS, pages_for
 
 # What it costs to put one more request on a replica. Routes take the least.
 RoutingCost = Callable[[Replica], float]
@@ -17,6 +18,7 @@ RoutingCost = Callable[[Replica], float]
 # but it is to get away from an avoided one.
 KEPT_COST = -1e9
 AVOIDED_COST = 1e13
+OVERFLOW = "the model's output overflowed; try a wider dtype"
 
 
 class Batcher:
@@ -29,6 +31,7 @@ class Batcher:
         self.in_flight: dict[int, Step] = {}
         self.epoch = 0
         self.preemptions = 0
+        self.guesses = self.right_guesses = 0
         self._cost = cost
         self._step_ids = count()
         self._turns = count(1)
@@ -77,6 +80,10 @@ class Batcher:
         for request in self.requests:
             if request in self.running:
                 need = request.need()
+                # Requests that came together can share what the first of them has computed since.
+                if not request.ahead and need.goal - need.start > PAGE_TOKENS:
+                    request.reuse_pages()
+                    need = request.need()
                 path = Path(tuple(holding.replica for holding in need.hops), need.source is not None)
                 paths[path].append((request, need))
         busy = Counter(step.path for step in self.in_flight.values())
@@ -86,7 +93,8 @@ class Batcher:
             depth = len(path.replicas)
             share = math.ceil(len(members) / depth)
             for _ in range(depth - busy[path]):
-                if not (entries := _fill(members, share, min(r.step_tokens for r in path.replicas))):
+                narrowest = min(path.replicas, key=lambda replica: replica.step_tokens)
+                if not (entries := fill_step(members, share, narrowest)):
                     break
                 steps.append(self._launch(path, entries))
                 members = [(request, request.need()) for request, _ in members]
@@ -98,21 +106,12 @@ class Batcher:
             self.abandon_steps()
         drawn, changed = iter(tokens), []
         for entry in self._land(step_id):
-            request, token = entry.request, next(drawn, INVALID_TOKEN) if entry.draws else None
+            own = list(islice(drawn, entry.draws + len(entry.guesses)))
             if entry.need.holdings[0].released:  # it was cancelled or preempted meanwhile
                 continue
-            request.ahead -= entry.tokens
-            request.furthest = max(request.furthest, entry.end)
-            for holding in entry.need.holdings:
-                holding.computed = entry.end
-                holding.replica.computed_tokens += entry.tokens
-            if token is None:
-                continue
-            changed.append(request)
-            if token == INVALID_TOKEN:
-                self.finish(request, Ending.FAILED, "the model's output overflowed; try a wider dtype")
-            elif ending := request.append(token):
-                self.finish(request, ending)
+            self._take(entry, own or [INVALID_TOKEN] * entry.draws)
+            if entry.draws:
+                changed.append(entry.request)
         return changed
 
     def fail(self, step_id: int, error: str) -> list[Request]:
@@ -135,6 +134,25 @@ class Batcher:
     def can_do_without(self, replica: Replica) -> bool:
         others = (each for each in self.replicas if each is not replica and not each.avoided)
         return longest_request(others, self.layer_count) > 0
+
+    def _take(self, entry: Entry, drawn: list[int]) -> None:
+        """A draw counts only if every guess before it was right."""
+        request, ending, right = entry.request, None, 0
+        for token in drawn:
+            ending = Ending.FAILED if token == INVALID_TOKEN else request.append(token)
+            if ending or token not in entry.guesses[right : right + 1]:
+                break
+            right += 1
+        self.guesses += len(entry.guesses)
+        self.right_guesses += right
+        computed = entry.end - len(entry.guesses) + right
+        request.ahead -= entry.tokens
+        request.furthest = max(request.furthest, computed)
+        for holding in entry.need.holdings:
+            holding.advance(computed, request.page_names)
+            holding.replica.computed_tokens += entry.tokens
+        if ending:
+            self.finish(request, ending, OVERFLOW if ending is Ending.FAILED else "")
 
     def _skips_tokens(self, step_id: int) -> bool:
         """An earlier chunk was lost with a link, and this one overtook the news of that."""
@@ -184,7 +202,7 @@ class Batcher:
                     return True
             if missing > pool.free:
                 satisfied = False
-            elif missing:
+            elif missing > 0:
                 holding.pages += pool.take(missing)
         return satisfied
 
@@ -221,29 +239,12 @@ class Batcher:
         turn = next(self._turns)
         for replica in chain:
             replica.last_routed = turn
-        self._keep_only(request, [kept.get(r) or Holding(r, r.pool.take(wanted)) for r in chain])
+        self._keep_only(request, [kept.get(replica) or Holding(replica) for replica in chain])
+        request.reuse_pages()
         self.running.add(request)
-        self._grow(request)  # what it kept may lack a page for its newest token
+        self._grow(request)
         return True
 
 
 def _replicas(route: Iterable[Holding]) -> list[Replica]:
     return [holding.replica for holding in route]
-
-
-def _fill(members: list[tuple[Request, Need]], share: int, step_tokens: int) -> list[Entry]:
-    """Decoding goes first, so that a long prompt holds nobody up. Prompts get the rest, oldest first."""
-    ready = [
-        (request, need)
-        for request, need in members
-        if need.start < need.goal and all(need.goal <= len(h.pages) * PAGE_TOKENS for h in need.holdings)
-    ]
-    decoding = [(request, need) for request, need in ready if need.goal - need.start == 1][:share]
-    entries = [Entry(request, need, 1, need.goal == len(request.tokens)) for request, need in decoding]
-    budget = min(max(step_tokens - len(entries), step_tokens // 2), MAX_STEP_TOKENS - len(entries))
-    for request, need in ready:
-        if budget and need.goal - need.start > 1:
-            tokens = min(budget, need.goal - need.start)
-            entries.append(Entry(request, need, tokens, need.start + tokens == len(request.tokens)))
-            budget -= tokens
-    return entries

@@ -10,11 +10,13 @@ from typing import Protocol
 from din.planner.profile import ModelProfile
 from din.scheduling.batcher import Batcher
 from din.scheduling.generation import Generation
+from din.scheduling.guesses import Guesser
 from din.scheduling.replica import Replica
 from din.scheduling.request import Ending, Request
 from din.scheduling.step import Step
 from din.scheduling.timing import Timings
-from din.spec.resilience import Resilience
+from din.spec.choices import Speculation
+from din.spec.scheduling import SchedulerSettings
 from din.transport import din_pb2
 
 TICK_SECONDS = 0.1
@@ -33,7 +35,7 @@ class Executors(Protocol):
 
 
 class Engine:
-    def __init__(self, profile: ModelProfile, settings: Resilience, executors: Executors) -> None:
+    def __init__(self, profile: ModelProfile, settings: SchedulerSettings, executors: Executors) -> None:
         self.term = secrets.randbits(64)
         self._timings = Timings(settings)
         self.batcher = Batcher(profile.layer_count, self._timings.routing_cost)
@@ -50,6 +52,8 @@ class Engine:
 
     def submit(self, request: Request) -> Generation:
         generation = self._generations[request] = Generation(request)
+        if self._settings.speculation is Speculation.NGRAM:
+            request.guesser = Guesser(request.tokens)
         self.batcher.add(request)
         self._soon(self._schedule)
         self._soon(self._tick, TICK_SECONDS if self.batcher.longest else 0)

@@ -9,15 +9,17 @@ from functools import partial
 from din.planner.profile import ModelProfile
 from din.scheduling.checkups import check_until_lost, seconds_stuck
 from din.scheduling.engine import Engine
+from din.scheduling.pages import PagePool
 from din.scheduling.registry import Member, Registry
-from din.scheduling.replica import PagePool, Replica
+from din.scheduling.replica import Replica
 from din.scheduling.routes import first_gap
 from din.scheduling.takeover import cover_gap, hand_back
 from din.spec.choices import Transport
 from din.spec.layers import LayerRange
-from din.spec.resilience import Resilience
+from din.spec.scheduling import SchedulerSettings
 from din.transport import din_pb2
 from din.transport.pool import ChannelPool
+from din.transport.steps import pages_for
 
 LOST_REMEMBERED = 256
 DRAIN_POLL_SECONDS = 0.1
@@ -27,7 +29,7 @@ log = logging.getLogger(__name__)
 
 class Network:
     def __init__(
-        self, profile: ModelProfile, settings: Resilience, transport: Transport, on_change: Callable[[], None]
+        self, profile: ModelProfile, settings: SchedulerSettings, on_change: Callable[[], None]
     ) -> None:
         self.profile = profile
         self.registry = Registry()
@@ -35,7 +37,6 @@ class Network:
         self.engine = Engine(profile, settings, self)
         self.channels = ChannelPool(settings.routing.idle_channel_seconds)
         self._settings = settings
-        self._transport = transport
         self._on_change = on_change
         self._assignments: dict[str, LayerRange] = {}  # told to each executor when it next registers
         self._takeover: asyncio.TimerHandle | None = None
@@ -95,7 +96,7 @@ class Network:
             stall_seconds=self._settings.health.limits.stall_seconds,
             idle_channel_seconds=self._settings.routing.idle_channel_seconds,
             step_failures=self._settings.health.step_failures,
-            collective_links=self._transport is Transport.COLLECTIVE,
+            collective_links=self._settings.transport is Transport.COLLECTIVE,
         )
 
     def remove(self, member: Member, reason: str, lost: bool = True, culprit: str | None = None) -> None:
@@ -149,12 +150,13 @@ class Network:
         if len(request.followers) >= self.profile.heads:
             return f"it has more ranks than the model's {self.profile.heads} attention heads"
         if request.fingerprint not in ("", self.profile.fingerprint):
-            return "its model, revision or dtype is not the scheduler's"
+            return "its model, revision, dtype or quantization is not the scheduler's"
         return None
 
     def _enlist(self, member: Member, capacity: din_pb2.Capacity) -> None:
         log.info("%s is ready with layers %s", member.node_id, member.layers)
-        pool = PagePool(capacity.kv_pages)
+        tokens = self._settings.prefix_cache_tokens
+        pool = PagePool(capacity.kv_pages, capacity.idle_pages if tokens is None else pages_for(tokens))
         member.replica = Replica(member.node_id, member.address, member.layers, capacity.step_tokens, pool)
         member.progress = din_pb2.Progress(activity="ready")
         self._clear(member)

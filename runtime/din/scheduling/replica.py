@@ -2,31 +2,12 @@
 
 from dataclasses import dataclass, field
 
+from din.scheduling.pages import PagePool
 from din.spec.layers import LayerRange
+from din.transport.steps import PAGE_TOKENS
 
-
-class PagePool:
-    """The page freed last is used first, so that an executor touches no more memory than its peak needs."""
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.returning = 0  # released, but still named by a step in flight
-        self._freed: list[int] = []
-        self._untouched = 0  # the first page that has never been used
-
-    @property
-    def free(self) -> int:
-        return self.size - self._untouched + len(self._freed)
-
-    def take(self, count: int) -> list[int]:
-        assert count <= self.free
-        reused = [self._freed.pop() for _ in range(min(count, len(self._freed)))]
-        fresh = range(self._untouched, self._untouched + count - len(reused))
-        self._untouched += len(fresh)
-        return [*reused, *fresh]
-
-    def give_back(self, pages: list[int]) -> None:
-        self._freed.extend(reversed(pages))
+# Reading a stage's weights takes about as long as computing this share of a full step.
+FIXED_SHARE = 1 / 8
 
 
 @dataclass(eq=False)
@@ -47,6 +28,10 @@ class Replica:
         """It gets only work that no other replica can take."""
         return self.tripped or self.draining
 
+    def step_cost(self, tokens: int) -> float:
+        """In units of the time that it takes to read the weights."""
+        return 1 + tokens / (FIXED_SHARE * self.step_tokens)
+
 
 @dataclass(eq=False)
 class Holding:
@@ -60,6 +45,21 @@ class Holding:
 
     def __post_init__(self) -> None:
         self.replica.holdings.add(self)
+
+    def advance(self, computed: int, names: list[bytes]) -> None:
+        for index in range(self.computed // PAGE_TOKENS, computed // PAGE_TOKENS):
+            self.replica.pool.publish(self.pages[index], names[index])
+        self.computed = computed
+
+    def reuse(self, names: list[bytes], limit: int) -> None:
+        """Takes, in place of its own, the next pages that are already computed, up to `limit` tokens."""
+        pool = self.replica.pool
+        for index in range(self.computed // PAGE_TOKENS, limit // PAGE_TOKENS):
+            if (page := pool.share(names[index])) is None:
+                return
+            pool.give_back(self.pages[index : index + 1])
+            self.pages[index : index + 1] = [page]
+            self.computed = (index + 1) * PAGE_TOKENS
 
     def release(self) -> None:
         self.released = True

@@ -9,7 +9,10 @@ from enum import StrEnum
 from itertools import takewhile
 from typing import NamedTuple
 
+from din.scheduling.guesses import Guesser
+from din.scheduling.pages import extend_names
 from din.scheduling.replica import Holding
+from din.transport.steps import PAGE_TOKENS
 
 
 class Ending(StrEnum):
@@ -54,6 +57,21 @@ class Request:
     furthest: int = 0  # the most that has ever been computed
     ending: Ending | None = None
     error: str = ""
+    reused: int = 0  # tokens of the prompt that no stage had to compute
+    guesser: Guesser | None = None
+    page_names: list[bytes] = field(default_factory=list, init=False)
+
+    def __post_init__(self) -> None:
+        extend_names(self.page_names, self.tokens)
+
+    def reuse_pages(self) -> None:
+        """Only while nothing of it is in flight. The last token is always computed, for its logits."""
+        before = min(holding.computed for holding in self.route)
+        for holding in self.route:
+            holding.reuse(self.page_names, len(self.tokens) - 1)
+        after = min(holding.computed for holding in self.route)
+        self.reused += max(0, after - max(before, self.furthest))
+        self.furthest = max(self.furthest, after)
 
     def need(self) -> Need:
         """The hops change only when nothing is in flight, so a request's steps never overtake each other."""
@@ -71,6 +89,10 @@ class Request:
 
     def append(self, token: int) -> Ending | None:
         self.tokens.append(token)
+        if not len(self.tokens) % PAGE_TOKENS:
+            extend_names(self.page_names, self.tokens)
+        if self.guesser:
+            self.guesser.hear(token)
         if token in self.stop_tokens:
             return Ending.STOP
         return Ending.LENGTH if len(self.tokens) >= self.max_length else None

@@ -11,8 +11,7 @@ import grpc
 from din.planner.profile import ModelProfile
 from din.scheduling.network import Network
 from din.scheduling.registry import Member
-from din.spec.choices import Transport
-from din.spec.resilience import Resilience
+from din.spec.scheduling import SchedulerSettings
 from din.transport import din_pb2, din_pb2_grpc
 from din.transport.channels import LEADER_SERVICE, SERVICE_NAME
 from din.transport.description import Description
@@ -24,11 +23,10 @@ Context = grpc.aio.ServicerContext[Any, Any]
 
 
 class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
-    def __init__(self, model: str, settings: Resilience, transport: Transport) -> None:
+    def __init__(self, model: str, settings: SchedulerSettings) -> None:
         self.model = model
         self.network: Network | None = None
         self._settings = settings
-        self._transport = transport
         self._model_error: str | None = None
         self._waiting_for = f"{model} is being opened"
         self._standing_by = False
@@ -49,10 +47,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         return self.network is not None
 
     def lead(self, profile: ModelProfile) -> Network:
-        self.network, self._model_error = (
-            Network(profile, self._settings, self._transport, self._announce),
-            None,
-        )
+        self.network, self._model_error = Network(profile, self._settings, self._announce), None
         self._announce()
         return self.network
 

@@ -1,5 +1,6 @@
 """A micro-batch: a run of tokens from each of several requests, all on the same path."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import NamedTuple
@@ -25,8 +26,9 @@ class Path(NamedTuple):
 class Entry(NamedTuple):
     request: Request
     need: Need
-    tokens: int
+    tokens: int  # with the guesses
     draws: bool
+    guesses: Sequence[int] = ()  # they follow the request's own tokens, and a token is drawn after each
 
     @property
     def end(self) -> int:
@@ -54,8 +56,9 @@ class Step:
             message.counts.append(entry.tokens)
             if not self.path.replay:
                 message.token_ids.extend(entry.request.tokens[entry.need.start : entry.end])
+                message.token_ids.extend(entry.guesses)
             for hop, holding in zip(hops, entry.need.hops, strict=True):
                 hop.pages.extend(holding.pages[: pages_for(entry.end)])
-            if entry.draws:
-                message.draws.add(sequence=index, **vars(entry.request.sampling))
+            for behind in reversed(range(entry.draws + len(entry.guesses))):
+                message.draws.add(sequence=index, behind=behind, **vars(entry.request.sampling))
         return message

@@ -13,8 +13,6 @@ from din.spec.resilience import Resilience
 from din.transport.steps import PAGE_TOKENS
 
 SAMPLES_PER_SIZE = 200
-# Reading a stage's weights takes about as long as computing this share of a full step.
-FIXED_SHARE = 1 / 8
 
 # Steps are alike when their tokens, and the keys that those attend to, are within a factor of two.
 Size = tuple[int, int]
@@ -58,7 +56,7 @@ class Timings:
         size, rule, tripped = _size(step), self._settings.deadline, []
         for replica, ms in zip(step.path.computing, compute_times_ms[step.path.replay :], strict=False):
             record, seconds = self._record(replica), ms / 1000
-            record.scaled_ms.append(ms / (1 + step.tokens / (FIXED_SHARE * replica.step_tokens)))
+            record.scaled_ms.append(ms / replica.step_cost(step.tokens))
             usual = self._usual_seconds(replica, size) if seconds > rule.floor_seconds else None
             if usual is None or seconds <= rule.factor * usual:
                 # A timeout is not recorded: it would raise the next step's deadline to its own length.

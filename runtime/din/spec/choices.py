@@ -19,3 +19,13 @@ class DType(StrEnum):
 class Transport(StrEnum):
     GRPC = "grpc"
     COLLECTIVE = "collective"
+
+
+class Quantization(StrEnum):
+    NONE = "none"
+    INT8 = "int8"
+
+
+class Speculation(StrEnum):
+    NONE = "none"
+    NGRAM = "ngram"

@@ -13,8 +13,8 @@ from pydantic_core import ErrorDetails
 
 from din.errors import DinError
 from din.spec.machines import MachineSpec
-from din.spec.resilience import Resilience
 from din.spec.resources import InferenceNetwork, NetworkSpec
+from din.spec.scheduling import SchedulerSettings
 
 
 def load_network(path: Path) -> InferenceNetwork:
@@ -52,9 +52,9 @@ def parse_spec(fields: dict[str, object]) -> NetworkSpec:
         return NetworkSpec.model_validate(fields)
 
 
-def parse_resilience(text: str) -> Resilience:
-    with _explaining("--resilience: "):
-        return Resilience.model_validate_json(text)
+def parse_settings(text: str) -> SchedulerSettings:
+    with _explaining("--settings: "):
+        return SchedulerSettings.model_validate_json(text)
 
 
 def _read_yaml(path: Path) -> list[Any]:

@@ -4,11 +4,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, StrictInt, model_validator
 
-from din.spec.choices import Device, DType, Transport
+from din.spec.choices import Device, DType, Quantization
 from din.spec.layers import LayerRange
 from din.spec.model import ModelSpec, WeightCache
 from din.spec.quantity import MEMORY_PATTERN
-from din.spec.resilience import Resilience
+from din.spec.scheduling import SchedulerSettings
 from din.spec.schema import ApiVersion, ObjectName, Schema, rules
 from din.spec.status import NetworkStatus, ShardGroupStatus
 
@@ -102,7 +102,7 @@ class StageReplicas(Schema):
     """Its copies."""
 
 
-class NetworkSpec(Resilience, ExecutorSettings):
+class NetworkSpec(SchedulerSettings, ExecutorSettings):
     model_config = ConfigDict(
         json_schema_extra=rules(
             *_EXECUTOR_RULES,
@@ -132,8 +132,8 @@ class NetworkSpec(Resilience, ExecutorSettings):
     """What executors compute on. `auto` lets the planner take GPUs, CPUs or some of each."""
     dtype: DType = DType.AUTO
     """The type of the weights and activations."""
-    transport: Transport = Transport.GRPC
-    """What carries activations between stages. `collective` is torch.distributed, for NVLink and RDMA."""
+    quantization: Quantization = Quantization.NONE
+    """`int8` rounds the weights to 8 bits as they are loaded, which halves their memory."""
 
     @model_validator(mode="after")
     def _names_known_stages(self) -> Self:

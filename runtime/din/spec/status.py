@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import Field
 
-from din.spec.choices import Device, DType
+from din.spec.choices import Device, DType, Quantization
 from din.spec.machines import MeasuredSpeed
 from din.spec.model import ModelSpec
 from din.spec.schema import Schema
@@ -46,15 +46,17 @@ class Status(Schema):
 
 class ResolvedModel(Schema):
     spec_digest: str
-    """Identifies the `spec.model` and `spec.dtype` that this was read for."""
+    """Identifies the `spec.model`, `spec.dtype` and `spec.quantization` that this was read for."""
     source: ModelSpec
     """That `spec.model`."""
     fingerprint: str
-    """Identifies the weights, the config and the dtype."""
+    """Identifies the weights, the config, the dtype and the quantization."""
     revision: str | None = None
     """The Hub commit that every executor loads."""
     dtype: DType
     """The dtype that every executor uses."""
+    quantization: Quantization = Quantization.NONE
+    """What every executor rounds its weights to."""
     layers: int
     """How many layers the model has."""
 

@@ -149,20 +149,22 @@ class Hop(_message.Message):
     def __init__(self, address: _Optional[str] = ..., pages: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Draw(_message.Message):
-    __slots__ = ("sequence", "temperature", "top_p", "top_k", "min_p", "seed")
+    __slots__ = ("sequence", "temperature", "top_p", "top_k", "min_p", "seed", "behind")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
     TOP_P_FIELD_NUMBER: _ClassVar[int]
     TOP_K_FIELD_NUMBER: _ClassVar[int]
     MIN_P_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
+    BEHIND_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     temperature: float
     top_p: float
     top_k: int
     min_p: float
     seed: int
-    def __init__(self, sequence: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., seed: _Optional[int] = ...) -> None: ...
+    behind: int
+    def __init__(self, sequence: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., seed: _Optional[int] = ..., behind: _Optional[int] = ...) -> None: ...
 
 class TensorHeader(_message.Message):
     __slots__ = ("dtype", "shape", "size")
@@ -253,12 +255,14 @@ class Progress(_message.Message):
     def __init__(self, activity: _Optional[str] = ..., done: _Optional[int] = ..., total: _Optional[int] = ...) -> None: ...
 
 class Capacity(_message.Message):
-    __slots__ = ("kv_pages", "step_tokens")
+    __slots__ = ("kv_pages", "step_tokens", "idle_pages")
     KV_PAGES_FIELD_NUMBER: _ClassVar[int]
     STEP_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    IDLE_PAGES_FIELD_NUMBER: _ClassVar[int]
     kv_pages: int
     step_tokens: int
-    def __init__(self, kv_pages: _Optional[int] = ..., step_tokens: _Optional[int] = ...) -> None: ...
+    idle_pages: int
+    def __init__(self, kv_pages: _Optional[int] = ..., step_tokens: _Optional[int] = ..., idle_pages: _Optional[int] = ...) -> None: ...
 
 class Result(_message.Message):
     __slots__ = ("step", "tokens", "compute_times_ms")

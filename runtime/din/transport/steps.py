@@ -8,6 +8,7 @@ from din.transport.din_pb2 import Frame, Step
 PAGE_TOKENS = 32
 MAX_STEP_TOKENS = 2048
 MAX_STEP_SEQUENCES = 256
+MAX_GUESSES = 11  # of one sequence in a step
 INVALID_TOKEN = -1  # drawn where the logits were not finite
 PIECE_BYTES = 2**20
 MAX_ACTIVATION_BYTES = 2**30

@@ -38,6 +38,7 @@ def _run_each_kernel(arithmetic: Arithmetic) -> None:
     kernels, width = arithmetic.kernels(Batch([0], [1], [0], page_limit=1, context=1)), 2
     ones = torch.ones(3 * width, width, device=arithmetic.device)
     hidden = kernels.rows(ones[:1].to(arithmetic.activations))
+    kernels.pack(ones.tril(), None, arithmetic)(hidden)  # a matrix with many zeros is packed in another way
     qkv = kernels.pack(ones, None, arithmetic)(kernels.norm(hidden, Norm(kernels.rows(ones[0]), eps=1.0)))
     kernels.gate(qkv, Activation.SILU)
     cache = kernels.allocate(1, 1, width, arithmetic)

@@ -25,6 +25,7 @@ class Arithmetic:
     storage: torch.dtype  # of the weights and the KV cache
     activations: torch.dtype
     kernels: type["Kernels"]
+    quantized: bool = False  # matrices are int8, whatever `storage` is
 
 
 class Activation(IntEnum):

@@ -4,12 +4,10 @@ Each product flushes the processor's caches, after which a call into torch costs
 So within a layer, activations stay arrays.
 """
 
-import math
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
 from din.execution.batch import Batch
@@ -24,19 +22,14 @@ from din.execution.kernels.base import (
     Product,
     Rotation,
 )
-from din.execution.kernels.tiles import HAS_AMX, HAS_PAIRS, TILE_COLUMNS, TILE_ROWS
-from din.execution.mapped import release_pages, slabs
+from din.execution.kernels.elements import HAS_AMX
+from din.execution.kernels.panels import CARRIERS, Array, as_array, pack_panels
+from din.execution.kernels.tiles import TILE_COLUMNS, TILE_ROWS
+from din.execution.mapped import release_pages
 from din.transport.steps import PAGE_TOKENS
 
-Array = NDArray[Any]
-
-_CARRIERS = {torch.bfloat16: torch.uint16, torch.float16: torch.int16}
-_CARRIED = {carrier: dtype for dtype, carrier in _CARRIERS.items()}
+_CARRIED = {carrier: dtype for dtype, carrier in CARRIERS.items()}
 _NO_NORM = Norm(np.empty((1, 0), np.float32), 0.0)
-
-
-def _array(tensor: Tensor) -> Array:
-    return tensor.view(_CARRIERS.get(tensor.dtype, tensor.dtype)).numpy()
 
 
 class CpuKernels(Kernels):
@@ -50,7 +43,7 @@ class CpuKernels(Kernels):
 
     @staticmethod
     def rows(tensor: Tensor) -> Array:
-        array = np.ascontiguousarray(_array(tensor))
+        array = np.ascontiguousarray(as_array(tensor))
         return array.reshape(-1, array.shape[-1])
 
     @staticmethod
@@ -60,15 +53,23 @@ class CpuKernels(Kernels):
 
     @staticmethod
     def pack(weight: Tensor, bias: Tensor | None, arithmetic: Arithmetic) -> Product:
-        if HAS_AMX and arithmetic.storage == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported():
+        plain_bfloat16 = arithmetic.storage == torch.bfloat16 and not arithmetic.quantized
+        if HAS_AMX and plain_bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported():
             return _pack_for_onednn(weight.to(torch.bfloat16), bias)
-        return _pack_in_panels(weight, bias, arithmetic.storage)
+        packed, width = pack_panels(weight, bias, arithmetic), len(weight)
+
+        def product(x: Array) -> Array:
+            out = np.empty((len(x), width), x.dtype)
+            cpu_product.multiply(out, x, *packed)
+            return out
+
+        return product
 
     @staticmethod
     def allocate(pages: int, kv_heads: int, head_dim: int, arithmetic: Arithmetic) -> tuple[Array, Array]:
         size = pages * kv_heads * head_dim * PAGE_TOKENS
         # Never written here, so a page takes no memory until a request uses it.
-        memory = _array(torch.empty(2 * size + TILE_COLUMNS, dtype=arithmetic.storage))
+        memory = as_array(torch.empty(2 * size + TILE_COLUMNS, dtype=arithmetic.storage))
         keys = memory[:size].reshape(pages, kv_heads, head_dim, PAGE_TOKENS)
         return keys, memory[size : 2 * size].reshape(pages, kv_heads, PAGE_TOKENS, head_dim)
 
@@ -105,34 +106,10 @@ class CpuKernels(Kernels):
         return out
 
 
-def _pack_in_panels(weight: Tensor, bias: Tensor | None, storage: torch.dtype) -> Product:
-    paired = HAS_PAIRS and storage == torch.bfloat16 and weight.shape[1] % 2 == 0
-    width, depth = len(weight), weight.shape[1] // (2 if paired else 1)
-    element = torch.int32 if paired else storage
-    packed = torch.empty(2 * math.ceil(width / (2 * TILE_COLUMNS)), depth, TILE_COLUMNS, dtype=element)
-    packed[math.ceil(width / TILE_COLUMNS) :] = 0
-    for start, slab in slabs(weight, TILE_COLUMNS):
-        if spare := -len(slab) % TILE_COLUMNS:
-            slab = torch.nn.functional.pad(slab, (0, 0, 0, spare))
-        if paired:
-            slab = slab.to(storage).contiguous().view(element)
-        first, count = start // TILE_COLUMNS, len(slab) // TILE_COLUMNS
-        packed[first : first + count] = slab.reshape(count, TILE_COLUMNS, depth).mT
-    panels = _array(packed)
-    offsets = np.zeros(width, np.float32) if bias is None else bias.to(torch.float32, copy=True).numpy()
-
-    def product(x: Array) -> Array:
-        out = np.empty((len(x), width), x.dtype)
-        cpu_product.multiply(out, x.view(np.float32) if paired else x, panels, offsets)
-        return out
-
-    return product
-
-
 def _pack_for_onednn(weight: Tensor, bias: Tensor | None) -> Product:
     """oneDNN reaches Intel's matrix unit, which is several times faster than any vector code."""
     blocked = torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), CpuKernels.step_tokens)
     release_pages()
     offset = None if bias is None else bias.to(weight.dtype, copy=True)
     linear = torch.ops.mkldnn._linear_pointwise.default
-    return lambda x: _array(linear(CpuKernels.tensor(x), blocked, offset, "none", [], ""))
+    return lambda x: as_array(linear(CpuKernels.tensor(x), blocked, offset, "none", [], ""))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from numba import prange
 
+from din.execution.kernels.elements import HAS_PAIRS, factor
 from din.execution.kernels.simd import get, kernel, put
 from din.execution.kernels.tiles import (
-    HAS_PAIRS,
     PREFETCH_SCALE,
     TILE_COLUMNS,
     TILE_ROWS,
@@ -25,10 +25,10 @@ PREFETCH_BYTES = 8192
 
 
 @kernel
-def multiply(out: Any, x: Any, panels: Any, bias: Any) -> None:
-    """`panels` is [panel, depth, column], and their number is even. `bias` has out's columns."""
+def multiply(out: Any, x: Any, panels: Any, finish: Any, stray_starts: Any, strays: Any) -> None:
+    """The last four arguments are a `panels.Packed`."""
     count, depth, _ = panels.shape
-    width, rows, size = len(bias), x.size // depth, depth * TILE_COLUMNS
+    (rows, inputs), width, size = x.shape, out.shape[1], depth * TILE_COLUMNS
     tiles = -(-rows // TILE_ROWS)
     # Each tile's rows side by side, so that its loop reads them as one stream.
     factors = np.empty(tiles * depth * TILE_ROWS, np.float32)
@@ -37,7 +37,7 @@ def multiply(out: Any, x: Any, panels: Any, bias: Any) -> None:
         begin, end = rows * part // tiles, rows * (part + 1) // tiles
         for row in range(begin, end):
             for k in range(depth):
-                put(factors, (part * depth + k) * TILE_ROWS + row - begin, get(x, row * depth + k))
+                put(factors, (part * depth + k) * TILE_ROWS + row - begin, factor(x, row * depth + k, panels))
 
     # A few rows take two panels at once, one from each half, so that both are read as unbroken streams.
     blocks = 2 if rows <= WIDE_TILE_ROWS else 1
@@ -58,8 +58,16 @@ def multiply(out: Any, x: Any, panels: Any, bias: Any) -> None:
             else:
                 multiply_tile(into, left, right, last - first, depth, False, ahead)
             for block in range(blocks):
-                column = (panel + block * apart) * TILE_COLUMNS
+                own = panel + block * apart
+                for stray in range(stray_starts[own], stray_starts[own + 1]):
+                    within, k = np.int64(get(strays, 3 * stray)), np.int64(get(strays, 3 * stray + 1))
+                    for row in range(last - first):
+                        at = (2 * row + block) * TILE_COLUMNS + within
+                        missed = get(strays, 3 * stray + 2) * get(x, (first + row) * inputs + k)
+                        put(sums, at, get(sums, at) + missed)
+                column = own * TILE_COLUMNS
                 for row in range(last - first):
                     at, summed = (first + row) * width + column, (2 * row + block) * TILE_COLUMNS
                     for i in range(min(TILE_COLUMNS, width - column)):
-                        put(out, at + i, get(sums, summed + i) + get(bias, column + i))
+                        scaled = get(sums, summed + i) * get(finish, column + i)
+                        put(out, at + i, scaled + get(finish, width + column + i))

@@ -8,9 +8,18 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from din.execution.batch import Batch
-from din.execution.kernels import cuda_attention, cuda_rows
-from din.execution.kernels.base import SIGMOID_TERMS, Activation, Attention, Norm, Rotation
+from din.execution.kernels import cuda_attention, cuda_product, cuda_rows
+from din.execution.kernels.base import (
+    SIGMOID_TERMS,
+    Activation,
+    Arithmetic,
+    Attention,
+    Norm,
+    Product,
+    Rotation,
+)
 from din.execution.kernels.portable import PortableKernels
+from din.execution.quantized import int8_copy
 from din.execution.transfers import to_device
 from din.transport.steps import PAGE_TOKENS
 
@@ -25,6 +34,8 @@ WANTED_PROGRAMS = 512
 MAX_SHARES = 32
 BLOCK_HEADS = 8
 BLOCK_COLUMNS = 1024
+# Rows, columns and depth of a block of an int8 product, for a few rows and for many.
+THIN_BLOCK, THICK_BLOCK = (16, 32, 128), (64, 64, 32)
 
 
 class Layout(NamedTuple):
@@ -44,6 +55,21 @@ class CudaKernels(PortableKernels):
         """Given a layout, the kernels follow whatever it holds when they run."""
         super().__init__(batch)
         self._on_device = layout
+
+    @staticmethod
+    def pack(weight: Tensor, bias: Tensor | None, arithmetic: Arithmetic) -> Product:
+        if not arithmetic.quantized:
+            return PortableKernels.pack(weight, bias, arithmetic)
+        codes, scales = int8_copy(weight, arithmetic.device)
+        offsets = torch.zeros_like(scales) if bias is None else bias.to(scales, copy=True)
+
+        def product(x: Tensor) -> Tensor:
+            out, block = x.new_empty(len(x), len(codes)), THIN_BLOCK if len(x) <= 32 else THICK_BLOCK
+            grid = (cdiv(len(x), block[0]), cdiv(len(codes), block[1]))
+            cuda_product.multiply[grid](out, x, codes, scales, offsets, len(x), *codes.shape, *block)
+            return out
+
+        return product
 
     @staticmethod
     def norm(hidden: Tensor, norm: Norm) -> Tensor:

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from din.execution.batch import Batch, Integers
 from din.execution.kernels.base import Activation, Arithmetic, Attention, Kernels, Norm, Product, Rotation
+from din.execution.quantized import to_int8
 from din.transport.steps import MAX_STEP_TOKENS, PAGE_TOKENS
 
 
@@ -39,6 +40,9 @@ class PortableKernels(Kernels):
 
     @staticmethod
     def pack(weight: Tensor, bias: Tensor | None, arithmetic: Arithmetic) -> Product:
+        if arithmetic.quantized:
+            codes, scales = to_int8(weight)
+            weight = codes * scales[:, None]
         matrix = weight.to(arithmetic.device, arithmetic.activations, copy=True)
         offset = None if bias is None else bias.to(matrix, copy=True)
         return lambda x: functional.linear(x, matrix, offset)

@@ -3,7 +3,7 @@
 NumPy has no bfloat16 and Numba no float16, so an array of uint16 holds bfloat16 and one of int16 holds
 float16. Arrays are indexed flat and unchecked, and all arithmetic is in float32.
 
-Numba's cache does not notice a change to this file or to `tiles`: delete `__pycache__` after one.
+Numba's cache does not notice a change to this file, `elements` or `tiles`: delete `__pycache__` after one.
 """
 
 from collections.abc import Callable
@@ -37,6 +37,8 @@ def widen(builder: Any, stored: Any, dtype: Any) -> Any:
         return builder.bitcast(builder.shl(bits, bits.type(16)), _like(stored, FLOAT))
     if dtype == types.int16:
         return builder.fpext(builder.bitcast(stored, _like(stored, ir.HalfType())), _like(stored, FLOAT))
+    if dtype == types.int8:
+        return builder.sitofp(stored, _like(stored, FLOAT))
     return stored
 
 

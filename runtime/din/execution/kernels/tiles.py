@@ -7,26 +7,21 @@ the order of the depth, so a row's result is the same to the bit in any tile and
 from typing import Any
 
 from llvmlite import ir
-from numba import config, types
-from numba.core import cgutils, codegen
+from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic
 
-from din.execution.kernels.simd import FLOAT, INT32, address, widen
+from din.execution.kernels.elements import FEATURES, LANES, read_line
+from din.execution.kernels.simd import FLOAT, INT32, address
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 # As large as leaves a few registers for the factors.
-TILE_ROWS, TILE_COLUMNS = (12, 32) if "+avx512f" in _FEATURES else (6, 16)
+TILE_ROWS, TILE_COLUMNS = (12, 32) if "+avx512f" in FEATURES else (6, 16)
 WIDE_TILE_ROWS = TILE_ROWS // 2 - 1
-# Whether `right` may be int32. Each element of both matrices is then a pair of bfloat16, and one
-# instruction multiplies both halves.
-HAS_PAIRS = "+avx512bf16" in _FEATURES
-HAS_AMX = "+amx-bf16" in _FEATURES
 CACHE_LINE = 64
 PREFETCH_SCALE = 256
 
 OUT, LEFT, RIGHT, ROWS, DEPTH, ACCUMULATE, AHEAD = range(7)
-_LANES = 16
-_VECTOR = ir.VectorType(FLOAT, _LANES)
+_VECTOR = ir.VectorType(FLOAT, LANES)
 
 
 class _BFloat(ir.Type):  # type: ignore[misc]
@@ -49,10 +44,10 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
 
 def _multiply_add(builder: Any, total: Any, factor: Any, line: Any) -> Any:
     spread = builder.insert_element(_VECTOR(None), factor, INT32(0))
-    spread = builder.shuffle_vector(spread, spread, ir.VectorType(INT32, _LANES)(None))
+    spread = builder.shuffle_vector(spread, spread, ir.VectorType(INT32, LANES)(None))
     if line.type == _VECTOR:
-        return _call(builder, f"llvm.fmuladd.v{_LANES}f32", _VECTOR, spread, line, total)
-    pairs = (builder.bitcast(each, ir.VectorType(_BFloat(), 2 * _LANES)) for each in (line, spread))
+        return _call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, spread, line, total)
+    pairs = (builder.bitcast(each, ir.VectorType(_BFloat(), 2 * LANES)) for each in (line, spread))
     return _call(builder, "llvm.x86.avx512bf16.dpbf16ps.512", _VECTOR, total, *pairs)
 
 
@@ -76,8 +71,8 @@ class _Emitter:
         builder.position_at_end(done)
 
     def _emit_loop(self, rows: int, blocks: int) -> None:
-        builder, index, columns = self._builder, self._index, range(0, blocks * TILE_COLUMNS, _LANES)
-        targets = {(r, c): self._vector(OUT, index(r), c) for r in range(rows) for c in columns}
+        builder, index, columns = self._builder, self._index, range(0, blocks * TILE_COLUMNS, LANES)
+        targets = {(r, c): self._target(index(r), c) for r in range(rows) for c in columns}
         sums = {place: cgutils.alloca_once_value(builder, _VECTOR(0)) for place in targets}
         with builder.if_then(self._args[ACCUMULATE]):
             for place, target in targets.items():
@@ -85,11 +80,12 @@ class _Emitter:
         with cgutils.for_range(builder, self._args[DEPTH]) as loop:
             if self._kinds[AHEAD] != types.none:
                 self._prefetch(loop.index, blocks)
-            stored = {c: builder.load(self._vector(RIGHT, loop.index, c), align=2) for c in columns}
-            lines = {c: widen(builder, line, self._kinds[RIGHT][0].dtype) for c, line in stored.items()}
+            starts = (self._pointer(RIGHT, loop.index, index(block)) for block in range(blocks))
+            element = self._kinds[RIGHT][0].dtype
+            lines = [line for start in starts for line in read_line(builder, start, element, TILE_COLUMNS)]
             for (r, c), total in sums.items():
                 factor = builder.load(self._pointer(LEFT, index(r), loop.index))
-                builder.store(_multiply_add(builder, builder.load(total), factor, lines[c]), total)
+                builder.store(_multiply_add(builder, builder.load(total), factor, lines[c // LANES]), total)
         for place, target in targets.items():
             builder.store(builder.load(sums[place]), target, align=4)
 
@@ -105,11 +101,10 @@ class _Emitter:
                 # For reading, into the second-level cache, as data.
                 _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
 
-    def _vector(self, matrix: int, row: Any, column: int) -> Any:
+    def _target(self, row: Any, column: int) -> Any:
         block, within = divmod(column, TILE_COLUMNS)
-        pointer = self._builder.gep(self._pointer(matrix, row, self._index(block)), [self._index(within)])
-        element = self._context.get_data_type(self._kinds[matrix][0].dtype)
-        return self._builder.bitcast(pointer, ir.VectorType(element, _LANES).as_pointer())
+        pointer = self._builder.gep(self._pointer(OUT, row, self._index(block)), [self._index(within)])
+        return self._builder.bitcast(pointer, _VECTOR.as_pointer())
 
     def _pointer(self, matrix: int, row: Any, column: Any) -> Any:
         builder = self._builder

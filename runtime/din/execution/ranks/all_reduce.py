@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 import torch.distributed as dist
 
 from din.errors import DinError
@@ -64,4 +65,6 @@ def through_group(store: Any, rank: Rank, host: str, arithmetic: Arithmetic) -> 
         except RuntimeError as error:
             raise RankLost(f"an all-reduce failed in rank {rank.number}: {error}") from None
 
+    # NCCL connects on first use, and would not wait for a rank that loads for a minute longer.
+    add_up(arithmetic.kernels.rows(torch.zeros(1, 1, device=arithmetic.device)))
     return add_up

@@ -14,13 +14,13 @@ from din.transport.din_pb2 import Greeting, Welcome
 RETRY_SECONDS = 0.1
 GREETING_SECONDS = 2.0
 MAX_GREETING_BYTES = 2**16
-# A machine that loses power closes no connection. Probes find that out after 20 s.
+# A machine that loses power closes no connection. Probes, or an unanswered order, show that after 20 s.
 LINE_OPTIONS = [
     (socket.IPPROTO_TCP, socket.TCP_NODELAY, 1),
     (socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1),
     (socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 5),
     (socket.IPPROTO_TCP, socket.TCP_KEEPINTVL, 5),
-    (socket.IPPROTO_TCP, socket.TCP_KEEPCNT, 3),
+    (socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 20_000),
 ]
 
 

@@ -1,0 +1,83 @@
+"""A client of any OpenAI-compatible server. It parses as little as it can, since it may share the cores."""
+
+import json
+import time
+import urllib.request
+from dataclasses import dataclass
+from http.client import HTTPException
+from typing import Any, NamedTuple
+from urllib.error import HTTPError
+
+from din.errors import DinError
+
+TIMEOUT_SECONDS = 600
+
+Body = dict[str, Any]
+
+
+class _NoRedirects(urllib.request.HTTPRedirectHandler):
+    """They would take the key to another host."""
+
+    def redirect_request(self, *_: Any, **__: Any) -> None:
+        return None
+
+
+OPENER = urllib.request.build_opener(urllib.request.ProxyHandler({}), _NoRedirects)
+
+
+class Answer(NamedTuple):
+    prompt_tokens: int
+    tokens: int
+    arrivals: list[float]  # of each piece, in seconds since the request was sent
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str  # without /v1
+    model: str | None = None
+    key: str | None = None
+
+    def is_healthy(self) -> bool:
+        try:
+            self._lines("/health", None)
+        except DinError:
+            return False
+        return True
+
+    def first_model(self) -> str:
+        try:
+            return str(
+                json.loads(b"".join(line for _, line in self._lines("/v1/models", None)))["data"][0]["id"]
+            )
+        except (ValueError, LookupError, TypeError):
+            raise DinError(f"{self.url}/v1/models lists no model; name one with --model") from None
+
+    def ask(self, body: Body) -> Answer:
+        named = {"model": self.model} if self.model else {}
+        streamed = body | named | {"stream": True, "stream_options": {"include_usage": True}}
+        lines = self._lines("/v1/chat/completions" if "messages" in body else "/v1/completions", streamed)
+        events = [(seconds, line) for seconds, line in lines if line.startswith(b"data: {")]
+        ending = events[-1][1].removeprefix(b"data: ").strip() if events else b"nothing"
+        try:
+            last = json.loads(ending)
+            counts = last["usage"]["prompt_tokens"], last["usage"]["completion_tokens"]
+        except (ValueError, KeyError, TypeError):
+            said = ending[:500].decode(errors="replace")
+            raise DinError(f"the answer of {self.url} ended with {said}, and not with its usage") from None
+        pieces = events if last.get("choices") else events[:-1] or events
+        return Answer(*counts, [seconds for seconds, _ in pieces])
+
+    def _lines(self, path: str, body: Body | None) -> list[tuple[float, bytes]]:
+        headers = {"Content-Type": "application/json"}
+        headers |= {"Authorization": f"Bearer {self.key}"} if self.key else {}
+        data, began = json.dumps(body).encode() if body else None, time.perf_counter()
+        try:
+            with OPENER.open(
+                urllib.request.Request(self.url + path, data, headers), None, TIMEOUT_SECONDS
+            ) as reply:
+                return [(time.perf_counter() - began, line) for line in reply]
+        except HTTPError as error:
+            said = error.read(500).decode(errors="replace")
+            raise DinError(f"{self.url}{path} answered {error.code}: {said}") from None
+        except (OSError, HTTPException, ValueError) as error:
+            raise DinError(f"no answer from {self.url}: {getattr(error, 'reason', error)}") from None

@@ -1,0 +1,44 @@
+"""Runs a workload against a server, and sums it up."""
+
+import statistics
+import time
+from concurrent.futures import ThreadPoolExecutor
+from itertools import pairwise
+from typing import NamedTuple
+
+from din.bench.client import Answer, Body, Endpoint
+from din.bench.figures import percentile
+from din.bench.workloads import AnyWorkload, Workload
+
+
+class Result(NamedTuple):
+    tokens_per_second: float  # drawn or, where only one is asked for, read
+    first_token_p50_ms: float
+    first_token_p99_ms: float
+    gap_p50_ms: float | None  # between the pieces of an answer
+    gap_p99_ms: float | None
+
+
+def measure(endpoint: Endpoint, workload: AnyWorkload, rounds: int) -> Result:
+    """The median round's rate, and the times of all rounds."""
+    rates, answers = [], []
+    for _ in range(rounds):
+        seconds, own = _round(endpoint, workload)
+        reads_only = isinstance(workload, Workload) and workload.output == 1
+        rates.append(sum(each.prompt_tokens if reads_only else each.tokens for each in own) / seconds)
+        answers += own
+    firsts = [1000 * answer.arrivals[0] for answer in answers]
+    gaps = [1000 * (later - earlier) for answer in answers for earlier, later in pairwise(answer.arrivals)]
+    between = (percentile(gaps, 50), percentile(gaps, 99)) if gaps else (None, None)
+    return Result(statistics.median(rates), percentile(firsts, 50), percentile(firsts, 99), *between)
+
+
+def _round(endpoint: Endpoint, workload: AnyWorkload) -> tuple[float, list[Answer]]:
+    def client(delay: float, bodies: list[Body]) -> list[Answer]:
+        time.sleep(delay)
+        return [endpoint.ask(body) for body in bodies]
+
+    script, began = workload.script(), time.perf_counter()
+    with ThreadPoolExecutor(len(script)) as clients:
+        runs = [clients.submit(client, *part) for part in script]
+    return time.perf_counter() - began, [answer for run in runs for answer in run.result()]

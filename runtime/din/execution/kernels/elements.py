@@ -1,0 +1,84 @@
+"""What a panel of weights may be made of, and how a line of one is read into registers.
+
+A float or an int8 is one weight. Where the processor multiplies pairs of bfloat16 in one instruction, an
+element is two weights that follow one another in depth, in four bytes, three or two.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import config, from_dtype, types
+from numba.core import codegen
+from numba.extending import intrinsic
+
+from din.execution.kernels.simd import FLOAT, INT16, INT32, address, widen
+
+FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+HAS_PAIRS = "+avx512bf16" in FEATURES
+HAS_AMX = "+amx-bf16" in FEATURES
+LANES = 16
+
+PAIR = np.dtype(np.int32)
+INT8_PAIR = np.dtype([("bytes", np.int8, 2)])
+# A weight is a bfloat16 without the upper half of its exponent, which is UPPER_EXPONENT for all. A line has
+# 32 words and then 32 bytes. The words are the weights of its first 16 columns. Their unused bits are the
+# exponents of the other 16 columns' weights, and the bytes are those weights' signs and mantissas.
+NARROW_PAIR = np.dtype([("bytes", np.int8, 3)])
+SIGN, UPPER_EXPONENT, LOWER_EXPONENT, MANTISSA = 0x8000, 0x3800, 0x0780, 0x007F
+SPARE_SHIFT = 4
+
+_BYTES, _WORDS = (ir.VectorType(each, 2 * LANES) for each in (ir.IntType(8), INT16))
+
+
+def is_pair(element: Any) -> bool:
+    return element in map(from_dtype, (PAIR, INT8_PAIR, NARROW_PAIR))
+
+
+def read_line(builder: Any, start: Any, element: Any, columns: int) -> list[Any]:
+    """A vector for each LANES columns: of float32, or of words if the elements are pairs."""
+
+    def load(kind: Any, index: int) -> Any:
+        return builder.load(builder.gep(builder.bitcast(start, kind.as_pointer()), [INT32(index)]), align=1)
+
+    vectors = range(columns // LANES)
+    if element == from_dtype(NARROW_PAIR):
+        return _widen_narrow(builder, load(_WORDS, 0), load(_BYTES, 2))
+    if element == from_dtype(INT8_PAIR):
+        return [_to_bfloat16(builder, load(_BYTES, index)) for index in vectors]
+    if element == from_dtype(PAIR):
+        return [load(_WORDS, index) for index in vectors]
+    stored = ir.VectorType(FLOAT if element == types.float32 else ir.IntType(element.bitwidth), LANES)
+    return [widen(builder, load(stored, index), element) for index in vectors]
+
+
+def _widen_narrow(builder: Any, words: Any, small: Any) -> list[Any]:
+    def bits(vector: Any, mask: int) -> Any:
+        return builder.and_(vector, _WORDS(mask))
+
+    exponents = bits(builder.lshr(words, _WORDS(SPARE_SHIFT)), LOWER_EXPONENT)
+    second = builder.or_(exponents, bits(builder.sext(small, _WORDS), SIGN | MANTISSA))
+    first = bits(words, SIGN | LOWER_EXPONENT | MANTISSA)
+    return [builder.or_(each, _WORDS(UPPER_EXPONENT)) for each in (first, second)]
+
+
+def _to_bfloat16(builder: Any, small: Any) -> Any:
+    """Exact, since bfloat16 has eight significant bits."""
+    floats = builder.sitofp(small, ir.VectorType(FLOAT, 2 * LANES))
+    halves = builder.bitcast(floats, ir.VectorType(INT16, 4 * LANES))
+    upper = ir.VectorType(INT32, 2 * LANES)(list(range(1, 4 * LANES, 2)))
+    return builder.shuffle_vector(halves, halves, upper)
+
+
+def _factor(_typing: Any, x: Any, _index: Any, panels: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
+        if is_pair(panels.dtype):
+            first = address(context, builder, x, args[0], args[1].type(0))
+            return builder.load(builder.gep(builder.bitcast(first, FLOAT.as_pointer()), [args[1]]), align=2)
+        return widen(builder, builder.load(address(context, builder, x, *args[:2])), x.dtype)
+
+    return types.float32(x, types.intp, panels), emit
+
+
+# `factor(x, index, panels)` is what of `x` meets one element: a float32, or the bits of a pair.
+factor = intrinsic(_factor)

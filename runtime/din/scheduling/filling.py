@@ -1,0 +1,49 @@
+"""Which tokens go into one step."""
+
+from din.scheduling.replica import Replica
+from din.scheduling.request import Need, Request
+from din.scheduling.step import Entry
+from din.transport.steps import MAX_STEP_SEQUENCES, MAX_STEP_TOKENS, PAGE_TOKENS, pages_for
+
+# However cheap a token is, a guess with less chance than this is not sent.
+LEAST_CHANCE = 0.25
+
+
+def fill_step(members: list[tuple[Request, Need]], share: int, narrowest: Replica) -> list[Entry]:
+    """Decoding goes first, so that a long prompt holds nobody up. Prompts get the rest, oldest first."""
+    ready = [
+        (request, need)
+        for request, need in members
+        if need.start < need.goal and all(need.goal <= len(h.pages) * PAGE_TOKENS for h in need.holdings)
+    ]
+    decoding = [(request, need) for request, need in ready if need.goal - need.start == 1][:share]
+    # A guess pays if its chance is above what it adds to the step, over what a sure token costs there.
+    price = max(LEAST_CHANCE, 1 - 1 / narrowest.step_cost(len(decoding)))
+    entries, spare_draws = [], MAX_STEP_SEQUENCES - len(ready)
+    for request, need in decoding:
+        draws = need.goal == len(request.tokens)
+        guesses = _guess(request, price, spare_draws) if draws and request.guesser else []
+        entries.append(Entry(request, need, 1 + len(guesses), draws, guesses))
+        spare_draws -= len(guesses)
+
+    used, step_tokens = sum(entry.tokens for entry in entries), narrowest.step_tokens
+    budget = min(max(step_tokens - used, step_tokens // 2), MAX_STEP_TOKENS - used)
+    for request, need in ready:
+        if budget and need.goal - need.start > 1:
+            tokens = min(budget, need.goal - need.start)
+            entries.append(Entry(request, need, tokens, need.start + tokens == len(request.tokens)))
+            budget -= tokens
+    return entries
+
+
+def _guess(request: Request, price: float, most: int) -> list[int]:
+    """Guesses take a further page only where every request could have one, so that they preempt nobody."""
+    assert request.guesser
+    known = len(request.tokens)
+    guesses = request.guesser.guess(price)[: min(most, request.max_length - known - 1)]
+    for holding in request.route:
+        pool = holding.replica.pool
+        if len(holding.pages) < pages_for(known + len(guesses)) and pool.free > len(holding.replica.holdings):
+            holding.pages += pool.take(1)
+        del guesses[len(holding.pages) * PAGE_TOKENS - known :]
+    return guesses

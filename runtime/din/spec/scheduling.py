@@ -1,0 +1,23 @@
+"""The fields of a network's spec that only its scheduler reads. Changing one moves no weight."""
+
+from typing import Annotated
+
+from pydantic import Field, StrictInt
+
+from din.spec.choices import Speculation, Transport
+from din.spec.resilience import Resilience
+
+
+class SchedulerSettings(Resilience):
+    transport: Transport = Transport.GRPC
+    """What carries activations between stages. `collective` is torch.distributed, for NVLink and RDMA."""
+    speculation: Speculation = Speculation.NONE
+    """`ngram` guesses tokens from the context, and checks several in one trip. The output is the same."""
+    prefix_cache_tokens: Annotated[StrictInt, Field(ge=0)] | None = None
+    """How much KV an executor keeps for later prompts that start alike; 0 for none. By default all that
+    fits on a GPU, and on a CPU 32,768 tokens or one context."""
+
+    def scheduler_json(self) -> str:
+        """For `din scheduler --settings`."""
+        fields = set(SchedulerSettings.model_fields)
+        return self.model_dump_json(include=fields, by_alias=True, exclude_defaults=True)
