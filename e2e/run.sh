@@ -1,16 +1,24 @@
 #!/usr/bin/env bash
 # Builds the images, starts a cluster, runs the suite on it, and removes the cluster.
-# With --bench it measures the pauses that faults cause instead. Other arguments go to pytest.
 # The cluster is kind where a Docker engine runs, and e2e/cluster elsewhere.
+#
+#   run.sh [PYTEST_ARGUMENT...]
+#   run.sh --build      only builds the images
+#   run.sh --built ...  uses those that were built last
+#   run.sh --bench ...  measures the pauses that faults cause, in place of the suite
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 export E2E_OPERATOR_IMAGE=localhost/din-operator:e2e E2E_RUNTIME_IMAGE=localhost/din-cpu:e2e
+cluster=e2e/cluster/cluster.sh images=e2e/cluster/images.sh mode=
+[[ ! ${1-} =~ ^--(build|built|bench)$ ]] || { mode=$1; shift; }
 model=(.venv/bin/python -m e2e.model)
 suite=(.venv/bin/pytest -o testpaths=e2e --timeout=600 -v --durations=5 "$@")
-if [[ ${1-} == --bench ]]; then
-  model+=(--bench)
-  suite=(.venv/bin/pytest -q --timeout=600 e2e/bench_pauses.py "${@:2}")
+# Stories mostly wait for Kubernetes, and each needs its nodes to itself, so two clusters share them out.
+names=(a b)
+if [[ $mode == --bench ]]; then
+  model+=(--bench) names=(a)
+  suite=(.venv/bin/pytest -q --timeout=600 e2e/bench_pauses.py "$@")
 fi
 
 die() { echo "run.sh: $*" >&2; exit 1; }
@@ -21,7 +29,12 @@ await_models() {
   step "running the suite"
 }
 
-on_kind() {
+build_for_kind() {
+  docker build --tag "$E2E_OPERATOR_IMAGE" .
+  docker build --tag "$E2E_RUNTIME_IMAGE" --file images/Dockerfile .
+}
+
+run_on_kind() {
   local tools=$PWD/build/e2e
   mkdir -p "$tools"
   export PATH=$PATH:$tools/conda/bin KUBECONFIG=$tools/kubeconfig
@@ -30,10 +43,6 @@ on_kind() {
     micromamba create -qy -p "$tools/conda" --override-channels -c conda-forge \
       kubernetes-kind kubernetes-client kubernetes-helm
   fi
-
-  step "building the images"
-  docker build --tag "$E2E_OPERATOR_IMAGE" .
-  docker build --tag "$E2E_RUNTIME_IMAGE" --file images/Dockerfile .
 
   step "starting kind"
   ! kind get clusters | grep -qx din-e2e || die "a kind cluster named din-e2e is already up"
@@ -45,13 +54,10 @@ on_kind() {
   E2E_STOP_NODE="docker pause" E2E_START_NODE="docker unpause" "${suite[@]}"
 }
 
-on_namespaces() {
-  local cluster=e2e/cluster/cluster.sh images=e2e/cluster/images.sh operator runtime
-  ! $cluster run true 2>/dev/null || die "a cluster is already up; remove it with $cluster down"
+build_for_namespaces() {
+  local operator runtime
   e2e/cluster/install.sh
   $images base
-
-  step "building the images"
   # torch comes from where this machine's pip gets it, unless TORCH_INDEX names an index.
   exec {runtime}< <($images build images/Dockerfile . "$E2E_RUNTIME_IMAGE" --build-arg "TORCH_INDEX=${TORCH_INDEX-}")
   operator=$($images build Dockerfile . "$E2E_OPERATOR_IMAGE")
@@ -59,18 +65,35 @@ on_namespaces() {
   read -ru "$runtime" runtime || die "the runtime's image was not built"
   step "loading the images"
   $cluster load "$runtime"
-
-  step "starting the cluster"
-  trap 'e2e/cluster/cluster.sh down' EXIT
-  $cluster up
-
-  await_models
-  E2E_ON_THIS_MACHINE=1 E2E_STOP_NODE="$cluster stop" E2E_START_NODE="$cluster start" $cluster run "${suite[@]}"
 }
 
-# The cluster may have no way out, so the models are downloaded here, while it is being made.
-"${model[@]}" &
-download=$!
+each_cluster() { for name in "${names[@]}"; do CLUSTER_NAME=$name $cluster "$@"; done; }
 
-if docker info >/dev/null 2>&1; then on_kind; else on_namespaces; fi
-step "passed"
+run_on_namespaces() {
+  local name workers=()
+  for name in "${names[@]}"; do
+    ! CLUSTER_NAME=$name $cluster run true 2>/dev/null ||
+      die "a cluster is already up; remove it with CLUSTER_NAME=$name $cluster down"
+    workers+=(--tx "popen//python=env CLUSTER_NAME=$name $cluster run .venv/bin/python")
+  done
+  step "starting the clusters"
+  trap 'each_cluster down' EXIT
+  each_cluster up
+
+  await_models
+  export E2E_ON_THIS_MACHINE=1 E2E_STOP_NODE="$cluster stop" E2E_START_NODE="$cluster start"
+  if ((${#names[@]} > 1)); then "${suite[@]}" --dist=loadfile "${workers[@]}"; else each_cluster run "${suite[@]}"; fi
+}
+
+if docker info >/dev/null 2>&1; then where=kind; else where=namespaces; fi
+if [[ $mode != --build ]]; then
+  # The cluster may have no way out, so the models are downloaded here, while it is being made.
+  "${model[@]}" &
+  download=$!
+fi
+if [[ $mode != --built ]]; then
+  step "building the images"
+  "build_for_$where"
+fi
+[[ $mode == --build ]] || "run_on_$where"
+step "done"

@@ -4,6 +4,7 @@ Each product flushes the processor's caches, after which a call into torch costs
 So within a layer, activations stay arrays.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,7 +23,7 @@ from din.execution.kernels.base import (
     Product,
     Rotation,
 )
-from din.execution.kernels.elements import HAS_AMX
+from din.execution.kernels.elements import HAS_AMX, PAIR, can_pair
 from din.execution.kernels.panels import CARRIERS, Array, as_array, pack_panels
 from din.execution.kernels.tiles import TILE_COLUMNS, TILE_ROWS
 from din.execution.mapped import release_pages
@@ -67,11 +68,12 @@ class CpuKernels(Kernels):
 
     @staticmethod
     def allocate(pages: int, kv_heads: int, head_dim: int, arithmetic: Arithmetic) -> tuple[Array, Array]:
-        size = pages * kv_heads * head_dim * PAGE_TOKENS
+        """The same memory twice: as numbers, and as the elements that products read."""
+        shape = (pages, kv_heads, 2, head_dim * PAGE_TOKENS)
         # Never written here, so a page takes no memory until a request uses it.
-        memory = as_array(torch.empty(2 * size + TILE_COLUMNS, dtype=arithmetic.storage))
-        keys = memory[:size].reshape(pages, kv_heads, head_dim, PAGE_TOKENS)
-        return keys, memory[size : 2 * size].reshape(pages, kv_heads, PAGE_TOKENS, head_dim)
+        memory = as_array(torch.empty(math.prod(shape) + 2 * TILE_COLUMNS, dtype=arithmetic.storage))
+        numbers = memory[: math.prod(shape)].reshape(shape)
+        return numbers, numbers.view(PAIR) if can_pair(arithmetic.storage, head_dim) else numbers
 
     @staticmethod
     def add(hidden: Array, update: Array) -> None:
@@ -101,7 +103,7 @@ class CpuKernels(Kernels):
         )
         cpu_attention.rotate_and_store(queries, *cache, qkv, cos, sin, *norms, *places)
         cpu_attention.attend(
-            out, queries, *cache, self._runs, *places, attention.scale, attention.window, attention.softcap
+            out, queries, cache[1], self._runs, *places, attention.scale, attention.window, attention.softcap
         )
         return out
 

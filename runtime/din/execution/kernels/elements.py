@@ -1,4 +1,4 @@
-"""What a panel of weights may be made of, and how a line of one is read into registers.
+"""What the right-hand matrix of a product may be made of, and how a line of one is read into registers.
 
 A float or an int8 is one weight. Where the processor multiplies pairs of bfloat16 in one instruction, an
 element is two weights that follow one another in depth, in four bytes, three or two.
@@ -7,12 +7,13 @@ element is two weights that follow one another in depth, in four bytes, three or
 from typing import Any
 
 import numpy as np
+import torch
 from llvmlite import ir
 from numba import config, from_dtype, types
 from numba.core import codegen
 from numba.extending import intrinsic
 
-from din.execution.kernels.simd import FLOAT, INT16, INT32, address, widen
+from din.execution.kernels.simd import FLOAT, INT16, INT32, address, narrow, widen
 
 FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 HAS_PAIRS = "+avx512bf16" in FEATURES
@@ -70,15 +71,36 @@ def _to_bfloat16(builder: Any, small: Any) -> Any:
     return builder.shuffle_vector(halves, halves, upper)
 
 
-def _factor(_typing: Any, x: Any, _index: Any, panels: Any) -> Any:
+def _factor(_typing: Any, x: Any, _index: Any, right: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> Any:
-        if is_pair(panels.dtype):
+        if is_pair(right.dtype):
             first = address(context, builder, x, args[0], args[1].type(0))
             return builder.load(builder.gep(builder.bitcast(first, FLOAT.as_pointer()), [args[1]]), align=2)
         return widen(builder, builder.load(address(context, builder, x, *args[:2])), x.dtype)
 
-    return types.float32(x, types.intp, panels), emit
+    return types.float32(x, types.intp, right), emit
 
 
-# `factor(x, index, panels)` is what of `x` meets one element: a float32, or the bits of a pair.
+def _put_factor(_typing: Any, array: Any, _index: Any, _value: Any, right: Any) -> Any:
+    def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
+        value = narrow(builder, args[2], types.uint16 if is_pair(right.dtype) else types.float32)
+        first = address(context, builder, array, args[0], args[1].type(0))
+        builder.store(value, builder.gep(builder.bitcast(first, value.type.as_pointer()), [args[1]]))
+
+    return types.void(array, types.intp, types.float32, right), emit
+
+
+def _numbers_in(_typing: Any, right: Any) -> Any:
+    return types.intp(right), lambda context, *_: context.get_constant(types.intp, 1 + is_pair(right.dtype))
+
+
+# `factor(x, index, right)` is what of `x` meets one element of `right`: a float32, or the bits of a pair.
 factor = intrinsic(_factor)
+# `put_factor(array, index, value, right)` writes one number of such factors. `index` counts numbers.
+put_factor = intrinsic(_put_factor)
+# How many numbers an element of this array holds.
+numbers_in = intrinsic(_numbers_in)
+
+
+def can_pair(storage: torch.dtype, depth: int) -> bool:
+    return HAS_PAIRS and storage == torch.bfloat16 and depth % 2 == 0

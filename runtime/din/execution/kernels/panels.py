@@ -41,7 +41,7 @@ def as_array(tensor: Tensor) -> Array:
 
 
 def pack_panels(weight: Tensor, bias: Tensor | None, arithmetic: Arithmetic) -> Packed:
-    paired = elements.HAS_PAIRS and arithmetic.storage == torch.bfloat16 and weight.shape[1] % 2 == 0
+    paired = elements.can_pair(arithmetic.storage, weight.shape[1])
     packed = _narrow(weight) if paired and not arithmetic.quantized else None
     packed = packed or _plain(weight, arithmetic, paired)
     if bias is not None:

@@ -42,7 +42,7 @@ def widen(builder: Any, stored: Any, dtype: Any) -> Any:
     return stored
 
 
-def _narrow(builder: Any, value: Any, dtype: Any) -> Any:
+def narrow(builder: Any, value: Any, dtype: Any) -> Any:
     if dtype == types.uint16:  # to nearest, ties to even
         bits = builder.bitcast(value, INT32)
         odd = builder.and_(builder.lshr(bits, INT32(16)), INT32(1))
@@ -63,7 +63,7 @@ def _get(_typing: Any, array: Any, _index: Any) -> Any:
 
 def _put(_typing: Any, array: Any, _index: Any, _value: Any) -> Any:
     def emit(context: Any, builder: Any, _signature: Any, args: Any) -> None:
-        builder.store(_narrow(builder, args[2], array.dtype), address(context, builder, array, *args[:2]))
+        builder.store(narrow(builder, args[2], array.dtype), address(context, builder, array, *args[:2]))
 
     return types.void(array, types.intp, types.float32), emit
 
