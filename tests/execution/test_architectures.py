@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import pytest
 import torch
@@ -124,3 +126,20 @@ def test_what_is_not_supported_is_refused_by_name_before_any_weight_is_needed(tm
     (tmp_path / "config.json").write_text(json.dumps(config))
     with pytest.raises(DinError, match=reason):
         open_model(str(tmp_path))
+
+
+def test_no_executor_imports_torchs_compiler(checkpoint):
+    """It would take a third of its start. Other tests have imported it, so this has a process of its own."""
+    script = """
+import sys
+from din.execution.model import open_model
+from din.execution.runner import Runner
+from tests.support.stages import load_stage
+for folder in sys.argv[1:]:
+    Runner(load_stage(open_model(folder)), pages=1).warm_up()
+print([name for name in ("torch._dynamo", "sympy", "triton") if name in sys.modules])
+import torch._dynamo.utils
+assert torch.distributed.is_available()
+"""
+    command = [sys.executable, "-c", script, *map(checkpoint, ARCHITECTURES)]
+    assert subprocess.check_output(command, text=True) == "[]\n"

@@ -1,10 +1,11 @@
+import random
 from collections import Counter
 
 import pytest
 import torch
 from transformers import MinPLogitsWarper, TopKLogitsWarper, TopPLogitsWarper
 
-from din.execution.sampling import sample
+from din.execution.sampling import sample, sample_with_torch
 from din.transport.din_pb2 import Draw
 from din.transport.steps import INVALID_TOKEN
 
@@ -53,6 +54,22 @@ def test_a_draw_does_not_depend_on_its_neighbours_or_on_the_last_bits():
     together = sample(logits, draws, range(60))
     assert together == [sample(logits[row : row + 1], [draws[row]], [row])[0] for row in range(60)]
     assert together == sample(logits * (1 + 1e-6 * some_logits(50_000)), draws, range(60))
+
+
+@pytest.mark.parametrize("vocabulary", [1, 5, 129, 5000])
+def test_a_cpu_draws_what_a_gpu_would(vocabulary):
+    rng, logits = random.Random(vocabulary), some_logits(200, vocabulary).bfloat16().float()  # with ties
+    logits[0, 0], logits[1, 0] = torch.nan, -torch.inf
+    choices = {
+        "temperature": [0, 0.3, 1, 9],
+        "top_p": [0, 0.5, 1],
+        "top_k": [0, 0, 1, 40],
+        "min_p": [0, 0, 0.1],
+    }
+    draws = [
+        Draw(seed=row, **{name: rng.choice(each) for name, each in choices.items()}) for row in range(200)
+    ]
+    assert sample(logits, draws, range(200)) == sample_with_torch(logits, draws, range(200))
 
 
 @pytest.mark.parametrize(

@@ -64,11 +64,12 @@ def assert_same(logits, wanted):
 def test_decoding_in_graphs_between_other_steps(tmp_path):
     folder = make_checkpoint(tmp_path, "gemma3_text", **SMALL_GEMMA)
     runners = two_stages(folder)
-    # The first sequence crosses into a new page. Padding that kept its old place would spoil the fourth.
+    # The second step has a guess. The first sequence crosses into a new page. Padding
+    # that kept its old place would spoil the fourth.
     steps = [{0: 31, 1: 2}, {0: 1, 2: 2}, dict.fromkeys(range(4), 1), {2: 1, 0: 1}, {3: 1}]
     with patch.object(Stage, "run", autospec=True, side_effect=Stage.run) as without_graph:
         assert_same(*drawn_logits(folder, runners, steps))
-    assert [call.args[2].size for call in without_graph.call_args_list] == [33, 33, 3, 3]
+    assert [call.args[2].size for call in without_graph.call_args_list] == [33, 33]
 
 
 def test_logits_of_layers_that_are_not_fused(tmp_path):

@@ -21,11 +21,21 @@ def test_every_stage_has_a_micro_batch_of_equal_size():
 
 def test_the_chunks_of_one_prompt_follow_each_other_down_the_pipeline():
     simulation = Simulation(*HALVES)
-    simulation.submit(150, 1)
-    assert [step.tokens for step in simulation.schedule()] == [64, 64]
+    simulation.submit(118, 1)
+    assert [step.tokens for step in simulation.schedule()] == [32, 32, 32]
     simulation.run()
-    assert [(step.tokens, step.entries[0].draws) for step in simulation.steps[2:]] == [(22, True)]
+    assert [(step.tokens, step.entries[0].draws) for step in simulation.steps[3:]] == [(22, True)]
     assert_all_finished(simulation)
+
+
+def test_a_longer_prompt_or_a_shorter_pipeline_gets_larger_chunks():
+    def first_chunk(length, *ranges):
+        simulation = Simulation(*ranges)
+        simulation.submit(length, 1)
+        return simulation.schedule()[0].tokens
+
+    assert [first_chunk(length, *HALVES) for length in (100, 1000, 3000)] == [32, 48, 64]
+    assert (first_chunk(1000, (0, 3)), first_chunk(1000, (0, 0), (1, 2), (3, 3))) == (64, 32)
 
 
 def test_others_keep_getting_tokens_while_a_long_prompt_is_read():
@@ -35,7 +45,7 @@ def test_others_keep_getting_tokens_while_a_long_prompt_is_read():
     long = simulation.submit(1280, 1)
     simulation.run(until=lambda: long.ending)
     assert len(decoding.tokens) >= 8 + 1280 // (2 * 64)
-    assert max(step.tokens for step in simulation.steps) == 64
+    assert max(step.tokens for step in simulation.steps) <= 64
 
 
 def test_a_request_that_is_cancelled_between_stages_keeps_its_pages_until_the_step_ends():

@@ -1,5 +1,6 @@
 """What the scheduler's process and an executor's have in common."""
 
+import gc
 import logging
 import os
 import signal
@@ -16,6 +17,7 @@ orders: SimpleQueue[bytes] = SimpleQueue()
 
 def prepare_process(supervised: bool) -> None:
     """Call this before the heavy imports."""
+    gc.set_threshold(50_000)  # the usual 700 makes collections an eighth of the imports' time
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy multiplies nothing here
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch asks for huge pages, which stream faster

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 import transformers
 from torch import nn
+from torch.overrides import TorchFunctionMode
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.models.auto.configuration_auto import CONFIG_MAPPING
 from transformers.models.auto.modeling_auto import MODEL_FOR_MASKED_LM_MAPPING
@@ -91,12 +92,23 @@ class Architecture:
         return int(self.config.sliding_window or 0) if slides else 0
 
 
+class _WithoutArithmetic(TorchFunctionMode):
+    """Any arithmetic on the meta device would import torch's compiler. A model does some as it is built."""
+
+    def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if getattr(function, "__module__", None) == nn.init.__name__:
+            return kwargs["tensor"]
+        has_values = function in (torch.arange, torch.tensor)  # as a rotation's frequencies do
+        return function(*args, **kwargs | ({"device": "cpu"} if has_values else {}))
+
+
 def read_architecture(checkpoint: Checkpoint) -> Architecture:
     config = _read_config(checkpoint)
     if reason := _why_unsupported(config):
         raise DinError(f"{checkpoint.name} ({config.model_type}) is not supported: {reason}")
     dtype = config.dtype or config.get_text_config().dtype
-    with torch.device("meta"):
+    with torch.device("meta"), _WithoutArithmetic():
         model = AutoModelForCausalLM.from_config(
             config.get_text_config(), dtype=torch.float32, attn_implementation=ATTENTION_NAME
         ).eval()

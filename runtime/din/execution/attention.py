@@ -4,14 +4,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import transformers
 from torch import Tensor, nn
 
-from din.execution.imports import hidden
+from din.execution.imports import import_transformers
 from din.execution.kernels.base import Attention, Kernels
-
-# This imports torch's compiler, which imports Triton if it can: 0.2 s and 70 MB that only a GPU has use for.
-with hidden("triton"):
-    from transformers import AttentionInterface
 
 ATTENTION_NAME = "din"
 
@@ -48,4 +45,5 @@ def paged_attention(
     return din.kernels.tensor(mixed).view(1, tokens, heads, head_dim), None
 
 
-AttentionInterface.register(ATTENTION_NAME, paged_attention)
+import_transformers()
+transformers.AttentionInterface.register(ATTENTION_NAME, paged_attention)

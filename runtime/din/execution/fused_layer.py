@@ -12,9 +12,9 @@ from din.execution.packing import pack_module
 from din.execution.ranks.share import Share
 
 # Recognised by class, never by shape: a look-alike may compute something else.
-KNOWN_LAYERS = {
-    f"{family}DecoderLayer" for family in ("Llama", "Mistral", "Qwen2", "Qwen3", "Qwen3Moe", "Phi3", "Gemma3")
-}
+FAMILIES = ("Llama", "Mistral", "Qwen2", "Qwen3", "Qwen3Moe", "Phi3", "Gemma3")
+KNOWN_LAYERS = {f"{family}DecoderLayer" for family in FAMILIES}
+KNOWN_NORMS = {f"{family}RMSNorm" for family in FAMILIES}
 ACTIVATIONS = {"silu": Activation.SILU, "gelu_pytorch_tanh": Activation.GELU_TANH}
 
 
@@ -30,11 +30,10 @@ def can_fuse(layer: nn.Module) -> bool:
 class FusedLayer:
     def __init__(self, layer: Any, window: int, arithmetic: Arithmetic, share: Share) -> None:
         gemma = type(layer).__name__.startswith("Gemma")
-        attention, config = layer.self_attn, layer.self_attn.config
+        attention = layer.self_attn
 
         def norm(owner: Any, name: str) -> Norm:
-            weight = getattr(owner, name).weight.to(arithmetic.device, torch.float32, copy=True)
-            return Norm(arithmetic.kernels.rows(weight + 1 if gemma else weight), config.rms_norm_eps)
+            return _read_norm(getattr(owner, name), arithmetic)
 
         has_head_norms = hasattr(attention, "q_norm")
         self._attention = Attention(
@@ -59,13 +58,31 @@ class FusedLayer:
     ) -> Tensor:
         """Updates `hidden` in place."""
         kernels = din.kernels
-        rows = kernels.rows(hidden)
+        rows = kernels.kept_rows(hidden)
         qkv = self._qkv(kernels.norm(rows, self._before_attention))
         update = self._output(kernels.attend(qkv, self._attention, din.cache, position_embeddings))
-        kernels.add(rows, kernels.norm(update, self._after_attention) if self._after_attention else update)
-        update = self._feed_forward(kernels.norm(rows, self._before_mlp))
+        update = kernels.norm(update, self._after_attention) if self._after_attention else update
+        update = self._feed_forward(kernels.add_and_norm(rows, update, self._before_mlp))
         kernels.add(rows, kernels.norm(update, self._after_mlp) if self._after_mlp else update)
         return hidden
+
+
+class FusedNorm(nn.Module):
+    """The norm before the head."""
+
+    def __init__(self, norm: nn.Module, arithmetic: Arithmetic) -> None:
+        super().__init__()
+        self._kernels, self._norm = arithmetic.kernels, _read_norm(norm, arithmetic)
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        return self._kernels.tensor(self._kernels.norm(self._kernels.rows(hidden), self._norm))[None]
+
+
+def _read_norm(norm: Any, arithmetic: Arithmetic) -> Norm:
+    weight = norm.weight.to(arithmetic.device, torch.float32, copy=True)
+    if type(norm).__name__.startswith("Gemma"):
+        return Norm(arithmetic.kernels.rows(weight + 1), norm.eps)
+    return Norm(arithmetic.kernels.rows(weight), norm.variance_epsilon)
 
 
 def _linears(owner: nn.Module, *names: str) -> list[nn.Linear]:

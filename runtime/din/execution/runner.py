@@ -134,7 +134,7 @@ class Runner:
                 raise BadInput(f"layer {layer} takes activations of shape {list(shape)}, not {found}")
         elif inputs.shape != (tokens,) or inputs.dtype != torch.int64:
             raise BadInput(f"layer 0 takes int64 token ids of shape [{tokens}], not {found}")
-        elif inputs.min() < 0 or inputs.max() >= self.stage.profile.vocabulary:
+        elif min(ids := inputs.tolist()) < 0 or max(ids) >= self.stage.profile.vocabulary:
             raise BadInput(f"token ids must be from 0 to {self.stage.profile.vocabulary - 1}")
         return inputs
 

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from din.execution.attention import LayerContext
 from din.execution.batch import Batch, Integers
 from din.execution.checkpoint import Progress
-from din.execution.fused_layer import FusedLayer, can_fuse
+from din.execution.fused_layer import KNOWN_NORMS, FusedLayer, FusedNorm, can_fuse
 from din.execution.kernels.base import Arithmetic, Kernels
 from din.execution.model import Model
 from din.execution.packing import pack_module
@@ -60,6 +60,13 @@ class _Slot(nn.Module):
         return hidden
 
 
+class _Stack(nn.ModuleList):
+    """A model slices its layers on every pass, and a ModuleList would check each one anew."""
+
+    def __getitem__(self, index: Any) -> Any:
+        return list(self._modules.values())[index]
+
+
 class _Absent(nn.Module):
     """Stands in for an embedding or a head that another stage holds."""
 
@@ -83,6 +90,8 @@ class Stage:
         self._model = copy.deepcopy(model.architecture.model)
         # GPT-2 looks for padding among the token ids, which would wait for a GPU and spoil a graph.
         self._model.base_model.warn_if_padding_and_no_attention_mask = lambda *_: None
+        stack = model.architecture.layers[0].rpartition(".")[0]
+        self._model.set_submodule(stack, _Stack(self._model.get_submodule(stack)))
         self._held: set[str] = set()
         self._share = Share(model.architecture, arithmetic, rank, add_up)
         self._kv_shape = (len(self._share.kv_heads), model.architecture.head_dim)
@@ -178,6 +187,8 @@ class Stage:
         module = copy.deepcopy(parts.model.get_submodule(path))
         _compute_buffers(module, self._model, self.arithmetic.device)
         self._source.weights.load_into(module, path, self._share.cuts(path))
+        if type(module).__name__ in KNOWN_NORMS:
+            return FusedNorm(module, self.arithmetic)
         if path not in parts.layers:
             return self._share.join(path, pack_module(module, self.arithmetic))
         index = parts.layers.index(path)

@@ -92,9 +92,10 @@ class Batcher:
             # A micro-batch for every stage, each with an equal share of the requests.
             depth = len(path.replicas)
             share = math.ceil(len(members) / depth)
-            for _ in range(depth - busy[path]):
-                narrowest = min(path.replicas, key=lambda replica: replica.step_tokens)
-                if not (entries := fill_step(members, share, narrowest)):
+            # Where nobody waits for a token, one more hides the trip through the scheduler.
+            spare = all(need.goal - need.holdings[0].computed > 1 for _, need in members)
+            for _ in range(depth + spare - busy[path]):
+                if not (entries := fill_step(members, share, path)):
                     break
                 steps.append(self._launch(path, entries))
                 members = [(request, request.need()) for request, _ in members]

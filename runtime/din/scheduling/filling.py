@@ -1,15 +1,19 @@
 """Which tokens go into one step."""
 
-from din.scheduling.replica import Replica
+import math
+
+from din.scheduling.replica import FIXED_SHARE
 from din.scheduling.request import Need, Request
-from din.scheduling.step import Entry
+from din.scheduling.step import Entry, Path
 from din.transport.steps import MAX_STEP_SEQUENCES, MAX_STEP_TOKENS, PAGE_TOKENS, pages_for
 
 # However cheap a token is, a guess with less chance than this is not sent.
 LEAST_CHANCE = 0.25
+# Of a full step, the time that a stage spends outside its layers.
+OVERHEAD_SHARE = 1 / 32
 
 
-def fill_step(members: list[tuple[Request, Need]], share: int, narrowest: Replica) -> list[Entry]:
+def fill_step(members: list[tuple[Request, Need]], share: int, path: Path) -> list[Entry]:
     """Decoding goes first, so that a long prompt holds nobody up. Prompts get the rest, oldest first."""
     ready = [
         (request, need)
@@ -17,6 +21,7 @@ def fill_step(members: list[tuple[Request, Need]], share: int, narrowest: Replic
         if need.start < need.goal and all(need.goal <= len(h.pages) * PAGE_TOKENS for h in need.holdings)
     ]
     decoding = [(request, need) for request, need in ready if need.goal - need.start == 1][:share]
+    narrowest = min(path.replicas, key=lambda replica: replica.step_tokens)
     # A guess pays if its chance is above what it adds to the step, over what a sure token costs there.
     price = max(LEAST_CHANCE, 1 - 1 / narrowest.step_cost(len(decoding)))
     entries, spare_draws = [], MAX_STEP_SEQUENCES - len(ready)
@@ -26,14 +31,26 @@ def fill_step(members: list[tuple[Request, Need]], share: int, narrowest: Replic
         entries.append(Entry(request, need, 1 + len(guesses), draws, guesses))
         spare_draws -= len(guesses)
 
-    used, step_tokens = sum(entry.tokens for entry in entries), narrowest.step_tokens
-    budget = min(max(step_tokens - used, step_tokens // 2), MAX_STEP_TOKENS - used)
-    for request, need in ready:
-        if budget and need.goal - need.start > 1:
-            tokens = min(budget, need.goal - need.start)
+    prompts = [(request, need) for request, need in ready if need.goal - need.start > 1]
+    size = _step_size(narrowest.step_tokens, len(path.replicas), sum(need.goal for _, need in prompts))
+    used = sum(entry.tokens for entry in entries)
+    budget = min(max(size - used, size // 2), MAX_STEP_TOKENS - used)
+    for request, need in prompts:
+        if tokens := min(budget, need.goal - need.start):
             entries.append(Entry(request, need, tokens, need.start + tokens == len(request.tokens)))
             budget -= tokens
     return entries
+
+
+def _step_size(most: int, stages: int, prompt_tokens: int) -> int:
+    """Later stages are idle during the first step, and each step has an overhead. Their sum is least here."""
+    if stages == 1:
+        return most
+    unit, best = (
+        math.ceil(FIXED_SHARE * most),
+        math.sqrt(prompt_tokens * OVERHEAD_SHARE * most / (stages - 1)),
+    )
+    return min(most, max(most // 2, unit * math.ceil(best / unit)))
 
 
 def _guess(request: Request, price: float, most: int) -> list[int]:

@@ -20,6 +20,8 @@ class Guesser:
         self._text = "".join(map(chr, prompt[-WINDOW_TOKENS:]))  # as a string, it is searched in C
         self._hits = [PRIOR_TRIALS * length / (length + 2) for length in LENGTHS]
         self._trials = [PRIOR_TRIALS] * len(LENGTHS)
+        self._source = 0  # where the text went on, after its last `_matched` tokens
+        self._matched = 0
         self._search()
 
     def hear(self, token: int) -> None:

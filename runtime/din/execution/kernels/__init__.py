@@ -8,6 +8,7 @@ import torch
 from din.execution.batch import Batch
 from din.execution.kernels.base import Activation, Arithmetic, Attention, Kernels, Norm
 from din.planner.ranks import SOLE_RANK
+from din.transport.din_pb2 import Draw
 
 
 def kernels_for(device: torch.device) -> type[Kernels]:
@@ -34,6 +35,7 @@ def compile_kernels(arithmetic: Arithmetic) -> None:
 
 def _run_each_kernel(arithmetic: Arithmetic) -> None:
     from din.execution.kernels.cpu_exchange import Exchange
+    from din.execution.sampling import sample
 
     kernels, width = arithmetic.kernels(Batch([0], [1], [0], page_limit=1, context=1)), 2
     ones = torch.ones(3 * width, width, device=arithmetic.device)
@@ -44,3 +46,4 @@ def _run_each_kernel(arithmetic: Arithmetic) -> None:
     cache = kernels.allocate(1, 1, width, arithmetic)
     kernels.add(hidden, kernels.attend(qkv, Attention(1, 1, width, scale=1.0), cache, rotation=None))
     Exchange(bytearray(Exchange.size(1)), SOLE_RANK, check=lambda: None).add_up(hidden)
+    sample(ones[:1], [Draw(temperature=1)], [0])

@@ -66,6 +66,13 @@ class Kernels(ABC):
 
     def __init__(self, batch: Batch) -> None:
         self.batch = batch
+        self._seen: dict[int, tuple[Tensor, Rows]] = {}
+
+    def kept_rows(self, tensor: Tensor) -> Rows:
+        """As `rows`, for a tensor that layer after layer is given."""
+        if (seen := self._seen.get(id(tensor))) is None:
+            seen = self._seen[id(tensor)] = (tensor, self.rows(tensor))
+        return seen[1]
 
     @staticmethod
     @abstractmethod
@@ -94,6 +101,11 @@ class Kernels(ABC):
     @staticmethod
     @abstractmethod
     def norm(hidden: Rows, norm: Norm) -> Rows: ...
+
+    @classmethod
+    def add_and_norm(cls, hidden: Rows, update: Rows, norm: Norm) -> Rows:
+        cls.add(hidden, update)
+        return cls.norm(hidden, norm)
 
     @staticmethod
     @abstractmethod

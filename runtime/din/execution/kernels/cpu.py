@@ -77,12 +77,16 @@ class CpuKernels(Kernels):
 
     @staticmethod
     def add(hidden: Array, update: Array) -> None:
-        cpu_rows.add(hidden, update)
+        cpu_rows.add_and_normalise(hidden, hidden, update, _NO_NORM.weight, _NO_NORM.eps)
 
     @staticmethod
     def norm(hidden: Array, norm: Norm) -> Array:
-        out = np.empty_like(hidden)
-        cpu_rows.normalise_rows(out, hidden, norm.weight, norm.eps)
+        return CpuKernels.add_and_norm(hidden, hidden[:0], norm)
+
+    @classmethod
+    def add_and_norm(cls, hidden: Array, update: Array, norm: Norm) -> Array:
+        out = np.empty(hidden.shape, hidden.dtype)
+        cpu_rows.add_and_normalise(out, hidden, update, norm.weight, norm.eps)
         return out
 
     @staticmethod
@@ -94,7 +98,7 @@ class CpuKernels(Kernels):
     def attend(self, qkv: Array, attention: Attention, cache: Any, rotation: Rotation | None) -> Array:
         batch, heads, dim = self.batch, attention.heads, attention.head_dim
         places = (batch.positions, batch.tables, batch.pages)
-        cos, sin = map(self.rows, rotation) if rotation else [np.empty((batch.size, 0), qkv.dtype)] * 2
+        cos, sin = map(self.kept_rows, rotation) if rotation else [np.empty((batch.size, 0), qkv.dtype)] * 2
         query_norm, key_norm = attention.query_norm or _NO_NORM, attention.key_norm or _NO_NORM
         norms = (query_norm.weight, key_norm.weight, query_norm.eps)
         queries, out = (

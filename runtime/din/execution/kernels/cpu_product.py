@@ -60,7 +60,7 @@ def multiply(out: Any, x: Any, panels: Any, finish: Any, stray_starts: Any, stra
             for block in range(blocks):
                 own = panel + block * apart
                 for stray in range(stray_starts[own], stray_starts[own + 1]):
-                    within, k = np.int64(get(strays, 3 * stray)), np.int64(get(strays, 3 * stray + 1))
+                    within, k = int(get(strays, 3 * stray)), int(get(strays, 3 * stray + 1))
                     for row in range(last - first):
                         at = (2 * row + block) * TILE_COLUMNS + within
                         missed = get(strays, 3 * stray + 2) * get(x, (first + row) * inputs + k)

@@ -21,19 +21,15 @@ def normalise(out: Any, out_at: int, source: Any, at: int, weight: Any, eps: flo
 
 
 @kernel
-def normalise_rows(out: Any, hidden: Any, weight: Any, eps: float) -> None:
-    for row in prange(hidden.size // weight.size):
-        at = np.int64(row) * weight.size
-        normalise(out, at, hidden, at, weight, eps)
-
-
-@kernel
-def add(hidden: Any, update: Any) -> None:
-    width = hidden.shape[-1]
-    for row in prange(hidden.size // width):
+def add_and_normalise(out: Any, hidden: Any, update: Any, weight: Any, eps: float) -> None:
+    """`update` is added to `hidden` in place. If it is empty, or `weight` is, that half is left out."""
+    rows, width = hidden.shape
+    for row in prange(rows):
         at = np.int64(row) * width
-        for i in range(width):
+        for i in range(width if update.size else 0):
             put(hidden, at + i, get(hidden, at + i) + get(update, at + i))
+        if weight.size:
+            normalise(out, at, hidden, at, weight, eps)
 
 
 @kernel
