@@ -1,11 +1,17 @@
-"""Times din beside its peers, one after the other on the same two cores, and prints a table."""
+"""Times din beside its peers, on the same two cores, and prints a table.
+
+A shared machine's speed drifts. So all the servers are started first, and take turns at each round.
+"""
 
 import argparse
 import os
+import signal
 import socket
+import sys
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import product
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
@@ -15,7 +21,7 @@ from din.bench.figures import print_table
 from din.bench.pinned import await_quiet
 from din.bench.processes import Din, Server
 from din.bench.speed import Results, print_results
-from din.bench.timing import measure
+from din.bench.timing import Round, run_round, sum_up
 from din.bench.workloads import USUAL, greedy, parse_workload
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
@@ -81,6 +87,12 @@ def serving(name: str, model: str) -> Iterator[tuple[Server, Endpoint, float]]:
         yield server, endpoint, first_token
 
 
+def set_running(server: Server, running: bool) -> None:
+    """A peer may spin while it waits, so it is stopped between its turns."""
+    if not isinstance(server, Din):
+        os.killpg(server.process.pid, signal.SIGCONT if running else signal.SIGSTOP)
+
+
 def print_ratios(results: Results, starts: dict[str, float]) -> None:
     rates = {name: [each.tokens_per_second for each in own.values()] for name, own in results.items()}
     rows = [[name, *(f"{figure:.1f}" for figure in (*own, starts[name]))] for name, own in rates.items()]
@@ -104,20 +116,24 @@ def main() -> None:
     os.sched_setaffinity(0, {0, 1})  # the cores that the peers' script names
     download(arguments.model)
 
-    results: Results = {}
-    starts = {}
-    try:
+    servers, starts = {}, {}
+    rounds: dict[str, dict[str, list[Round]]] = {name: {} for name in arguments.servers}
+    with ExitStack() as stack:
         for name in arguments.servers:
-            with serving(name, arguments.model) as (_, endpoint, starts[name]):
-                results[name] = {
-                    key: measure(endpoint, each, arguments.rounds) for key, each in workloads.items()
-                }
-    finally:
-        if results:
-            print_ratios(results, starts)
-        if results and arguments.latency:
-            print()
-            print_results(results)
+            *servers[name], starts[name] = stack.enter_context(serving(name, arguments.model))
+            set_running(servers[name][0], False)
+            stack.callback(set_running, servers[name][0], True)
+        for (key, workload), _, name in product(workloads.items(), range(arguments.rounds), servers):
+            server, endpoint = servers[name]
+            set_running(server, True)
+            rounds[name].setdefault(key, []).append(run_round(endpoint, workload))
+            set_running(server, False)
+            print(f"{key}, {name}: {rounds[name][key][-1].tokens_per_second:.1f}", file=sys.stderr)
+    results = {name: {key: sum_up(each) for key, each in own.items()} for name, own in rounds.items()}
+    print_ratios(results, starts)
+    if arguments.latency:
+        print()
+        print_results(results)
 
 
 if __name__ == "__main__":

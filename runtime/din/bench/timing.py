@@ -19,21 +19,25 @@ class Result(NamedTuple):
     gap_p99_ms: float | None
 
 
+class Round(NamedTuple):
+    tokens_per_second: float
+    answers: list[Answer]
+
+
 def measure(endpoint: Endpoint, workload: AnyWorkload, rounds: int) -> Result:
+    return sum_up([run_round(endpoint, workload) for _ in range(rounds)])
+
+
+def sum_up(rounds: list[Round]) -> Result:
     """The median round's rate, and the times of all rounds."""
-    rates, answers = [], []
-    for _ in range(rounds):
-        seconds, own = _round(endpoint, workload)
-        reads_only = isinstance(workload, Workload) and workload.output == 1
-        rates.append(sum(each.prompt_tokens if reads_only else each.tokens for each in own) / seconds)
-        answers += own
+    rates, answers = [each.tokens_per_second for each in rounds], [a for each in rounds for a in each.answers]
     firsts = [1000 * answer.arrivals[0] for answer in answers]
     gaps = [1000 * (later - earlier) for answer in answers for earlier, later in pairwise(answer.arrivals)]
     between = (percentile(gaps, 50), percentile(gaps, 99)) if gaps else (None, None)
     return Result(statistics.median(rates), percentile(firsts, 50), percentile(firsts, 99), *between)
 
 
-def _round(endpoint: Endpoint, workload: AnyWorkload) -> tuple[float, list[Answer]]:
+def run_round(endpoint: Endpoint, workload: AnyWorkload) -> Round:
     def client(delay: float, bodies: list[Body]) -> list[Answer]:
         time.sleep(delay)
         return [endpoint.ask(body) for body in bodies]
@@ -41,4 +45,8 @@ def _round(endpoint: Endpoint, workload: AnyWorkload) -> tuple[float, list[Answe
     script, began = workload.script(), time.perf_counter()
     with ThreadPoolExecutor(len(script)) as clients:
         runs = [clients.submit(client, *part) for part in script]
-    return time.perf_counter() - began, [answer for run in runs for answer in run.result()]
+    seconds, answers = time.perf_counter() - began, [answer for run in runs for answer in run.result()]
+    reads_only = isinstance(workload, Workload) and workload.output == 1
+    return Round(
+        sum(each.prompt_tokens if reads_only else each.tokens for each in answers) / seconds, answers
+    )

@@ -97,7 +97,7 @@ class _WithoutArithmetic(TorchFunctionMode):
 
     def __torch_function__(self, function: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
-        if getattr(function, "__module__", None) == nn.init.__name__:
+        if function is getattr(nn.init, function.__name__, None):
             return kwargs["tensor"]
         has_values = function in (torch.arange, torch.tensor)  # as a rotation's frequencies do
         return function(*args, **kwargs | ({"device": "cpu"} if has_values else {}))

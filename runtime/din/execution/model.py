@@ -7,6 +7,7 @@ import torch
 
 from din.execution.architecture import Architecture, read_architecture
 from din.execution.checkpoint import Checkpoint, open_checkpoint
+from din.execution.quantized import HEAD_PART_ROWS
 from din.execution.weights import Weights
 from din.planner.profile import ModelProfile
 from din.spec.choices import DType, Quantization
@@ -73,6 +74,10 @@ def _measure(
     converted = architecture.config.dtype != getattr(torch, dtype)
     unrounded = [size(path, quantized=False) for path in architecture.layers]
     loading = max(*unrounded, size(*architecture.head, quantized=False)) * 2 if converted else max(unrounded)
+    if quantization is Quantization.INT8:
+        loading = max(
+            loading, FLOAT32_BYTES * min(HEAD_PART_ROWS, model.config.vocab_size) * model.config.hidden_size
+        )
     attention = size(f"{architecture.layers[0]}.{architecture.attention_path}")
     shared_by_heads = attention if architecture.has_separate_heads else 0
     return ModelProfile(

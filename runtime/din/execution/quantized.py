@@ -10,6 +10,7 @@ from din.execution.kernels.base import Arithmetic
 from din.execution.mapped import slabs
 
 LARGEST = 127
+HEAD_PART_ROWS = 16384  # a part is in float32 for a moment
 
 
 def to_int8(rows: Tensor) -> tuple[Tensor, Tensor]:
@@ -44,3 +45,36 @@ class Int8Embedding(nn.Module):
         self._embedding.weight = (self._codes[flat] * self._scales[flat, None]).to(self._dtype)
         rows: Tensor = self._embedding(torch.arange(len(flat), device=ids.device).view(ids.shape))
         return rows
+
+
+class Int8Head(nn.Module):
+    """Rounds each column's deviations from its mean, in units of their spread.
+
+    The columns that meet the largest activations vary little. Rounded as they are, they cost GPT-2 4% in
+    perplexity.
+    """
+
+    def __init__(self, head: nn.Linear, arithmetic: Arithmetic) -> None:
+        super().__init__()
+        weight = head.weight.detach()
+        mean = sum(slab.float().sum(dim=0) for _, slab in slabs(weight)) / torch.tensor(len(weight))
+        squares = sum((slab - mean).square().sum(dim=0) for _, slab in slabs(weight)) / torch.tensor(
+            len(weight)
+        )
+        # Powers of two, by which activations are multiplied exactly.
+        spread = (squares / squares.mean()).nan_to_num(1).clamp(min=2**-20).sqrt().log2().round().exp2()
+        self._parts = []
+        for start in range(0, len(weight), HEAD_PART_ROWS):
+            rows = slice(start, start + HEAD_PART_ROWS)
+            bias = None if head.bias is None else head.bias[rows]
+            self._parts.append(arithmetic.kernels.pack((weight[rows] - mean).div_(spread), bias, arithmetic))
+        self._kernels = arithmetic.kernels
+        self._mean, self._spread = (
+            mean.to(arithmetic.device),
+            spread.to(arithmetic.device, arithmetic.activations),
+        )
+
+    def forward(self, hidden: Tensor) -> Tensor:
+        scaled = self._kernels.rows(hidden * self._spread)
+        logits = torch.cat([self._kernels.tensor(part(scaled)) for part in self._parts], dim=1)
+        return logits.view(*hidden.shape[:-1], -1).add_((hidden * self._mean).sum(dim=-1, keepdim=True))

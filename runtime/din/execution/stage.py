@@ -21,6 +21,7 @@ from din.execution.fused_layer import KNOWN_NORMS, FusedLayer, FusedNorm, can_fu
 from din.execution.kernels.base import Arithmetic, Kernels
 from din.execution.model import Model
 from din.execution.packing import pack_module
+from din.execution.quantized import Int8Head
 from din.execution.ranks.share import AddUp, Share
 from din.execution.transfers import to_device
 from din.planner.ranks import SOLE_RANK, Rank
@@ -189,6 +190,8 @@ class Stage:
         self._source.weights.load_into(module, path, self._share.cuts(path))
         if type(module).__name__ in KNOWN_NORMS:
             return FusedNorm(module, self.arithmetic)
+        if isinstance(module, nn.Linear) and self.arithmetic.quantized:
+            return self._share.join(path, Int8Head(module, self.arithmetic))
         if path not in parts.layers:
             return self._share.join(path, pack_module(module, self.arithmetic))
         index = parts.layers.index(path)

@@ -152,16 +152,16 @@ def attend(
                 block = (pages[own_pages + p] * kv_heads + kv_head) * 2 * page_size
                 # Pages are scattered, so the processor cannot tell what will be read next.
                 wraps, later = divmod(p + LOOKAHEAD_PAGES, page_count)
-                skip = (
-                    (pages[own_pages + later] * kv_heads + kv_head) * 2 + min(wraps, 1)
-                ) * page_size - block
+                coming = ((pages[own_pages + later] * kv_heads + kv_head) * 2 + min(wraps, 1)) * page_size
                 for column in range(0, PAGE_TOKENS, TILE_COLUMNS):
                     into, right = (
                         (scratch, p * PAGE_TOKENS + column, stride, 1),
                         (cache, block + column, PAGE_TOKENS, 1),
                     )
-                    ahead = (skip + column * (dim // per - 1), PREFETCH_SCALE)
-                    multiply_tile(into, (factors, 0, 1, TILE_ROWS), right, live, dim // per, False, ahead)
+                    ahead = (cache, coming + column * dim // per, PREFETCH_SCALE, 0)
+                    multiply_tile(
+                        into, (factors, 0, 1, TILE_ROWS), right, live, dim // per, False, ahead, None
+                    )
 
             for r in range(live):
                 end = start + (tile + r) // sharing + 1 - origin
@@ -172,13 +172,15 @@ def attend(
             for p in range(page_count):
                 block = ((pages[own_pages + p] * kv_heads + kv_head) * 2 + 1) * page_size
                 later = min(p + LOOKAHEAD_PAGES, page_count - 1)
-                skip = (pages[own_pages + later] - pages[own_pages + p]) * kv_heads * 2 * page_size
+                coming = ((pages[own_pages + later] * kv_heads + kv_head) * 2 + 1) * page_size
                 weights = (factors, p * PAGE_TOKENS // per, stride // per, 1)
                 depth = -(-min(PAGE_TOKENS, seen - p * PAGE_TOKENS) // per)
                 for column in range(0, dim, TILE_COLUMNS):
                     into = (scratch, mixed_at + column, padded_dim, 1)
-                    ahead = (skip + column * (PAGE_TOKENS // per - 1), PREFETCH_SCALE)
-                    multiply_tile(into, weights, (cache, block + column, dim, 1), live, depth, p > 0, ahead)
+                    ahead = (cache, coming + column * PAGE_TOKENS // per, PREFETCH_SCALE, 0)
+                    multiply_tile(
+                        into, weights, (cache, block + column, dim, 1), live, depth, p > 0, ahead, None
+                    )
 
             for r in range(live):
                 token, member = divmod(tile + r, sharing)

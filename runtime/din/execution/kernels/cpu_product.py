@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from din.execution.kernels.elements import HAS_PAIRS, factor
+from din.execution.kernels.elements import factor, widened_type
 from din.execution.kernels.simd import get, kernel, put
 from din.execution.kernels.tiles import (
     PREFETCH_SCALE,
@@ -21,7 +21,7 @@ from din.execution.kernels.tiles import (
 )
 
 # How far ahead of a single pass over the weights they are fetched: about the memory's latency, in bytes.
-PREFETCH_BYTES = 8192
+PREFETCH_BYTES = 6144
 
 
 @kernel
@@ -44,19 +44,25 @@ def multiply(out: Any, x: Any, panels: Any, finish: Any, stray_starts: Any, stra
     apart, lead = count // blocks, size if tiles > 1 else PREFETCH_BYTES // panels.itemsize
     for index in prange(apart):
         panel, sums = np.int64(index), np.empty(TILE_ROWS * 2 * TILE_COLUMNS, np.float32)
+        # The first tile widens the panel, and the others read its copy.
+        copy = (np.empty(size, widened_type(panels)), 0, TILE_COLUMNS if tiles > 1 else 0, 0)
         into = (sums, 0, 2 * TILE_COLUMNS, TILE_COLUMNS)
         right = (panels, panel * size, TILE_COLUMNS, apart * size)
         for tile in range(tiles):
             first, last = rows * tile // tiles, rows * (tile + 1) // tiles
             left = (factors, tile * depth * TILE_ROWS, 1, TILE_ROWS)
-            ahead = (lead + size * tile // tiles, -(-PREFETCH_SCALE // tiles))
-            if rows == 1 and HAS_PAIRS and panels.itemsize == 4:
-                # So little is done with each weight that the processor's own prefetching is faster.
-                multiply_wide_tile(into, left, right, 1, depth, False, None)
-            elif blocks == 2:
-                multiply_wide_tile(into, left, right, rows, depth, False, ahead)
+            ahead = (
+                panels,
+                panel * size + lead + size * tile // tiles,
+                -(-PREFETCH_SCALE // tiles),
+                apart * size,
+            )
+            if blocks == 2:
+                multiply_wide_tile(into, left, right, rows, depth, False, ahead, None)
+            elif tile == 0:
+                multiply_tile(into, left, right, last - first, depth, False, ahead, copy)
             else:
-                multiply_tile(into, left, right, last - first, depth, False, ahead)
+                multiply_tile(into, left, copy, last - first, depth, False, ahead, None)
             for block in range(blocks):
                 own = panel + block * apart
                 for stray in range(stray_starts[own], stray_starts[own + 1]):

@@ -11,6 +11,7 @@ import torch
 from llvmlite import ir
 from numba import config, from_dtype, types
 from numba.core import codegen
+from numba.core.typing import signature
 from numba.extending import intrinsic
 
 from din.execution.kernels.simd import FLOAT, INT16, INT32, address, narrow, widen
@@ -94,12 +95,19 @@ def _numbers_in(_typing: Any, right: Any) -> Any:
     return types.intp(right), lambda context, *_: context.get_constant(types.intp, 1 + is_pair(right.dtype))
 
 
+def _widened_type(_typing: Any, right: Any) -> Any:
+    kind = types.NumberClass(types.int32 if is_pair(right.dtype) else types.float32)
+    return signature(kind, right), lambda context, *_: context.get_dummy_value()
+
+
 # `factor(x, index, right)` is what of `x` meets one element of `right`: a float32, or the bits of a pair.
 factor = intrinsic(_factor)
 # `put_factor(array, index, value, right)` writes one number of such factors. `index` counts numbers.
 put_factor = intrinsic(_put_factor)
 # How many numbers an element of this array holds.
 numbers_in = intrinsic(_numbers_in)
+# The type of its elements when `read_line` has widened them.
+widened_type = intrinsic(_widened_type)
 
 
 def can_pair(storage: torch.dtype, depth: int) -> bool:

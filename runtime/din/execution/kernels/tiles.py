@@ -4,6 +4,7 @@ LLVM fits the vectors to the processor, so the same code serves AVX-512, AVX2 an
 the order of the depth, so a row's result is the same to the bit in any tile and any batch.
 """
 
+from itertools import product
 from typing import Any
 
 from llvmlite import ir
@@ -20,7 +21,7 @@ WIDE_TILE_ROWS = TILE_ROWS // 2 - 1
 CACHE_LINE = 64
 PREFETCH_SCALE = 256
 
-OUT, LEFT, RIGHT, ROWS, DEPTH, ACCUMULATE, AHEAD = range(7)
+OUT, LEFT, RIGHT, ROWS, DEPTH, ACCUMULATE, AHEAD, COPY = range(8)
 _VECTOR = ir.VectorType(FLOAT, LANES)
 
 
@@ -78,11 +79,14 @@ class _Emitter:
             for place, target in targets.items():
                 builder.store(builder.load(target, align=4), sums[place])
         with cgutils.for_range(builder, self._args[DEPTH]) as loop:
-            if self._kinds[AHEAD] != types.none:
-                self._prefetch(loop.index, blocks)
+            self._prefetch(loop.index, blocks)
             starts = (self._pointer(RIGHT, loop.index, index(block)) for block in range(blocks))
             element = self._kinds[RIGHT][0].dtype
             lines = [line for start in starts for line in read_line(builder, start, element, TILE_COLUMNS)]
+            if self._kinds[COPY] != types.none:
+                for column, line in zip(columns, lines, strict=True):
+                    place = builder.gep(self._pointer(COPY, loop.index, index(0)), [index(column)])
+                    builder.store(line, builder.bitcast(place, line.type.as_pointer()), align=4)
             for (r, c), total in sums.items():
                 factor = builder.load(self._pointer(LEFT, index(r), loop.index))
                 builder.store(_multiply_add(builder, builder.load(total), factor, lines[c // LANES]), total)
@@ -91,15 +95,18 @@ class _Emitter:
 
     def _prefetch(self, step: Any, blocks: int) -> None:
         builder, index = self._builder, self._index
-        skip, pace = cgutils.unpack_tuple(builder, self._args[AHEAD])
-        for column in range(0, TILE_COLUMNS, CACHE_LINE * 8 // self._kinds[RIGHT][0].dtype.bitwidth):
-            read = builder.add(builder.mul(step, index(TILE_COLUMNS)), index(column))
-            offset = builder.add(skip, builder.udiv(builder.mul(read, pace), index(PREFETCH_SCALE)))
-            for block in range(blocks):
-                pointer = builder.gep(self._pointer(RIGHT, index(0), index(block)), [offset])
-                pointer = builder.bitcast(pointer, cgutils.voidptr_t)
-                # For reading, into the second-level cache, as data.
-                _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(2), INT32(1))
+        _, _, pace, _ = cgutils.unpack_tuple(builder, self._args[AHEAD])
+        line_bytes = TILE_COLUMNS * self._kinds[AHEAD][0].dtype.bitwidth // 8
+        count, stride = -(-line_bytes // CACHE_LINE), builder.mul(pace, index(line_bytes))
+        offset = builder.mul(
+            step, builder.udiv(builder.add(stride, index(PREFETCH_SCALE - 1)), index(PREFETCH_SCALE))
+        )
+        for block, part in product(range(blocks), range(count)):
+            start = self._pointer(AHEAD, index(0), index(block))
+            within = builder.add(offset, index(part * line_bytes // count))
+            pointer = builder.gep(builder.bitcast(start, cgutils.voidptr_t), [within])
+            # For reading, into the first-level cache, as data.
+            _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, INT32(0), INT32(3), INT32(1))
 
     def _target(self, row: Any, column: int) -> Any:
         block, within = divmod(column, TILE_COLUMNS)
@@ -119,14 +126,16 @@ def _tile_product(blocks: int) -> Any:
     A matrix is (array, first index, row stride, second stride). The second stride is from column to column
     in `left`, and from block to block in the others.
 
-    `ahead` is None, or (skip, pace): what lies `skip` elements after `right` is prefetched, at
-    pace / PREFETCH_SCALE elements for each one that is read.
+    `ahead` is a matrix to prefetch meanwhile. In place of a row stride it has a pace: at PREFETCH_SCALE,
+    it is fetched as fast as `right` is read.
+
+    `copy` is None, or a matrix that gets `right` as it was widened.
     """
 
     def multiply(
-        _typing: Any, out: Any, left: Any, right: Any, rows: Any, depth: Any, add: Any, ahead: Any
+        _typing: Any, out: Any, left: Any, right: Any, rows: Any, depth: Any, add: Any, ahead: Any, copy: Any
     ) -> Any:
-        signature = types.void(out, left, right, types.intp, types.intp, types.boolean, ahead)
+        signature = types.void(out, left, right, types.intp, types.intp, types.boolean, ahead, copy)
         return signature, lambda *call: _Emitter(*call).emit(blocks)
 
     return intrinsic(multiply)
