@@ -19,7 +19,6 @@ from tests.support.stages import load_stage
 graphs = pytest.importorskip("din.execution.graphs")
 
 META = cuda_arithmetic(torch.bfloat16, torch.device("meta"))
-MIXTURES = {"glm4_moe", "mixtral", "olmoe", "qwen2_moe", "qwen3_moe"}
 FROM_PYTHON = {torch.tensor, torch.as_tensor, torch.Tensor.new_tensor}
 
 
@@ -53,17 +52,12 @@ def meta_stage(folder, layers=None, **ranks):
     return load_stage(open_model(str(folder), None, DType.BFLOAT16), layers, META, **ranks)
 
 
-@pytest.mark.parametrize("kind", sorted(MODEL_TYPES - MIXTURES))
-def test_every_dense_architecture_stays_on_the_device(checkpoint, monkeypatch, kind):
+@pytest.mark.parametrize("kind", sorted(MODEL_TYPES))
+def test_every_architecture_stays_on_the_device(checkpoint, monkeypatch, kind):
     for layers in [(0, 0), (3, 3)]:
         stage = meta_stage(checkpoint(kind), layers)
         assert stage.is_replayable
         assert launches_recorded(stage, monkeypatch) >= 3
-
-
-@pytest.mark.parametrize("kind", sorted(MIXTURES))
-def test_a_mixture_has_no_graphs(checkpoint, kind):
-    assert not meta_stage(checkpoint(kind)).is_replayable
 
 
 def test_ranks_have_no_graphs(checkpoint):

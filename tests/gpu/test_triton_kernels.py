@@ -147,11 +147,40 @@ def test_norms_and_gates(dtype, width):
 
 
 @pytest.mark.parametrize("dtype", DTYPES)
-@pytest.mark.parametrize(("rows", "depth", "width"), [(1, 130, 33), (17, 8, 5), (70, 40, 65)])
-def test_int8_products(dtype, rows, depth, width):
+def test_adding_to_the_residual(dtype):
     torch.manual_seed(0)
-    weight, bias, x = torch.randn(width, depth) / 4, torch.randn(width), torch.randn(rows, depth).to(dtype)
-    arithmetic = replace(cuda_arithmetic(dtype), quantized=True)
-    plain = replace(arithmetic, device=x.device, activations=torch.float32)
+    (hidden, update), weight = torch.randn(2, 3, 37).to(dtype), torch.randn(1, 37)
+    own, wanted = hidden.to(DEVICE, copy=True), hidden + update
+    normalised = cuda.CudaKernels.add_and_norm(own, update.to(DEVICE), Norm(weight.to(DEVICE), 1e-5))
+    assert_close(normalised, PortableKernels.norm(wanted.float(), Norm(weight, 1e-5)), dtype)
+    cuda.CudaKernels.add(own, update.to(DEVICE))
+    assert torch.equal(own.cpu(), wanted + update)
+
+
+def on_card_and_plain(dtype, quantized):
+    arithmetic = replace(cuda_arithmetic(dtype), quantized=quantized)
+    return arithmetic, replace(arithmetic, device=torch.device("cpu"), activations=torch.float32)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("quantized", [False, True])
+@pytest.mark.parametrize(("rows", "depth", "width"), [(1, 530, 33), (17, 8, 5), (70, 40, 65), (300, 24, 9)])
+def test_products(dtype, quantized, rows, depth, width):
+    torch.manual_seed(0)
+    weight, x = (torch.randn(width, depth) / depth**0.5).to(dtype), torch.randn(rows, depth).to(dtype)
+    bias, (arithmetic, plain) = torch.randn(width), on_card_and_plain(dtype, quantized)
     result = cuda.CudaKernels.pack(weight, bias, arithmetic)(x.to(DEVICE))
     assert_close(result, PortableKernels.pack(weight, bias, plain)(x.float()), dtype)
+
+
+@pytest.mark.parametrize("dtype", DTYPES)
+@pytest.mark.parametrize("quantized", [False, True])
+@pytest.mark.parametrize("loads", [(0, 1, 0, 0, 1), (17, 0, 16, 1), (0, 0, 200), (3,)])
+def test_experts(dtype, quantized, loads):
+    torch.manual_seed(0)
+    first, second = (torch.randn(len(loads), *shape).div(6).to(dtype) for shape in [(24, 40), (40, 24)])
+    chosen, x = torch.repeat_interleave(torch.tensor(loads)), torch.randn(sum(loads), 40).to(dtype)
+    arithmetic, plain = on_card_and_plain(dtype, quantized)
+    experts = cuda.CudaKernels.pack_experts(first, torch.tanh, second, arithmetic)
+    wanted = PortableKernels.pack_experts(first, torch.tanh, second, plain)(x.float().clone(), chosen)
+    assert_close(experts(x.to(DEVICE), chosen.to(DEVICE)), wanted, dtype)

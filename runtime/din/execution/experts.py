@@ -1,11 +1,10 @@
 """A mixture of experts on packed weights."""
 
-from collections import Counter
 from typing import Any
 
 from torch import Tensor, nn
 
-from din.execution.kernels.base import Activation, Arithmetic, Product
+from din.execution.kernels.base import Activation, Arithmetic, Rows
 
 # How transformers describes the usual expert: gate and up side by side, then down, with no bias.
 GATED_LAYOUT = {
@@ -25,18 +24,18 @@ class PackedExperts(nn.Module):
     def __init__(self, experts: Any, arithmetic: Arithmetic) -> None:
         super().__init__()
         self._kernels = kernels = arithmetic.kernels
-        self._gate_up = [kernels.pack(weight, None, arithmetic) for weight in experts.gate_up_proj]
-        self._down = [kernels.pack(weight, None, arithmetic) for weight in experts.down_proj]
-        self._gate: Product = lambda rows: kernels.rows(experts._apply_gate(kernels.tensor(rows)))
-        if experts._apply_gate.__name__ == "_default_apply_gate" and experts.config.hidden_act == "silu":
-            self._gate = lambda rows: kernels.gate(rows, Activation.SILU)
-        del experts.gate_up_proj, experts.down_proj  # `_gate` may keep the original module alive
+        usual = experts._apply_gate.__name__ == "_default_apply_gate" and experts.config.hidden_act == "silu"
+
+        def gate(rows: Rows) -> Rows:
+            if usual:
+                return kernels.gate(rows, Activation.SILU)
+            return kernels.rows(experts._apply_gate(kernels.tensor(rows)))
+
+        self._experts = kernels.pack_experts(experts.gate_up_proj, gate, experts.down_proj, arithmetic)
+        del experts.gate_up_proj, experts.down_proj  # `gate` may keep the original module alive
 
     def forward(self, hidden: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
         chosen, order = top_k_index.flatten().sort(stable=True)
-        rows, start = self._kernels.rows(hidden[order // top_k_index.shape[1]]), 0
-        for expert, load in Counter(chosen.tolist()).items():
-            own = rows[start : (start := start + load)]
-            own[:] = self._down[expert](self._gate(self._gate_up[expert](own)))
+        rows = self._experts(self._kernels.rows(hidden[order // top_k_index.shape[1]]), chosen)
         by_token = self._kernels.tensor(rows)[order.argsort()].view(*top_k_index.shape, -1)
         return (by_token * top_k_weights.unsqueeze(-1)).sum(dim=1).to(hidden.dtype)

@@ -105,14 +105,10 @@ class Stage:
 
     @property
     def is_replayable(self) -> bool:
-        """Whether a CUDA graph can record it. A mixture's routing and a dynamic rotation ask the host."""
-        if not self.arithmetic.kernels.replayable or self.rank.of > 1:
-            return False
-        parts = self._source.architecture
-        layers = [parts.model.get_submodule(parts.layers[index]) for index in self.layers.indices]
-        rotations = [str(getattr(module, "rope_type", "")) for module in parts.model.base_model.children()]
-        has_mixture = any(hasattr(layer.mlp, "experts") for layer in layers)
-        return not has_mixture and not any("dynamic" in kind for kind in rotations)
+        """Whether a CUDA graph can record it. A dynamic rotation asks the host."""
+        rotations = [str(getattr(module, "rope_type", "")) for module in self._model.base_model.children()]
+        dynamic = any("dynamic" in kind for kind in rotations)
+        return self.arithmetic.kernels.replayable and self.rank.of == 1 and not dynamic
 
     def hold(self, layers: LayerRange, progress: Progress) -> None:
         """Drops what it holds outside these layers, and loads what it lacks of them."""

@@ -2,7 +2,8 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import IntEnum
 from typing import Any
@@ -15,6 +16,8 @@ from din.execution.batch import Batch
 # Activations, [tokens, width] and contiguous, in whatever type the backend handles most cheaply.
 Rows = Any
 Product = Callable[[Rows], Rows]
+# Passes each row through the expert whose number stands beside it. The numbers ascend.
+Experts = Callable[[Rows, Tensor], Rows]
 # Cosines and sines for each token. They may be narrower than a head, whose rest is not rotated.
 Rotation = tuple[Tensor, Tensor]
 
@@ -87,6 +90,22 @@ class Kernels(ABC):
     @abstractmethod
     def pack(weight: Tensor, bias: Tensor | None, arithmetic: Arithmetic) -> Product:
         """`x -> x @ weight.T + bias`, holding its own copy of both."""
+
+    @classmethod
+    def pack_experts(
+        cls, gate_up: Iterable[Tensor], gate: Product, down: Iterable[Tensor], arithmetic: Arithmetic
+    ) -> Experts:
+        """From two matrices for each expert, each valid until the next. The input may be overwritten."""
+        firsts, seconds = ([cls.pack(each, None, arithmetic) for each in stack] for stack in (gate_up, down))
+
+        def experts(rows: Rows, chosen: Tensor) -> Rows:
+            start = 0
+            for expert, load in Counter(chosen.tolist()).items():
+                own = rows[start : (start := start + load)]
+                own[:] = seconds[expert](gate(firsts[expert](own)))
+            return rows
+
+        return experts
 
     @staticmethod
     @abstractmethod

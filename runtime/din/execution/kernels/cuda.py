@@ -1,5 +1,6 @@
-"""The CUDA backend: torch's products, and Triton kernels for the rest."""
+"""The CUDA backend: launches the Triton kernels."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,18 +9,20 @@ from torch import Tensor
 from triton import cdiv, next_power_of_2
 
 from din.execution.batch import Batch
-from din.execution.kernels import cuda_attention, cuda_product, cuda_rows
+from din.execution.kernels import cuda_attention, cuda_rows
 from din.execution.kernels.base import (
     SIGMOID_TERMS,
     Activation,
     Arithmetic,
     Attention,
+    Experts,
     Norm,
     Product,
     Rotation,
 )
+from din.execution.kernels.cuda_matrix import Matrix
+from din.execution.kernels.cuda_overlap import overlaps
 from din.execution.kernels.portable import PortableKernels
-from din.execution.quantized import int8_copy
 from din.execution.transfers import to_device
 from din.transport.steps import PAGE_TOKENS
 
@@ -34,8 +37,6 @@ WANTED_PROGRAMS = 512
 MAX_SHARES = 32
 BLOCK_HEADS = 8
 BLOCK_COLUMNS = 1024
-# Rows, columns and depth of a block of an int8 product, for a few rows and for many.
-THIN_BLOCK, THICK_BLOCK = (16, 32, 128), (64, 64, 32)
 
 
 class Layout(NamedTuple):
@@ -58,32 +59,42 @@ class CudaKernels(PortableKernels):
 
     @staticmethod
     def pack(weight: Tensor, bias: Tensor | None, arithmetic: Arithmetic) -> Product:
-        if not arithmetic.quantized:
-            return PortableKernels.pack(weight, bias, arithmetic)
-        codes, scales = int8_copy(weight, arithmetic.device)
-        offsets = torch.zeros_like(scales) if bias is None else bias.to(scales, copy=True)
+        return Matrix([weight], bias, arithmetic)
 
-        def product(x: Tensor) -> Tensor:
-            out, block = x.new_empty(len(x), len(codes)), THIN_BLOCK if len(x) <= 32 else THICK_BLOCK
-            grid = (cdiv(len(x), block[0]), cdiv(len(codes), block[1]))
-            cuda_product.multiply[grid](out, x, codes, scales, offsets, len(x), *codes.shape, *block)
-            return out
+    @classmethod
+    def pack_experts(
+        cls, gate_up: Iterable[Tensor], gate: Product, down: Iterable[Tensor], arithmetic: Arithmetic
+    ) -> Experts:
+        first, second = Matrix(gate_up, None, arithmetic), Matrix(down, None, arithmetic)
+        numbers = torch.arange(first.shape[0] + 1, device=arithmetic.device)
 
-        return product
+        def experts(rows: Tensor, chosen: Tensor) -> Tensor:
+            bounds = torch.searchsorted(chosen, numbers)
+            return second(gate(first(rows, bounds)), bounds)
+
+        return experts
+
+    @staticmethod
+    def add(hidden: Tensor, update: Tensor) -> None:
+        _add_and_normalise(None, hidden, update, None)
 
     @staticmethod
     def norm(hidden: Tensor, norm: Norm) -> Tensor:
-        out, (rows, width) = torch.empty_like(hidden), hidden.shape
-        block = next_power_of_2(width)
-        warps = min(max(block // 512, 1), 16)
-        cuda_rows.normalise[(rows,)](out, hidden, norm.weight, norm.eps, width, block, num_warps=warps)
+        _add_and_normalise(out := torch.empty_like(hidden), hidden, None, norm)
+        return out
+
+    @classmethod
+    def add_and_norm(cls, hidden: Tensor, update: Tensor, norm: Norm) -> Tensor:
+        _add_and_normalise(out := torch.empty_like(hidden), hidden, update, norm)
         return out
 
     @staticmethod
     def gate(gate_up: Tensor, activation: Activation) -> Tensor:
         rows, width = len(gate_up), gate_up.shape[1] // 2
         out, grid = gate_up.new_empty(rows, width), (rows, cdiv(width, BLOCK_COLUMNS))
-        cuda_rows.gate[grid](out, gate_up, *SIGMOID_TERMS[activation], width, BLOCK_COLUMNS)
+        cuda_rows.gate[grid](
+            out, gate_up, *SIGMOID_TERMS[activation], width, BLOCK_COLUMNS, launch_pdl=overlaps()
+        )
         return out
 
     def attend(self, qkv: Tensor, attention: Attention, cache: Any, rotation: Rotation | None) -> Tensor:
@@ -100,9 +111,20 @@ class CudaKernels(PortableKernels):
             log_totals = parts.new_empty(tokens, heads, shares)
             _attend(parts, log_totals, queries, attention, cache, layout)
             cuda_attention.merge[(tokens, heads)](
-                out, parts, log_totals, layout.singles, shares, heads, dim, _block_dim(attention), MAX_SHARES
-            )
+                out, parts, log_totals, layout.singles, shares, heads, dim, _block_dim(attention), MAX_SHARES,
+                launch_pdl=overlaps(),
+            )  # fmt: skip
         return out
+
+
+def _add_and_normalise(out: Tensor | None, hidden: Tensor, update: Tensor | None, norm: Norm | None) -> None:
+    rows, width = hidden.shape
+    weight, eps = (norm.weight, norm.eps) if norm else (None, 0.0)
+    block = next_power_of_2(width)
+    cuda_rows.add_and_normalise[(rows,)](
+        out, hidden, update, weight, eps, width, block,
+        num_warps=min(max(block // 512, 1), 16), launch_pdl=overlaps(),
+    )  # fmt: skip
 
 
 def _lay_out(batch: Batch, device: torch.device) -> Layout:
@@ -137,6 +159,7 @@ def _rotate_and_store(
         queries, cache, qkv, cos, sin, *norms, layout.positions, layout.tables, layout.pages,
         *_sizes(attention),
         NORMED=query is not None, ROTATED=0 if cos is None else cos.shape[1], BLOCK_HEADS=BLOCK_HEADS,
+        launch_pdl=overlaps(),
     )  # fmt: skip
     return queries
 
@@ -161,4 +184,5 @@ def _attend(
         float(attention.scale), *_sizes(attention),
         WINDOW=attention.window, SOFTCAP=attention.softcap, SPLIT=log_totals is not None,
         BLOCKS=blocks, BLOCK_QUERIES=block, BLOCK_KEYS=min(max(fitting, MIN_DOT_SIZE), MAX_BLOCK_KEYS),
+        launch_pdl=overlaps(),
     )  # fmt: skip

@@ -1,24 +1,59 @@
-"""The product with int8 weights, which are widened in registers."""
+"""The product where cuBLAS is slower or has none: a few rows, experts, and int8 weights."""
 
 import triton
 import triton.language as tl
 
+from din.execution.kernels.cuda_overlap import admit_next, await_earlier, prefetch
+
 
 @triton.jit(do_not_specialize=["rows"])
 def multiply(
-    out, x, codes, scales, bias, rows,
-    WIDTH: tl.constexpr, DEPTH: tl.constexpr,
+    out, x, weight, scales, bias, bounds, rows,
+    EXPERTS: tl.constexpr, WIDTH: tl.constexpr, DEPTH: tl.constexpr,
     BLOCK_ROWS: tl.constexpr, BLOCK_COLUMNS: tl.constexpr, BLOCK_DEPTH: tl.constexpr,
+    EARLY_LINES: tl.constexpr,
 ):  # fmt: skip
-    """A program takes one block of the output. `codes` is [WIDTH, DEPTH]."""
-    row = tl.program_id(0).to(tl.int64) * BLOCK_ROWS + tl.arange(0, BLOCK_ROWS)[:, None]
-    column = tl.program_id(1).to(tl.int64) * BLOCK_COLUMNS + tl.arange(0, BLOCK_COLUMNS)[None, :]
-    sums = tl.zeros((BLOCK_ROWS, BLOCK_COLUMNS), tl.float32)
+    """A program takes one block of the output. `weight` is [EXPERTS, WIDTH, DEPTH].
+
+    `bounds` says where each expert's rows begin. It, `scales` and `bias` may be None.
+    """
+    column = tl.program_id(1).to(tl.int64) * BLOCK_COLUMNS + tl.arange(0, BLOCK_COLUMNS)[:, None]
+    line = tl.minimum(column, WIDTH - 1)
+    if bounds is None:
+        if EARLY_LINES > 0:
+            LINE: tl.constexpr = 1024 // weight.dtype.element_ty.primitive_bitwidth
+            prefetch(weight + line * DEPTH + tl.minimum(tl.arange(0, EARLY_LINES) * LINE, DEPTH - 1)[None, :])
+        await_earlier()
+        first, end = tl.program_id(0).to(tl.int64) * BLOCK_ROWS, rows
+    else:
+        await_earlier()
+        expert, first, end = _expert_of_block(bounds, EXPERTS, BLOCK_ROWS)
+        if first >= end:
+            return
+        line += expert * WIDTH
+    row, weights = first + tl.arange(0, BLOCK_ROWS)[None, :], weight + line * DEPTH
+
+    sums = tl.zeros((BLOCK_COLUMNS, BLOCK_ROWS), tl.float32)
     for start in range(0, DEPTH, BLOCK_DEPTH):
         k = start + tl.arange(0, BLOCK_DEPTH)
-        left = tl.load(x + row * DEPTH + k[None, :], (row < rows) & (k[None, :] < DEPTH), other=0.0)
-        right = tl.load(codes + column * DEPTH + k[:, None], (column < WIDTH) & (k[:, None] < DEPTH), other=0)
-        sums = tl.dot(left, right.to(left.dtype), sums, input_precision="ieee")
-    inside = column < WIDTH
-    sums = sums * tl.load(scales + column, inside) + tl.load(bias + column, inside)
-    tl.store(out + row * WIDTH + column, sums.to(out.dtype.element_ty), (row < rows) & inside)
+        left = tl.load(weights + k[None, :], k[None, :] < DEPTH, other=0)
+        right = tl.load(x + row * DEPTH + k[:, None], (row < end) & (k[:, None] < DEPTH), other=0.0)
+        sums = tl.dot(left.to(right.dtype), right, sums, input_precision="ieee")
+    admit_next()
+    if scales is not None:
+        sums *= tl.load(scales + line)
+    if bias is not None:
+        sums += tl.load(bias + line)
+    tl.store(out + row * WIDTH + column, sums.to(out.dtype.element_ty), (row < end) & (column < WIDTH))
+
+
+@triton.jit
+def _expert_of_block(bounds, EXPERTS: tl.constexpr, BLOCK_ROWS: tl.constexpr):
+    """Also the block's first row, and the end of the expert's rows. No block has rows of two experts."""
+    each = tl.minimum(tl.arange(0, triton.next_power_of_2(EXPERTS)), EXPERTS)
+    loads = tl.load(bounds + tl.minimum(each + 1, EXPERTS)) - tl.load(bounds + each)
+    blocks = tl.cdiv(loads, BLOCK_ROWS)
+    earlier = (tl.cumsum(blocks, 0) <= tl.program_id(0)) & (each < EXPERTS - 1)
+    expert = tl.sum(earlier.to(tl.int64), 0)
+    block = tl.program_id(0) - tl.sum(tl.where(earlier, blocks, 0), 0)
+    return expert, tl.load(bounds + expert) + block * BLOCK_ROWS, tl.load(bounds + expert + 1)
