@@ -3,6 +3,8 @@
 import pytest
 
 from din.scheduling.pages import PagePool
+from din.scheduling.request import Ending
+from din.transport.steps import INVALID_TOKEN
 from tests.support.simulation import Simulation
 
 HALVES = [(0, 1), (2, 3)]
@@ -33,6 +35,26 @@ def test_requests_that_come_together_compute_their_prefix_about_once():
     simulation.run()
     assert all(map(simulation.is_right, requests))
     assert simulation.replicas[0].computed_tokens < 1.5 * 650
+
+
+def test_requests_that_share_a_prefix_run_together_where_their_own_copies_would_not_fit():
+    simulation = Simulation(*HALVES, pages=64, idle_pages=99)
+    requests = [simulation.submit(1030, 20, shared=1024) for _ in range(8)]
+    simulation.run(until=lambda: any(request.ending for request in requests))
+    assert len(simulation.batcher.running) == 7
+    simulation.run()
+    assert all(map(simulation.is_right, requests)) and simulation.batcher.preemptions == 0
+
+
+def test_no_page_of_a_request_that_overflowed_is_used_again():
+    simulation = Simulation(*HALVES, idle_pages=99)
+    computed_for(simulation, 40, 1, shared=40)
+    spoiled = simulation.submit(70, 5, shared=70)
+    simulation.run(until=lambda: len(spoiled.tokens) > 70)
+    [step] = simulation.batcher.in_flight
+    simulation.batcher.complete(step, [INVALID_TOKEN])
+    assert spoiled.ending is Ending.FAILED
+    assert computed_for(simulation, 70, 1, shared=70) == [70, 70]
 
 
 @pytest.mark.parametrize("lost", [0, 1])

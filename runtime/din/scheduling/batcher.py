@@ -152,6 +152,8 @@ class Batcher:
         for holding in entry.need.holdings:
             holding.advance(computed, request.page_names)
             holding.replica.computed_tokens += entry.tokens
+            if ending is Ending.FAILED:  # any of its pages may be the one that holds a NaN
+                holding.replica.pool.withdraw(holding.pages)
         if ending:
             self.finish(request, ending, OVERFLOW if ending is Ending.FAILED else "")
 
@@ -229,7 +231,8 @@ class Batcher:
         def has_room(replica: Replica) -> bool:
             # A spare page for each request already there, or this one would soon be preempted again.
             tenants = len(replica.holdings)
-            return tenants < MAX_STEP_SEQUENCES and wanted + tenants <= replica.pool.free
+            shared = replica.pool.in_use(request.page_names[: wanted - 1])
+            return tenants < MAX_STEP_SEQUENCES and wanted - shared + tenants <= replica.pool.free
 
         def cost(replica: Replica) -> float:
             return AVOIDED_COST * replica.avoided + (KEPT_COST if replica in kept else self._cost(replica))

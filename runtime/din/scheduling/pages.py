@@ -4,6 +4,7 @@ import hashlib
 from array import array
 from collections import Counter, OrderedDict
 from collections.abc import Sequence
+from itertools import takewhile
 
 from din.transport.steps import PAGE_TOKENS
 
@@ -54,6 +55,16 @@ class PagePool:
     def publish(self, page: int, name: bytes) -> None:
         if self._idle_limit and name not in self._by_name:
             self._by_name[name], self._names[page] = page, name
+
+    def withdraw(self, pages: list[int]) -> None:
+        """No later request is to get these pages, which are in use."""
+        for page in pages:
+            if name := self._names.pop(page, None):
+                del self._by_name[name]
+
+    def in_use(self, names: list[bytes]) -> int:
+        """How many of the first of these pages could be shared at no cost in free ones."""
+        return sum(1 for _ in takewhile(lambda name: self._by_name.get(name) in self._users, names))
 
     def give_back(self, pages: list[int]) -> None:
         # The end of a sequence is evicted first, since it is of no use without the beginning.
