@@ -7,6 +7,7 @@ import pytest
 from typer.testing import CliRunner
 
 from din.access.bodies import ChatBody, CompletionBody
+from din.bench.client import Endpoint
 from din.bench.figures import percentile
 from din.bench.workloads import WORKLOADS
 from din.cli.main import app
@@ -18,6 +19,15 @@ from tests.support.network import Network
 def test_a_percentile_is_one_of_the_values():
     assert [percentile(range(1000, 0, -1), percent) for percent in (50, 95, 99)] == [500, 950, 990]
     assert percentile([3], 99) == 3
+
+
+def test_only_events_with_text_count_as_pieces(monkeypatch):
+    deltas = [{"role": "assistant", "content": ""}, {"content": '"Hi'}, {"content": " there"}, {}]
+    events = [{"choices": [{"delta": delta}]} for delta in deltas]
+    events.append({"choices": [], "usage": {"prompt_tokens": 9, "completion_tokens": 2}})
+    lines = [(second, f"data: {json.dumps(event)}".encode()) for second, event in enumerate(events)]
+    monkeypatch.setattr(Endpoint, "_lines", lambda *_: lines)
+    assert Endpoint("").ask({"messages": []}) == (9, 2, [1, 2])
 
 
 def bench(*arguments):
@@ -56,6 +66,7 @@ def test_a_refusal_names_its_cause_and_loses_no_result(checkpoint, tmp_path):
             (["--json", tmp_path / "no/run.json"], "is not a folder"),
             (["--model", "other"], "answered 404"),
             (["paralel"], "neither a command"),
+            (["http://[::1:8000"], "Invalid IPv6 URL"),
         ]:
             with pytest.raises(DinError, match=message):
                 bench(network.url, *arguments)

@@ -1,6 +1,7 @@
 """A client of any OpenAI-compatible server. It parses as little as it can, since it may share the cores."""
 
 import json
+import re
 import time
 import urllib.request
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from urllib.error import HTTPError
 from din.errors import DinError
 
 TIMEOUT_SECONDS = 600
+HAS_TEXT = re.compile(rb'"(text|content|reasoning|reasoning_content)": ?"[^"]')
 
 Body = dict[str, Any]
 
@@ -64,8 +66,9 @@ class Endpoint:
         except (ValueError, KeyError, TypeError):
             said = ending[:500].decode(errors="replace")
             raise DinError(f"the answer of {self.url} ended with {said}, and not with its usage") from None
-        pieces = events if last.get("choices") else events[:-1] or events
-        return Answer(*counts, [seconds for seconds, _ in pieces])
+        # Some servers name the role before they have read the prompt.
+        pieces = [seconds for seconds, line in events if HAS_TEXT.search(line)]
+        return Answer(*counts, pieces or [events[-1][0]])
 
     def _lines(self, path: str, body: Body | None) -> list[tuple[float, bytes]]:
         headers = {"Content-Type": "application/json"}

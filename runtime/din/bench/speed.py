@@ -5,7 +5,6 @@ import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from din.bench.client import Endpoint
 from din.bench.figures import print_table
@@ -76,7 +75,7 @@ def _save(results: Results, json_file: Path | None, plot_file: Path | None) -> N
 
 
 def _endpoint(url: str, model: str | None, key: str | None) -> Endpoint:
-    if urlsplit(url).scheme not in ("http", "https"):
+    if not url.startswith(("http://", "https://")):
         raise DinError(f"{url!r} is neither a command of din bench nor a URL such as http://127.0.0.1:8000")
     endpoint = Endpoint(url.rstrip("/").removesuffix("/v1"), model, key)
     endpoint = replace(endpoint, model=model or endpoint.first_model())

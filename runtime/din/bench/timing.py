@@ -2,8 +2,8 @@
 
 import statistics
 import time
-from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from multiprocessing.pool import ThreadPool
 from typing import NamedTuple
 
 from din.bench.client import Answer, Body, Endpoint
@@ -42,10 +42,11 @@ def run_round(endpoint: Endpoint, workload: AnyWorkload) -> Round:
         time.sleep(delay)
         return [endpoint.ask(body) for body in bodies]
 
-    script, began = workload.script(), time.perf_counter()
-    with ThreadPoolExecutor(len(script)) as clients:
-        runs = [clients.submit(client, *part) for part in script]
-    seconds, answers = time.perf_counter() - began, [answer for run in runs for answer in run.result()]
+    script = workload.script()
+    with ThreadPool(len(script)) as clients:  # its threads, unlike an executor's, do not outlive Ctrl-C
+        began = time.perf_counter()
+        answers = [answer for run in clients.starmap(client, script, chunksize=1) for answer in run]
+        seconds = time.perf_counter() - began
     reads_only = isinstance(workload, Workload) and workload.output == 1
     return Round(
         sum(each.prompt_tokens if reads_only else each.tokens for each in answers) / seconds, answers

@@ -77,7 +77,8 @@ class Conversation(NamedTuple):
     output: int
 
     def script(self) -> Script:
-        return [(0, [_chat(prompt, self.output) for prompt in self.prompts])]
+        tagged = (f"Request {random.randrange(10**6)}.\n{prompt}" for prompt in self.prompts)
+        return [(0, [_chat(prompt, self.output) for prompt in tagged])]
 
 
 AnyWorkload = Workload | Arrivals | Conversation
