@@ -22,6 +22,9 @@ def gpu_node(nodes):
 
     if not pool:
         kubectl("taint", "node", node, f"{GPU}=present:NoSchedule")
+        # Two ranks need nearly all its memory, so the network that other tests share has to move.
+        there = ("--selector=din.dev/network", f"--field-selector=spec.nodeName={node}")
+        kubectl("delete", "pods", "--all-namespaces", *there, "--now")
     advertise("2")
     kubectl("label", "node", node, "nvidia.com/gpu.product=fake", "--overwrite")
     yield node
