@@ -10,13 +10,28 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from transformers import AutoModelForCausalLM, DynamicCache, LlamaConfig
+from tokenizers import Tokenizer, models
+from transformers import (
+    AutoModelForCausalLM,
+    DynamicCache,
+    LlamaConfig,
+    PreTrainedConfig,
+    PreTrainedTokenizerFast,
+    Qwen3MoeConfig,
+)
 
 from benchmarks.runners import Runners
+from din.bench.client import Endpoint
+from din.bench.figures import print_table
+from din.bench.processes import Din
+from din.bench.speed import print_results
+from din.bench.timing import Result
+from din.bench.timing import measure as measure_served
+from din.bench.workloads import USUAL
 from din.execution import hardware
 from din.execution.linear import choose_arithmetic
 from din.execution.model import Model, open_model
-from din.spec.choices import Device
+from din.spec.choices import Device, Quantization
 from din.spec.layers import LayerRange
 from din.transport.steps import pages_for
 
@@ -24,10 +39,17 @@ LLAMA_8B = LlamaConfig(
     vocab_size=128256, hidden_size=4096, intermediate_size=14336, num_hidden_layers=32,
     num_attention_heads=32, num_key_value_heads=8, max_position_embeddings=8192,
 )  # fmt: skip
+# A quarter of the layers of Qwen3-30B-A3B.
+MIXTURE = Qwen3MoeConfig(
+    vocab_size=151936, hidden_size=2048, moe_intermediate_size=768, num_hidden_layers=12, head_dim=128,
+    num_attention_heads=32, num_key_value_heads=4, num_experts=128, num_experts_per_tok=8,
+    max_position_embeddings=8192,
+)  # fmt: skip
 TINY = LlamaConfig(
     vocab_size=512, hidden_size=64, intermediate_size=128, num_hidden_layers=2,
     num_attention_heads=4, num_key_value_heads=2, max_position_embeddings=8192,
 )  # fmt: skip
+MODELS = {"llama": LLAMA_8B, "mixture": MIXTURE, "tiny": TINY}
 GOAL = 0.8  # of the bandwidth, at batch 1
 STEPS = 64
 PROMPT_CHUNK = 2048
@@ -103,51 +125,64 @@ def with_din(runners: Runners, prompts: torch.Tensor) -> Callable[[], object]:
     return lambda: tokens.update(runners.advance(tokens))
 
 
-def time_transformers(config: LlamaConfig, device: torch.device, folder: str) -> list[Timing]:
+def time_transformers(config: PreTrainedConfig, device: torch.device, folder: str) -> list[Timing]:
     """Also leaves the model's checkpoint in the folder."""
     torch.manual_seed(0)
     with device:
         model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16).eval()
     model.save_pretrained(folder, max_shard_size="2GB")
+    words = models.WordLevel({f"t{n}": n for n in range(config.vocab_size)}, unk_token="t0")
+    PreTrainedTokenizerFast(tokenizer_object=Tokenizer(words)).save_pretrained(folder)
     return [measure(partial(with_transformers, model), case, config.vocab_size) for case in CASES]
 
 
 def time_din(model: Model, device: torch.device, stages: int) -> list[Timing]:
     # Twice what the sequences need, since the graphs take their memory from it.
     pages = 2 * max(case.sequences * pages_for(case.prompt + STEPS) for case in CASES)
-    runners = Runners(model, choose_arithmetic(model.profile.dtype, device), stages, pages)
+    arithmetic = choose_arithmetic(model.profile.dtype, device, model.profile.quantization)
+    runners = Runners(model, arithmetic, stages, pages)
     return [measure(partial(with_din, runners), case, model.profile.vocabulary) for case in CASES]
+
+
+def time_served(folder: str, stages: int) -> dict[str, Result]:
+    gc.collect()
+    torch.cuda.empty_cache()
+    with Din("serve", folder, "--stages", stages, "--port", 0) as server:
+        endpoint = Endpoint(server.await_serving())
+        return {name: measure_served(endpoint, workload, rounds=3) for name, workload in USUAL.items()}
+
+
+def print_steps(timings: dict[str, tuple[Model, list[Timing]]], rate: float) -> None:
+    rows = []
+    for index, case in enumerate(CASES):
+        for name, (model, each) in timings.items():
+            prompt, step = each[index]
+            # What a mixture reads depends on its routing.
+            share = f"{bytes_read(model, case) / step / rate:.0%}" if model.profile.active_share == 1 else ""
+            figures = (f"{case.sequences * case.prompt / prompt:.0f}", f"{1000 * step:.2f}", share)
+            rows.append([f"{case.sequences} x {case.prompt}, {name}", *figures])
+    print_table(["Batch x prompt", "Prompt tokens/s", "Step, ms", "Of bandwidth"], rows)
+    print(f"\nThe goal at batch 1 is {GOAL:.0%} of the bandwidth.\n")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--tiny", action="store_true", help="check this script on a tiny model, on any device"
-    )
-    tiny = parser.parse_args().tiny
-    device = hardware.choose_device(Device.AUTO if tiny else Device.CUDA)
+    parser.add_argument("--model", choices=MODELS, default="llama", help="tiny checks this script on a CPU")
+    config = MODELS[parser.parse_args().model]
+    device = hardware.choose_device(Device.AUTO if config is TINY else Device.CUDA)
     hardware.use(device, None)
-    rate = bandwidth(device, 2**26 if tiny else 2**31)
-    with tempfile.TemporaryDirectory() as folder:
-        timings = {"transformers": time_transformers(TINY if tiny else LLAMA_8B, device, folder)}
-        model = open_model(folder)
-        for name, stages in (("DIN, one stage", 1), ("DIN, two stages", 2)):
-            gc.collect()
-            timings[name] = time_din(model, device, stages)
-
+    rate = bandwidth(device, 2**26 if config is TINY else 2**31)
     card = torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
     print(f"{card}, torch {torch.__version__}, bfloat16, {rate / 1e9:.0f} GB/s measured\n")
-    print("| Batch | Prompt | Engine | Prompt tokens/s | Step, ms | Tokens/s | Of bandwidth |")
-    print("| ---: | ---: | --- | ---: | ---: | ---: | ---: |")
-    for index, case in enumerate(CASES):
-        for name, each in timings.items():
-            prompt, step = each[index]
-            share = bytes_read(model, case) / step / rate
-            print(
-                f"| {case.sequences} | {case.prompt} | {name} | {case.sequences * case.prompt / prompt:.0f} "
-                f"| {1000 * step:.2f} | {case.sequences / step:.0f} | {share:.0%} |"
-            )
-    print(f"\nThe goal at batch 1 is {GOAL:.0%} of the bandwidth.")
+    with tempfile.TemporaryDirectory() as folder:
+        reference = time_transformers(config, device, folder)
+        plain, int8 = open_model(folder), open_model(folder, quantization=Quantization.INT8)
+        timings = {"transformers": (plain, reference)}
+        for name, model, stages in (("one stage", plain, 1), ("two stages", plain, 2), ("int8", int8, 1)):
+            gc.collect()
+            timings[name] = (model, time_din(model, device, stages))
+        print_steps(timings, rate)
+        print_results({f"--stages {stages}": time_served(folder, stages) for stages in (1, 2)})
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import sys
 from collections import defaultdict
+from itertools import product
 from types import SimpleNamespace
 from typing import Any
 from unittest.mock import patch
@@ -13,6 +14,7 @@ from triton.backends.compiler import GPUTarget
 from din.execution.batch import Batch
 from din.execution.kernels.base import Activation, Arithmetic, Attention, Norm
 from din.execution.kernels.cuda import CudaKernels
+from din.execution.kernels.cuda_matrix import Matrix
 
 SHARED_KIB = {80: 163, 90: 227}  # the most that a program can have, by compute capability
 NORM = Norm(torch.ones(1, 256), 1e-6)
@@ -23,7 +25,7 @@ MODELS = {
     "SmolLM2, float16": (Attention(9, 3, 64, 0.1), torch.float16),
     "Llama 8B, float32": (Attention(32, 8, 128, 0.1), torch.float32),
 }
-MANY_ROWS = 33
+ROWS = (1, 17, 33, 65, 129, 2048)  # for each block of a product
 # The first has a prompt and a decoding token, as an executor's warm-up does.
 BATCHES = [
     Batch([0, 0], [2, 1], range(2), 256, 4096),
@@ -49,9 +51,11 @@ def compiled_for(batch: Batch, attention: Attention, dtype: torch.dtype) -> dict
         hidden = CudaKernels(batch).attend(qkv, attention, rows(dim), (rows(dim), rows(dim)))
         CudaKernels.norm(hidden, NORM)
         CudaKernels.gate(rows(7 * hidden.shape[1]), Activation.SILU)
-        int8 = Arithmetic(hidden.device, dtype, dtype, CudaKernels, quantized=True)
-        for part in (hidden[:1], hidden[:1].repeat(MANY_ROWS, 1), hidden):
-            CudaKernels.pack(torch.ones(64, hidden.shape[1]), None, int8)(part)
+        CudaKernels.add(hidden, CudaKernels.add_and_norm(hidden, hidden, NORM))
+        for quantized, experts, count in product((False, True), (1, 3), ROWS):
+            arithmetic = Arithmetic(hidden.device, dtype, dtype, CudaKernels, quantized)
+            matrix = Matrix(torch.ones(experts, 64, 1024), None, arithmetic)
+            matrix(torch.empty(count, 1024, dtype=dtype), torch.arange(experts + 1))
     return kernels
 
 

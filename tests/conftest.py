@@ -41,7 +41,17 @@ def _compiled_kernels():
     compile_for_every_dtype()
 
 
+def _needs_kernels(item):
+    return item.path.parent.name in ("execution", "serving")
+
+
 @pytest.fixture(autouse=True)
 def _kernels_where_needed(request):
-    if request.path.parent.name in ("execution", "serving"):
+    if _needs_kernels(request.node) and "NUMBA_CACHE_DIR" not in os.environ:
         request.getfixturevalue("_compiled_kernels")
+
+
+def pytest_collection_modifyitems(items):
+    """One process compiles the kernels, and meanwhile the other has tests that do not wait for them."""
+    first = next((item.path for item in items if _needs_kernels(item)), None)
+    items.sort(key=lambda item: (item.path != first, _needs_kernels(item)))

@@ -1,7 +1,6 @@
 """Both backends against products, attention, norms and gates written the plain way."""
 
 import os
-import platform
 import random
 import subprocess
 import sys
@@ -211,9 +210,10 @@ def test_a_batch_that_would_reach_outside_the_cache_is_refused(starts, counts, p
         Batch(starts, counts, pages, page_limit=8, context=100)
 
 
-@pytest.mark.skipif(platform.machine() != "x86_64" or "NUMBA_CPU_NAME" in os.environ, reason="needs x86")
-def test_the_kernels_compiled_for_avx2():
+@pytest.mark.skipif("+avx512f" not in elements.FEATURES, reason="only AVX-512 machines need be told")
+def test_the_kernels_compiled_for_avx2(tmp_path):
     environment = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma,+f16c"}
+    environment["NUMBA_CACHE_DIR"] = str(tmp_path)
     command = [
         sys.executable,
         "-m",

@@ -21,9 +21,6 @@ from din.transport.steps import MAX_STEP_TOKENS, PAGE_TOKENS, Parcel, pages_for
 if TYPE_CHECKING:
     from din.execution.graphs import DecodeGraphs
 
-# Enough for the kernels that only a large step gets.
-GPU_WARM_UP_TOKENS = 64
-
 
 class Runner:
     """Not safe to share between threads."""
@@ -95,10 +92,7 @@ class Runner:
         """Compiles the kernels, so that the first request does not wait for them."""
         compile_kernels(self.stage.arithmetic)
         start = self.stage.layers.start
-        tokens = 2 if self._kept.is_cpu else min(GPU_WARM_UP_TOKENS, self.stage.profile.context)
-        inputs = (
-            torch.zeros(tokens, self.stage.hidden_size) if start else torch.zeros(tokens, dtype=torch.int64)
-        )
+        inputs = torch.zeros(2, self.stage.hidden_size) if start else torch.zeros(2, dtype=torch.int64)
         if not self._kept.is_cpu:  # a GPU has other kernels for a sequence's single token
             self._run_alone(inputs[:1], start)
         output = self._run_alone(inputs, start)

@@ -203,4 +203,6 @@ def _compute_buffers(root: nn.Module, model: Any, device: torch.device) -> None:
             if (buffer := getattr(module, name)) is not None:
                 setattr(module, name, torch.empty_like(buffer, device=device))
         if module._non_persistent_buffers_set:
+            for parameter in module.parameters(recurse=False):  # or it would be filled with noise
+                vars(parameter)["_is_hf_initialized"] = True
             model._init_weights(module)

@@ -66,7 +66,7 @@ class CudaKernels(PortableKernels):
         cls, gate_up: Iterable[Tensor], gate: Product, down: Iterable[Tensor], arithmetic: Arithmetic
     ) -> Experts:
         first, second = Matrix(gate_up, None, arithmetic), Matrix(down, None, arithmetic)
-        numbers = torch.arange(first.shape[0] + 1, device=arithmetic.device)
+        numbers = torch.arange(first.experts + 1, device=arithmetic.device)
 
         def experts(rows: Tensor, chosen: Tensor) -> Tensor:
             bounds = torch.searchsorted(chosen, numbers)

@@ -1,5 +1,6 @@
 """Weights on a GPU, and the choice of the kernel that multiplies by them."""
 
+import math
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -26,6 +27,14 @@ class Block(NamedTuple):
     stages: int
 
 
+# By the most rows, for each expert, that a block is for. Past the last, cuBLAS takes over.
+Blocks = dict[float, Block]
+PLAIN: Blocks = {16: Block(16, 32, 256, 8, 4, 4)}
+INT8: Blocks = {32: Block(16, 32, 128, 8, 4, 4), math.inf: Block(64, 64, 32, 0, 4, 3)}
+STACKED: Blocks = {32: Block(16, 32, 128, 0, 4, 4), math.inf: Block(64, 64, 64, 0, 4, 3)}
+FLOAT32: Blocks = {math.inf: Block(16, 32, 64, 0, 4, 2)}
+
+
 class Matrix:
     def __init__(self, stack: Iterable[Tensor], bias: Tensor | None, arithmetic: Arithmetic) -> None:
         """One [width, depth] matrix, or one for each expert."""
@@ -36,31 +45,36 @@ class Matrix:
             self._scales = torch.cat(scales)
         else:
             matrices = tuple(copy_of([each.detach()], device, dtype) for each in stack)
-        self._weight = torch.cat(matrices) if matrices[1:] else matrices[0]
-        self.shape = (len(matrices), *matrices[0].shape)
+        self.experts, (self._width, self._depth) = len(matrices), matrices[0].shape
+        self._weight = torch.cat(matrices) if self.experts > 1 else matrices[0]
         self._bias = None if bias is None else bias.detach().to(device, dtype, copy=True)
+        self._blocks = _blocks_for(arithmetic, self.experts > 1)
+        if device.type == "cuda":  # so that no step waits for the compiler
+            row = torch.zeros(1, self._depth, dtype=dtype, device=device)
+            bounds = torch.zeros(self.experts + 1, dtype=torch.int64, device=device)
+            for block in self._blocks.values():
+                self._multiply(row, bounds, block)
 
     def __call__(self, x: Tensor, bounds: Tensor | None = None) -> Tensor:
-        """For a stack, `bounds` has the first row of each expert, and then the number of rows."""
-        experts, width, _ = self.shape
-        if (block := self._block_for(x, bounds is not None)) is None:
-            return functional.linear(x, self._weight, self._bias)
-        out = x.new_empty(len(x), width)
+        """For experts, `bounds` has the first row of each, and then the number of rows."""
+        for most, block in self._blocks.items():
+            if len(x) <= most * self.experts:
+                return self._multiply(x, bounds, block)
+        return functional.linear(x, self._weight, self._bias)
+
+    def _multiply(self, x: Tensor, bounds: Tensor | None, block: Block) -> Tensor:
+        rows, out = len(x), x.new_empty(len(x), self._width)
         # The most that any routing can need, since a graph cannot ask which it is.
-        blocks = min(cdiv(len(x), block.rows) + experts - 1, len(x))
-        cuda_product.multiply[blocks, cdiv(width, block.columns)](
-            out, x, self._weight, self._scales, self._bias, bounds, len(x), *self.shape, *block[:4],
+        blocks = min(cdiv(rows, block.rows) + self.experts - 1, rows)
+        cuda_product.multiply[blocks, cdiv(self._width, block.columns)](
+            out, x, self._weight, self._scales, self._bias, bounds if self.experts > 1 else None,
+            rows, self._width, self._depth, self.experts, *block[:4],
             num_warps=block.warps, num_stages=block.stages, launch_pdl=overlaps(),
         )  # fmt: skip
         return out
 
-    def _block_for(self, x: Tensor, stacked: bool) -> Block | None:
-        """None where cuBLAS is faster."""
-        rows = len(x)
-        if x.dtype == torch.float32:
-            return Block(16, 32, 64, 0, 4, 2) if stacked or self._scales is not None else None
-        if stacked:
-            return Block(16, 32, 128, 0, 4, 4) if rows <= 32 * self.shape[0] else Block(64, 64, 64, 0, 4, 3)
-        if self._scales is not None:
-            return Block(16, 32, 128, 8, 4, 4) if rows <= 32 else Block(64, 64, 32, 0, 4, 3)
-        return Block(16, 32, 256, 8, 4, 4) if rows <= 16 else None
+
+def _blocks_for(arithmetic: Arithmetic, stacked: bool) -> Blocks:
+    if arithmetic.activations == torch.float32:
+        return FLOAT32 if stacked or arithmetic.quantized else {}
+    return STACKED if stacked else INT8 if arithmetic.quantized else PLAIN

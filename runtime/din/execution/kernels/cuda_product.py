@@ -8,17 +8,17 @@ from din.execution.kernels.cuda_overlap import admit_next, await_earlier, prefet
 
 @triton.jit(do_not_specialize=["rows"])
 def multiply(
-    out, x, weight, scales, bias, bounds, rows,
-    EXPERTS: tl.constexpr, WIDTH: tl.constexpr, DEPTH: tl.constexpr,
-    BLOCK_ROWS: tl.constexpr, BLOCK_COLUMNS: tl.constexpr, BLOCK_DEPTH: tl.constexpr,
+    out, x, weight, scales, bias, bounds, rows, width,
+    DEPTH: tl.constexpr,
+    EXPERTS: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_COLUMNS: tl.constexpr, BLOCK_DEPTH: tl.constexpr,
     EARLY_LINES: tl.constexpr,
 ):  # fmt: skip
-    """A program takes one block of the output. `weight` is [EXPERTS, WIDTH, DEPTH].
+    """A program takes one block of the output. `weight` is [EXPERTS, width, DEPTH].
 
     `bounds` says where each expert's rows begin. It, `scales` and `bias` may be None.
     """
     column = tl.program_id(1).to(tl.int64) * BLOCK_COLUMNS + tl.arange(0, BLOCK_COLUMNS)[:, None]
-    line = tl.minimum(column, WIDTH - 1)
+    line = tl.minimum(column, width - 1)
     if bounds is None:
         if EARLY_LINES > 0:
             LINE: tl.constexpr = 1024 // weight.dtype.element_ty.primitive_bitwidth
@@ -30,7 +30,7 @@ def multiply(
         expert, first, end = _expert_of_block(bounds, EXPERTS, BLOCK_ROWS)
         if first >= end:
             return
-        line += expert * WIDTH
+        line += expert * width
     row, weights = first + tl.arange(0, BLOCK_ROWS)[None, :], weight + line * DEPTH
 
     sums = tl.zeros((BLOCK_COLUMNS, BLOCK_ROWS), tl.float32)
@@ -44,7 +44,7 @@ def multiply(
         sums *= tl.load(scales + line)
     if bias is not None:
         sums += tl.load(bias + line)
-    tl.store(out + row * WIDTH + column, sums.to(out.dtype.element_ty), (row < end) & (column < WIDTH))
+    tl.store(out + row * width + column, sums.to(out.dtype.element_ty), (row < end) & (column < width))
 
 
 @triton.jit
