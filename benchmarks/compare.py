@@ -46,17 +46,8 @@ RIVALS = {
     "din-three": ("din-split",),
     "din-ngram": ("din-split",),
 }
-HEADLINE = (
-    "din-split",
-    "din-ranks",
-    "vllm-split",
-    "llama-split",
-    "din",
-    "vllm",
-    "llama",
-    "din-int8",
-    "llama-q8",
-)
+# Those that split the model. With the unsplit ones beside them, a run would need over 24 GB.
+HEADLINE = ("din-split", "din-ranks", "vllm-split", "llama-split")
 
 
 def download(model: str) -> None:

@@ -5,7 +5,7 @@
 #   run.sh [PYTEST_ARGUMENT...]
 #   run.sh --build      only builds the images
 #   run.sh --built ...  uses those that were built last
-#   run.sh --bench ...  measures the pauses that faults cause, in place of the suite
+#   run.sh --bench ...  measures speed, and the pauses that faults cause, in place of the suite
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -18,7 +18,7 @@ suite=(.venv/bin/pytest -o testpaths=e2e --timeout=600 -v --durations=5 "$@")
 names=(a b)
 if [[ $mode == --bench ]]; then
   model+=(--bench) names=(a)
-  suite=(.venv/bin/pytest -q --timeout=600 e2e/bench_pauses.py "$@")
+  suite=(.venv/bin/pytest -q --timeout=600 e2e/bench.py "$@")
 fi
 
 die() { echo "run.sh: $*" >&2; exit 1; }

@@ -1,13 +1,18 @@
-"""The longest gap that a client sees when a pod or a node is lost. `run.sh --bench` runs this."""
+"""Speed in pods, and the longest gap that a client sees when one is lost. `run.sh --bench` runs this."""
 
+import statistics
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 
 import pytest
 
-from benchmarks.faults import Stream, read_stream
+from benchmarks.faults import Stream, connect, read_stream
+from din.bench.pinned import await_quiet
+from din.bench.processes import Din
+from din.bench.workloads import USUAL
 from e2e.kube import eventually, name_of
-from e2e.model import BENCH_MODEL
+from e2e.model import BENCH_MODEL, folder_of
 from e2e.network import Network, namespace_for_networks
 from e2e.nodes import needs_power_switch
 
@@ -25,6 +30,26 @@ def network(operator, hub, nodes):
         network.edit(replicas=1)
         network.wait_until_ready()
         yield network
+
+
+def tokens_per_second(client, workload):
+    began = time.perf_counter()
+    with ThreadPoolExecutor(workload.clients) as pool:
+        list(pool.map(lambda n: read_stream(client, 2 * n, workload.output), range(workload.clients)))
+    return workload.clients * workload.output / (time.perf_counter() - began)
+
+
+def test_pods_against_local_processes(network, capsys):
+    with Din("serve", folder_of(BENCH_MODEL), "--stages", 2, "--port", 0) as local, network.client() as pods:
+        await_quiet(local)
+        for name in ("single", "batch"):
+            turns = [
+                [tokens_per_second(each, USUAL[name]) for each in (pods, connect(local))] for _ in range(3)
+            ]
+            in_pods, locally = map(statistics.median, zip(*turns, strict=True))
+            with capsys.disabled():
+                print(f"\n{name}: {in_pods:.1f} tokens a second in pods, and {locally:.1f} under din serve")
+            assert network.health() == 200
 
 
 @contextmanager
