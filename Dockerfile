@@ -1,11 +1,11 @@
 # The operator. The runtime's images are built from images/Dockerfile.
-ARG BASE=python:3.11-slim
+ARG BASE=python:3.15-slim
 FROM ${BASE}
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
 WORKDIR /src
 
 COPY pyproject.toml ./
-RUN pip install 'pip>=25.1' && pip install --group operator
+RUN pip install --group operator
 
 COPY README.md ./
 COPY runtime runtime

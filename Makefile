@@ -1,6 +1,6 @@
-PYTHON ?= python3
-# A CUDA machine may want another build: make setup TORCH=torch
-TORCH ?= torch==2.13.0
+PYTHON ?= python3.15
+# Where torch comes from. The usual build brings 4 GB for CUDA; https://download.pytorch.org/whl/cpu has none.
+TORCH_INDEX ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
@@ -10,8 +10,7 @@ setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet 'pip>=25.1'
-	$(BIN)/pip install --quiet '$(TORCH)'
+	$(if $(TORCH_INDEX),$(BIN)/pip install --quiet torch --index-url '$(TORCH_INDEX)')
 	$(BIN)/pip install --quiet --editable . --group dev
 	touch $@
 

@@ -33,7 +33,7 @@ def eventually(check, timeout=180):
             result = check()
             assert result, f"still {result!r} after {timeout} s"
             return result
-        except (AssertionError, CommandError):
+        except AssertionError, CommandError:
             if time.monotonic() > deadline:
                 raise
         time.sleep(0.5)

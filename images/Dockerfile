@@ -1,23 +1,24 @@
 # The runtime: `din scheduler` and `din executor`. Build it from the repository's root.
 #
 #   docker build -f images/Dockerfile -t din-cpu:0.1.0 .
-#   docker build -f images/Dockerfile -t din-cuda:0.1.0 --build-arg TORCH_INDEX= .
+#   docker build -f images/Dockerfile -t din-cuda:0.1.0 --build-arg DEVICE=cuda --build-arg TORCH_INDEX= .
 #
 # An empty TORCH_INDEX takes torch from pip's usual index, whose Linux build brings CUDA's libraries.
-ARG BASE=python:3.11-slim
+ARG BASE=python:3.15-slim
 FROM ${BASE}
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
 WORKDIR /src
 
-ARG TORCH=torch==2.13.0
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN pip install "$TORCH" ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
-
-# Only torch's CUDA build brings Triton, which builds a launcher in C when a kernel first runs.
-RUN if python -c "import importlib.util, sys; sys.exit(not importlib.util.find_spec('triton'))"; then \
+# Triton builds a launcher in C when a kernel first runs.
+ARG DEVICE=cpu
+RUN if [ "$DEVICE" = cuda ]; then \
         apt-get update && apt-get install --yes --no-install-recommends gcc libc6-dev \
         && rm -rf /var/lib/apt/lists/*; \
     fi
+
+ARG TORCH=torch==2.16.0
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+RUN pip install "$TORCH" ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
 
 COPY pyproject.toml ./
 RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \

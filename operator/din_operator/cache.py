@@ -34,7 +34,7 @@ class FamilyKey(NamedTuple):
     network: str
 
     @classmethod
-    def of(cls, body: Body) -> "FamilyKey":
+    def of(cls, body: Body) -> FamilyKey:
         namespace, kind = body["metadata"]["namespace"], Kind.of(body)
         if kind == NETWORK:
             return cls(namespace, name_of(body))

@@ -13,7 +13,7 @@ class Kind(NamedTuple):
     name: str
 
     @classmethod
-    def of(cls, body: Body) -> "Kind":
+    def of(cls, body: Body) -> Kind:
         return cls(body["apiVersion"], body["kind"])
 
     @property

@@ -4,17 +4,15 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
-from typing import Generic, TypeVar
 
 from din_operator.api import ApiError
 
 log = logging.getLogger(__name__)
-Key = TypeVar("Key", bound=Hashable)
 
 _LONGEST_BACKOFF_SECONDS = 60.0
 
 
-class WorkQueue(Generic[Key]):
+class WorkQueue[Key: Hashable]:
     """`work` returns the seconds until it wants to run again, or None to be forgotten."""
 
     def __init__(self, work: Callable[[Key], Awaitable[float | None]], first_backoff: float = 0.5) -> None:

@@ -18,7 +18,7 @@ class Writes:
     delete: list[Body] = field(default_factory=list)  # a pod among them drains
     kill: list[Body] = field(default_factory=list)  # pods that get no time to drain
 
-    def __add__(self, other: "Writes") -> "Writes":
+    def __add__(self, other: Writes) -> Writes:
         return Writes(
             create=self.create + other.create,
             apply=self.apply + other.apply,
@@ -63,5 +63,5 @@ def _contains(actual: object, wanted: object) -> bool:
     if isinstance(wanted, dict) and isinstance(actual, dict):
         return all(_contains(actual.get(key), value) for key, value in wanted.items())
     if isinstance(wanted, list) and isinstance(actual, list):
-        return len(wanted) <= len(actual) and all(map(_contains, actual, wanted))
+        return len(wanted) <= len(actual) and all(map(_contains, actual, wanted, strict=False))
     return actual == wanted

@@ -41,7 +41,7 @@ class Room:
     def memory(self) -> int:
         return int(self.free["memory"])
 
-    def less(self, requests: Body) -> "Room":
+    def less(self, requests: Body) -> Room:
         taken = _amounts(requests, self.free)
         return replace(self, free={key: amount - taken[key] for key, amount in self.free.items()})
 

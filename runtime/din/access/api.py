@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
 from contextlib import aclosing
-from typing import Any, TypeVar
+from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse, StreamingResponse
@@ -23,8 +23,6 @@ from din.access.served import Piece, ServedModel
 MAX_BODY_BYTES = 8 * 2**20
 # A client that falls silent in the middle of its body would else keep a scheduler from ever stopping.
 SILENCE_SECONDS = 30
-
-_Body = TypeVar("_Body", ChatBody, CompletionBody)
 
 
 class Api:
@@ -124,7 +122,7 @@ class _Answer(Response):
             )
 
 
-async def _read(request: Request, kind: type[_Body]) -> _Body:
+async def _read[Body: (ChatBody, CompletionBody)](request: Request, kind: type[Body]) -> Body:
     data = bytearray()
     try:
         async with asyncio.timeout(SILENCE_SECONDS) as silence:
