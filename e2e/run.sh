@@ -7,6 +7,7 @@
 #   run.sh --built ...  uses those that were built last
 #   run.sh --bench ...  measures speed, and the pauses that faults cause, in place of the suite
 set -euo pipefail
+shopt -s extglob
 cd "$(dirname "$0")/.."
 
 export E2E_OPERATOR_IMAGE=localhost/din-operator:e2e E2E_RUNTIME_IMAGE=localhost/din-cpu:e2e
@@ -58,8 +59,10 @@ build_for_namespaces() {
   local operator runtime
   e2e/cluster/install.sh
   $images base
-  # torch comes from where this machine's pip gets it, unless TORCH_INDEX names an index.
-  exec {runtime}< <($images build images/Dockerfile . "$E2E_RUNTIME_IMAGE" --build-arg "TORCH_INDEX=${TORCH_INDEX-}")
+  # PyPI's torch is over 5 GB with CUDA's libraries, so the image uses the checkout's copy.
+  flock Makefile make setup # CI may be at it already
+  $images share .venv/lib/python*/site-packages/@(cuda|functorch|nvidia|torch|triton)*
+  exec {runtime}< <($images build images/Dockerfile . "$E2E_RUNTIME_IMAGE" --build-arg TORCH=torch --build-arg TORCH_INDEX=)
   operator=$($images build Dockerfile . "$E2E_OPERATOR_IMAGE")
   $cluster load "$operator"
   read -ru "$runtime" runtime || die "the runtime's image was not built"

@@ -2,6 +2,7 @@
 
 import gc
 import logging
+import multiprocessing
 import os
 import signal
 import sys
@@ -17,7 +18,9 @@ orders: SimpleQueue[bytes] = SimpleQueue()
 
 def prepare_process(supervised: bool) -> None:
     """Call this before the heavy imports."""
-    gc.set_threshold(50_000)  # the usual 700 makes collections an eighth of the imports' time
+    gc.set_threshold(50_000)  # or collections take a good part of the imports' time
+    # Under any other method, the locks of tqdm and Numba start a process, which outlives this one.
+    multiprocessing.set_start_method("fork", force=True)
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy multiplies nothing here
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch asks for huge pages, which stream faster

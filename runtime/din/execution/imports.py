@@ -15,6 +15,7 @@ import torch
 COMPILER = "torch._dynamo"
 # Those that mark functions for the compiler as they are imported.
 BASE_MODULES = ("modeling_utils", "masking_utils", "integrations.moe")
+FLEX_NAMES = ("_DEFAULT_SPARSE_BLOCK_SIZE", "AuxRequest", "create_block_mask", "flex_attention")
 
 
 def import_transformers() -> None:
@@ -35,7 +36,12 @@ def _without_compiler_and_sharding() -> Iterator[None]:
     stand_ins: dict[str, Any] = {
         COMPILER: compiler,
         f"{COMPILER}._trace_wrapped_higher_order_op": SimpleNamespace(TransformGetItemToIndex=None),
+        # It works only under the compiler, and imports sympy.
+        "torch.nn.attention.flex_attention": SimpleNamespace(
+            BlockMask=torch.Tensor, **dict.fromkeys(FLEX_NAMES)
+        ),
     }
+    stand_ins = {name: module for name, module in stand_ins.items() if name not in sys.modules}
     is_available = torch.distributed.is_available
     sys.modules.update(stand_ins)
     vars(torch)["_dynamo"], torch.distributed.is_available = compiler, lambda: False
