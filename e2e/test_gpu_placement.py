@@ -24,7 +24,10 @@ def gpu_node(nodes):
         kubectl("taint", "node", node, f"{GPU}=present:NoSchedule")
         # Two ranks need nearly all its memory, so the network that other tests share has to move.
         there = ("--selector=din.dev/network", f"--field-selector=spec.nodeName={node}")
-        kubectl("delete", "pods", "--all-namespaces", *there, "--now")
+        for pod in kubectl.get("pods", "--all-namespaces", *there)["items"]:
+            Kubectl(pod["metadata"]["namespace"])(
+                "delete", "pod", name_of(pod), "--now", "--ignore-not-found"
+            )
     advertise("2")
     kubectl("label", "node", node, "nvidia.com/gpu.product=fake", "--overwrite")
     yield node

@@ -85,6 +85,7 @@ def test_machines_join_are_lost_return_and_leave(checkpoint, expected):
 
         # Ctrl-C loses no request, and leaves no process.
         client, family = stream_on(a, LONG), holder.children()
+        assert not any("resource_tracker" in " ".join(each.cmdline()) for each in family)
         holder.process.send_signal(signal.SIGINT)
         assert (answer(client), holder.wait()) == (expected(PROMPT, LONG), 0)
         assert not psutil.wait_procs(family, timeout=0)[1]

@@ -25,6 +25,7 @@ def prepare_process(supervised: bool) -> None:
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")  # NumPy multiplies nothing here
     os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")  # torch asks for huge pages, which stream faster
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # torch.distributed warns of each closed socket
+    os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # or Triton warns that its default will change
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
     logging.basicConfig(format="%(message)s" if supervised else "%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("din").setLevel(logging.WARNING if supervised else logging.INFO)

@@ -21,7 +21,6 @@ from din.execution.kernels.base import (
     Rotation,
 )
 from din.execution.kernels.cuda_matrix import Matrix
-from din.execution.kernels.cuda_overlap import overlaps
 from din.execution.kernels.portable import PortableKernels
 from din.execution.transfers import to_device
 from din.transport.steps import PAGE_TOKENS
@@ -92,9 +91,7 @@ class CudaKernels(PortableKernels):
     def gate(gate_up: Tensor, activation: Activation) -> Tensor:
         rows, width = len(gate_up), gate_up.shape[1] // 2
         out, grid = gate_up.new_empty(rows, width), (rows, cdiv(width, BLOCK_COLUMNS))
-        cuda_rows.gate[grid](
-            out, gate_up, *SIGMOID_TERMS[activation], width, BLOCK_COLUMNS, launch_pdl=overlaps()
-        )
+        cuda_rows.gate[grid](out, gate_up, *SIGMOID_TERMS[activation], width, BLOCK_COLUMNS)
         return out
 
     def attend(self, qkv: Tensor, attention: Attention, cache: Any, rotation: Rotation | None) -> Tensor:
@@ -112,7 +109,6 @@ class CudaKernels(PortableKernels):
             _attend(parts, log_totals, queries, attention, cache, layout)
             cuda_attention.merge[(tokens, heads)](
                 out, parts, log_totals, layout.singles, shares, heads, dim, _block_dim(attention), MAX_SHARES,
-                launch_pdl=overlaps(),
             )  # fmt: skip
         return out
 
@@ -123,7 +119,7 @@ def _add_and_normalise(out: Tensor | None, hidden: Tensor, update: Tensor | None
     block = next_power_of_2(width)
     cuda_rows.add_and_normalise[(rows,)](
         out, hidden, update, weight, eps, width, block,
-        num_warps=min(max(block // 512, 1), 16), launch_pdl=overlaps(),
+        num_warps=min(max(block // 512, 1), 16),
     )  # fmt: skip
 
 
@@ -159,7 +155,6 @@ def _rotate_and_store(
         queries, cache, qkv, cos, sin, *norms, layout.positions, layout.tables, layout.pages,
         *_sizes(attention),
         NORMED=query is not None, ROTATED=0 if cos is None else cos.shape[1], BLOCK_HEADS=BLOCK_HEADS,
-        launch_pdl=overlaps(),
     )  # fmt: skip
     return queries
 
@@ -184,5 +179,4 @@ def _attend(
         float(attention.scale), *_sizes(attention),
         WINDOW=attention.window, SOFTCAP=attention.softcap, SPLIT=log_totals is not None,
         BLOCKS=blocks, BLOCK_QUERIES=block, BLOCK_KEYS=min(max(fitting, MIN_DOT_SIZE), MAX_BLOCK_KEYS),
-        launch_pdl=overlaps(),
     )  # fmt: skip

@@ -7,8 +7,6 @@ Pages and rows are 64-bit, because a layer's cache can have more than 2**31 elem
 import triton
 import triton.language as tl
 
-from din.execution.kernels.cuda_overlap import take_turn
-
 
 @triton.jit
 def rotate_and_store(
@@ -17,7 +15,6 @@ def rotate_and_store(
     PAGE: tl.constexpr, NORMED: tl.constexpr, ROTATED: tl.constexpr, BLOCK_HEADS: tl.constexpr,
 ):  # fmt: skip
     """A program takes some heads of one token, be they queries, keys or values."""
-    take_turn()
     row = tl.program_id(0).to(tl.int64)
     head = tl.program_id(1) * BLOCK_HEADS + tl.arange(0, BLOCK_HEADS)[:, None]
     dim = tl.arange(0, BLOCK_DIM)[None, :]
@@ -65,7 +62,6 @@ def attend(
     A tile's queries are those of each token for each head that shares the KV head, so keys are read once
     for all those heads. With SPLIT, tiles have one token, and `merge` makes the output from the shares.
     """
-    take_turn()
     SHARING: tl.constexpr = HEADS // KV_HEADS
     tile, first = tl.program_id(0) // BLOCKS, tl.program_id(0) % BLOCKS * BLOCK_QUERIES
     kv_head, share, shares = tl.program_id(1), tl.program_id(2), tl.num_programs(2)
@@ -132,7 +128,6 @@ def merge(
     HEADS: tl.constexpr, DIM: tl.constexpr, BLOCK_DIM: tl.constexpr, BLOCK_SHARES: tl.constexpr,
 ):  # fmt: skip
     """A program takes one head of one token, and weighs each share by its part of the softmax's total."""
-    take_turn()
     tile, head = tl.program_id(0).to(tl.int64), tl.program_id(1)
     share, dim = tl.arange(0, BLOCK_SHARES), tl.arange(0, BLOCK_DIM)
     place = (tile * HEADS + head) * shares + share

@@ -11,7 +11,6 @@ from triton import cdiv
 
 from din.execution.kernels import cuda_product
 from din.execution.kernels.base import Arithmetic
-from din.execution.kernels.cuda_overlap import overlaps
 from din.execution.mapped import copy_of
 from din.execution.quantized import int8_copy
 
@@ -22,17 +21,15 @@ class Block(NamedTuple):
     rows: int
     columns: int
     depth: int
-    early_lines: int  # of each column's weights, fetched before the input is ready
     warps: int
     stages: int
 
 
-# By the most rows, for each expert, that a block is for. Past the last, cuBLAS takes over.
+# By the most rows, for each expert, that a block is for. Without one, cuBLAS multiplies.
 Blocks = dict[float, Block]
-PLAIN: Blocks = {16: Block(16, 32, 256, 8, 4, 4)}
-INT8: Blocks = {32: Block(16, 32, 128, 8, 4, 4), math.inf: Block(64, 64, 32, 0, 4, 3)}
-STACKED: Blocks = {32: Block(16, 32, 128, 0, 4, 4), math.inf: Block(64, 64, 64, 0, 4, 3)}
-FLOAT32: Blocks = {math.inf: Block(16, 32, 64, 0, 4, 2)}
+INT8: Blocks = {32: Block(16, 32, 128, 4, 4), math.inf: Block(64, 64, 32, 4, 3)}
+STACKED: Blocks = {32: Block(16, 32, 128, 4, 4), math.inf: Block(64, 64, 64, 4, 3)}
+FLOAT32: Blocks = {math.inf: Block(16, 32, 64, 4, 2)}
 
 
 class Matrix:
@@ -68,13 +65,13 @@ class Matrix:
         blocks = min(cdiv(rows, block.rows) + self.experts - 1, rows)
         cuda_product.multiply[blocks, cdiv(self._width, block.columns)](
             out, x, self._weight, self._scales, self._bias, bounds if self.experts > 1 else None,
-            rows, self._width, self._depth, self.experts, *block[:4],
-            num_warps=block.warps, num_stages=block.stages, launch_pdl=overlaps(),
+            rows, self._width, self._depth, self.experts, *block[:3],
+            num_warps=block.warps, num_stages=block.stages,
         )  # fmt: skip
         return out
 
 
 def _blocks_for(arithmetic: Arithmetic, stacked: bool) -> Blocks:
-    if arithmetic.activations == torch.float32:
-        return FLOAT32 if stacked or arithmetic.quantized else {}
-    return STACKED if stacked else INT8 if arithmetic.quantized else PLAIN
+    if not (stacked or arithmetic.quantized):
+        return {}
+    return FLOAT32 if arithmetic.activations == torch.float32 else STACKED if stacked else INT8

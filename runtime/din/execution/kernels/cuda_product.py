@@ -1,9 +1,7 @@
-"""The product where cuBLAS is slower or has none: a few rows, experts, and int8 weights."""
+"""The product where cuBLAS has none: for experts, and for int8 weights."""
 
 import triton
 import triton.language as tl
-
-from din.execution.kernels.cuda_overlap import admit_next, await_earlier, prefetch
 
 
 @triton.jit(do_not_specialize=["rows"])
@@ -11,7 +9,6 @@ def multiply(
     out, x, weight, scales, bias, bounds, rows, width,
     DEPTH: tl.constexpr,
     EXPERTS: tl.constexpr, BLOCK_ROWS: tl.constexpr, BLOCK_COLUMNS: tl.constexpr, BLOCK_DEPTH: tl.constexpr,
-    EARLY_LINES: tl.constexpr,
 ):  # fmt: skip
     """A program takes one block of the output. `weight` is [EXPERTS, width, DEPTH].
 
@@ -20,13 +17,8 @@ def multiply(
     column = tl.program_id(1).to(tl.int64) * BLOCK_COLUMNS + tl.arange(0, BLOCK_COLUMNS)[:, None]
     line = tl.minimum(column, width - 1)
     if bounds is None:
-        if EARLY_LINES > 0:
-            LINE: tl.constexpr = 1024 // weight.dtype.element_ty.primitive_bitwidth
-            prefetch(weight + line * DEPTH + tl.minimum(tl.arange(0, EARLY_LINES) * LINE, DEPTH - 1)[None, :])
-        await_earlier()
         first, end = tl.program_id(0).to(tl.int64) * BLOCK_ROWS, rows
     else:
-        await_earlier()
         expert, first, end = _expert_of_block(bounds, EXPERTS, BLOCK_ROWS)
         if first >= end:
             return
@@ -39,7 +31,6 @@ def multiply(
         left = tl.load(weights + k[None, :], k[None, :] < DEPTH, other=0)
         right = tl.load(x + row * DEPTH + k[:, None], (row < end) & (k[:, None] < DEPTH), other=0.0)
         sums = tl.dot(left.to(right.dtype), right, sums, input_precision="ieee")
-    admit_next()
     if scales is not None:
         sums *= tl.load(scales + line)
     if bias is not None:

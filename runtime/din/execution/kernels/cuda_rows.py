@@ -3,13 +3,10 @@
 import triton
 import triton.language as tl
 
-from din.execution.kernels.cuda_overlap import take_turn
-
 
 @triton.jit
 def add_and_normalise(out, hidden, update, weight, eps, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
     """A program takes one row. Without an `update` it only normalises, and without `out` it only adds."""
-    take_turn()
     start = tl.program_id(0).to(tl.int64) * WIDTH
     column = tl.arange(0, BLOCK)
     inside = column < WIDTH
@@ -28,7 +25,6 @@ def add_and_normalise(out, hidden, update, weight, eps, WIDTH: tl.constexpr, BLO
 @triton.jit
 def gate(out, gate_up, linear, cubic, WIDTH: tl.constexpr, BLOCK: tl.constexpr):
     """Either activation is `x * sigmoid(linear * x + cubic * x**3)`. A program takes a block of one row."""
-    take_turn()
     row = tl.program_id(0).to(tl.int64)
     column = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     inside = column < WIDTH
