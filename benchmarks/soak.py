@@ -34,16 +34,20 @@ class Outcome:
     streams: int
     altered: int
     leaked_pages: int
+    longest_gap: float
 
 
 def soak(server: Din, schedule: list[dict[str, Fault]], rng: random.Random) -> Outcome:
     """Each entry's faults strike different executors at once. A stream that fails raises its error."""
     client, size, over = faults.connect(server), len(faults.executors(server)), threading.Event()
+    gaps: list[float] = []
 
     def keep_streaming(number: int) -> list[bool]:
         same = []
         while not over.is_set():
-            same.append(faults.read_stream(client, number, TOKENS).text == wanted[number])
+            stream = faults.read_stream(client, number, TOKENS)
+            same.append(stream.text == wanted[number])
+            gaps.append(stream.longest_gap())
         return same
 
     def strike(fault: Fault, victim: psutil.Process) -> None:
@@ -67,9 +71,8 @@ def soak(server: Din, schedule: list[dict[str, Fault]], rng: random.Random) -> O
         same = [each for stream in streams for each in stream.result()]
     metrics = OPENER.open(f"{server.url}/metrics").read().decode()
     leaked = sum(map(float, re.findall(r"^din_kv_pages_used\S+ (\S+)", metrics, re.MULTILINE)))
-    return Outcome(
-        Counter(" and ".join(sorted(each)) for each in schedule), len(same), same.count(False), int(leaked)
-    )
+    struck = Counter(" and ".join(sorted(each)) for each in schedule)
+    return Outcome(struck, len(same), same.count(False), int(leaked), max(gaps))
 
 
 def await_executors(server: Din, size: int) -> list[psutil.Process]:
@@ -105,11 +108,16 @@ def main() -> None:
     ]
     with Din("serve", MODEL, "--stages", 3, "--port", 0, environment={"HF_HUB_OFFLINE": "1"}) as server:
         server.await_serving()
-        outcome = soak(server, schedule, rng)
+        try:
+            outcome = soak(server, schedule, rng)
+        except Exception:
+            print(server.output, file=sys.stderr)
+            raise
     print(", ".join(f"{count} x {name}" for name, count in outcome.faults.most_common()))
     print(
         f"{outcome.streams} streams: 0 failed, {outcome.altered} altered; {outcome.leaked_pages} leaked pages"
     )
+    print(f"The longest gap in a stream was {outcome.longest_gap:.0f} s.")
     sys.exit(bool(outcome.altered or outcome.leaked_pages))
 
 
