@@ -14,8 +14,6 @@ from contextlib import ExitStack, contextmanager
 from itertools import product
 from pathlib import Path
 
-from huggingface_hub import snapshot_download
-
 from din.bench.client import Endpoint
 from din.bench.figures import print_table
 from din.bench.pinned import await_quiet
@@ -23,6 +21,8 @@ from din.bench.processes import Din, Server
 from din.bench.speed import Results, print_results
 from din.bench.timing import Round, run_round, sum_up
 from din.bench.workloads import USUAL, greedy, parse_workload
+from din.execution.checkpoint import DESCRIPTIVE_FILES, SINGLE_FILE
+from din.execution.hub_client import download_files
 
 MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 PEER_SCRIPT = Path(__file__).parent / "peers/serve.sh"
@@ -50,11 +50,8 @@ RIVALS = {
 HEADLINE = ("din-split", "din-ranks", "vllm-split", "llama-split")
 
 
-def download(model: str) -> None:
-    if not Path(model).is_dir():
-        snapshot_download(
-            model, allow_patterns=["*.json", "*.txt", "model.safetensors"], ignore_patterns="onnx/*"
-        )
+def download(model: str) -> Path:
+    return Path(model) if Path(model).is_dir() else download_files(model, [*DESCRIPTIVE_FILES, SINGLE_FILE])
 
 
 @contextmanager
@@ -66,7 +63,7 @@ def serving(name: str, model: str) -> Iterator[tuple[Server, Endpoint, float]]:
     with (
         Din("serve", model, *DIN_OPTIONS[name], "--port", port)
         if name in DIN_OPTIONS
-        else Server([str(PEER_SCRIPT), name, model, str(port)])
+        else Server([str(PEER_SCRIPT), name, str(download(model)), str(port)])
     ) as server:
         while not endpoint.is_healthy():
             server.check_running()

@@ -1,9 +1,9 @@
 """The models that are served. `python -m e2e.model [--bench]` downloads the real ones."""
 
 import sys
-from pathlib import Path
 
-from huggingface_hub import snapshot_download
+from din.execution.checkpoint import DESCRIPTIVE_FILES, SINGLE_FILE
+from din.execution.hub_client import download_files
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 LAYERS = 30
@@ -15,8 +15,7 @@ TINY_LAYERS = 4
 
 
 def folder_of(model, download=False):
-    files = {"allow_patterns": ["*.json", "*.txt", "model.safetensors"], "ignore_patterns": "*/*"}
-    return Path(snapshot_download(model, local_files_only=not download, **files))
+    return download_files(model, [*DESCRIPTIVE_FILES, SINGLE_FILE], offline=not download)
 
 
 if __name__ == "__main__":

@@ -54,6 +54,8 @@ def test_a_manifest_from_the_hub_with_a_key_and_then_ctrl_c(tmp_path, expected):
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         hub.sends_weights.clear()
         environment = {"HF_ENDPOINT": hub.url, "HF_HUB_CACHE": str(tmp_path / "cache")}
+        # What users of a slow mirror set, to mean "never".
+        environment |= dict.fromkeys(["HF_HUB_ETAG_TIMEOUT", "HF_HUB_DOWNLOAD_TIMEOUT"], "1500000000")
         with Din(
             "serve", "-f", manifest, "--host", "0.0.0.0", "--port", 0, environment=environment
         ) as server:

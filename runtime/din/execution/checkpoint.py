@@ -2,22 +2,20 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
 from urllib.parse import quote
 
 import huggingface_hub as hub
 import torch
 from huggingface_hub import errors as hub_errors
-from tqdm import tqdm
 
 from din.errors import DinError
 from din.execution import mapped
 from din.execution.header import Entry, Header, read_header
+from din.execution.hub_client import download_files, explaining_hub_errors
 from din.execution.mirror import CONNECTIONS, Mirror, fill
 
 # Called with an activity, the bytes done and the bytes in all.
@@ -108,11 +106,7 @@ class HubCheckpoint(Checkpoint):
     """
 
     def __init__(self, name: str, revision: str | None) -> None:
-        with _explaining_hub_errors(name, revision):
-            folder = hub.snapshot_download(
-                name, revision=revision, allow_patterns=DESCRIPTIVE_FILES, tqdm_class=_HiddenBar
-            )
-        super().__init__(name, Path(folder))
+        super().__init__(name, download_files(name, DESCRIPTIVE_FILES, revision))
         self.revision = self.folder.name
         self._mirrors: dict[str, Mirror | None] = {}
         self._fetched: set[str] = set()
@@ -121,7 +115,7 @@ class HubCheckpoint(Checkpoint):
         return self.folder.name.encode()
 
     def fetch(self, tensors: Rows, progress: Progress) -> None:
-        with _explaining_hub_errors(self.name, self.revision):
+        with explaining_hub_errors(self.name, self.revision):
             with ThreadPoolExecutor(CONNECTIONS) as pool:
                 mirrors = pool.map(self._mirror, {self.files[tensor] for tensor in tensors})
                 wanted: dict[Mirror, list[range]] = {mirror: [] for mirror in mirrors if mirror}
@@ -150,7 +144,7 @@ class HubCheckpoint(Checkpoint):
         return mirror.header if (mirror := self._mirror(file)) else super()._header(file)
 
     def _single_file_tensors(self) -> Header:
-        with _explaining_hub_errors(self.name, self.revision):
+        with explaining_hub_errors(self.name, self.revision):
             try:
                 return self._header(SINGLE_FILE)
             except hub_errors.RemoteEntryNotFoundError:
@@ -171,36 +165,3 @@ def open_checkpoint(model: str, revision: str | None = None) -> Checkpoint:
     except hub_errors.HFValidationError:
         raise DinError(f"{model} is neither a folder nor a Hub id such as ORGANISATION/NAME") from None
     return HubCheckpoint(model, revision)
-
-
-class _HiddenBar(tqdm):  # type: ignore[misc]
-    def __init__(self, *args: Any, **options: Any) -> None:
-        super().__init__(*args, **options | {"disable": True})
-
-
-@contextmanager
-def _explaining_hub_errors(model: str, revision: str | None) -> Iterator[None]:
-    try:
-        yield
-    except DinError:
-        raise
-    except Exception as error:
-        # The client wraps the Hub's answer in a "not in the cache" error.
-        cause = error.__cause__ if isinstance(error, hub_errors.LocalEntryNotFoundError) else None
-        raise DinError(_explain(cause or error, model, revision)) from None
-
-
-def _explain(error: BaseException, model: str, revision: str | None) -> str:
-    if isinstance(error, hub_errors.GatedRepoError):
-        return f"{model} is gated: accept its terms on the Hub, and give a token (HF_TOKEN or tokenSecret)"
-    if isinstance(error, hub_errors.RevisionNotFoundError):
-        return f"{model} has no revision {revision!r} on the Hub"
-    if isinstance(error, hub_errors.RemoteEntryNotFoundError):
-        return f"{model} lacks a file that its index names: {error.response.url}"
-    if isinstance(error, hub_errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404):
-        return (
-            f"{model} was not found, as a folder or on the Hub (HTTP {error.response.status_code}): "
-            "check the name, or give a token (HF_TOKEN or tokenSecret) if it is private"
-        )
-    reason = str(error).strip().partition("\n")[0] or type(error).__name__
-    return f"cannot fetch {model} from the Hub at {hub.constants.ENDPOINT}: {reason}"

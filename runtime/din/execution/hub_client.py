@@ -1,0 +1,58 @@
+"""The Hub's client, set up for DIN, and its errors in plain words."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from huggingface_hub import constants, errors, snapshot_download
+from tqdm import tqdm
+
+from din.errors import DinError
+
+# Users of slow mirrors set timeouts of years, to mean "never". The client cannot wait past 2**31 ms.
+LONGEST_TIMEOUT_SECONDS = 24 * 3600
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEOUT_SECONDS)
+constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, LONGEST_TIMEOUT_SECONDS)
+
+
+def download_files(model: str, files: list[str], revision: str | None = None, offline: bool = False) -> Path:
+    """The cache's folder for this model, with those of these files that it has."""
+    with explaining_hub_errors(model, revision):
+        folder = snapshot_download(
+            model, revision=revision, allow_patterns=files, local_files_only=offline, tqdm_class=_HiddenBar
+        )
+    return Path(folder)
+
+
+class _HiddenBar(tqdm):  # type: ignore[misc]
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options | {"disable": True})
+
+
+@contextmanager
+def explaining_hub_errors(model: str, revision: str | None) -> Iterator[None]:
+    try:
+        yield
+    except DinError:
+        raise
+    except Exception as error:
+        # The client wraps the Hub's answer in a "not in the cache" error.
+        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None
+        raise DinError(_explain(cause or error, model, revision)) from None
+
+
+def _explain(error: BaseException, model: str, revision: str | None) -> str:
+    if isinstance(error, errors.GatedRepoError):
+        return f"{model} is gated: accept its terms on the Hub, and give a token (HF_TOKEN or tokenSecret)"
+    if isinstance(error, errors.RevisionNotFoundError):
+        return f"{model} has no revision {revision!r} on the Hub"
+    if isinstance(error, errors.RemoteEntryNotFoundError):
+        return f"{model} lacks a file that its index names: {error.response.url}"
+    if isinstance(error, errors.HfHubHTTPError) and error.response.status_code in (401, 403, 404):
+        return (
+            f"{model} was not found, as a folder or on the Hub (HTTP {error.response.status_code}): "
+            "check the name, or give a token (HF_TOKEN or tokenSecret) if it is private"
+        )
+    reason = str(error).strip().partition("\n")[0] or type(error).__name__
+    return f"cannot fetch {model} from the Hub at {constants.ENDPOINT}: {reason}"
