@@ -188,7 +188,7 @@ def test_a_sender_that_cannot_reach_the_only_next_stage_is_routed_round(checkpoi
 def restart_scheduler(network, meanwhile=lambda: None):
     network.stop_scheduler()
     meanwhile()
-    network.start_scheduler(*(int(where.rpartition(":")[2]) for where in (network.url, network.address)))
+    network.start_scheduler()
 
 
 def test_layers_that_were_lost_with_a_scheduler_are_taken_over_under_the_next(checkpoint, expected):

@@ -21,7 +21,7 @@ from din.planner.ranks import Rank
 from din.spec.choices import Device, DType, Quantization
 from din.spec.layers import LayerRange
 from din.spec.scheduling import SchedulerSettings
-from din.transport.channels import bind, join_address
+from din.transport.channels import LOOPBACK, bind, join_address, reserve_port
 from din.transport.description import describe
 from tests.support.http import call
 from tests.support.models import tokens_of
@@ -73,6 +73,8 @@ class Network:
         self.settings = SchedulerSettings.model_validate(settings)
         self.executors = {}  # and their further ranks, as NAME/1 and so on
         self._threads = {}
+        # Held throughout, or another process could take one while the scheduler restarts.
+        self._ports = [reserve_port(LOOPBACK) for _ in ("HTTP", "gRPC")]
         self.start_scheduler()
         self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key or "none", max_retries=0)
         if stages:
@@ -88,8 +90,12 @@ class Network:
         for name in list(self.executors):
             self.remove(name)
         self.stop_scheduler()
+        for holder in self._ports:
+            holder.close()
 
-    def start_scheduler(self, port=0, grpc_port=0):
+    def start_scheduler(self):
+        port, grpc_port = (holder.getsockname()[1] for holder in self._ports)
+
         async def make():
             options = SchedulerOptions(
                 self.name, None, self.dtype, self.model.profile.quantization, "alias", self.key, port=port,
