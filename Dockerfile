@@ -4,8 +4,8 @@ FROM ${BASE}
 ENV PIP_NO_CACHE_DIR=1 PYTHONUNBUFFERED=1
 WORKDIR /src
 
-COPY pyproject.toml ./
-RUN pip install --group operator
+COPY pyproject.toml constraints.txt ./
+RUN pip install --constraint constraints.txt --group operator
 
 COPY README.md ./
 COPY runtime runtime

@@ -4,14 +4,14 @@ TORCH_INDEX ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 
-.PHONY: setup demo test lint e2e bench generate
+.PHONY: setup demo test lint e2e bench generate upgrade
 
 setup: $(INSTALLED)
 
-$(INSTALLED): pyproject.toml
+$(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(if $(TORCH_INDEX),$(BIN)/pip install --quiet torch --index-url '$(TORCH_INDEX)')
-	$(BIN)/pip install --quiet --editable . --group dev
+	$(if $(TORCH_INDEX),$(BIN)/pip install --quiet --constraint constraints.txt torch --index-url '$(TORCH_INDEX)')
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable . --group dev
 	touch $@
 
 demo: setup
@@ -48,3 +48,9 @@ generate: setup
 	$(BIN)/python -m grpc_tools.protoc -Iruntime --python_out=runtime --pyi_out=runtime \
 		--grpc_python_out=runtime din/transport/din.proto
 	$(BIN)/python -m din.spec.generate
+
+# Moves the checkout and the images to the latest release of each library. torch chooses its own for CUDA.
+upgrade: setup
+	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable . --group dev
+	{ echo '# Written by `make upgrade`.'; $(BIN)/pip freeze --exclude-editable | \
+		sed -E '/^(nvidia|cuda)-/d; s/\+.*//'; } >constraints.txt

@@ -20,9 +20,9 @@ ARG TORCH=torch==2.16.0
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
 RUN pip install "$TORCH" ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
 
-COPY pyproject.toml ./
+COPY pyproject.toml constraints.txt ./
 RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
-    > requirements.txt && pip install --requirement requirements.txt
+    > requirements.txt && pip install --constraint constraints.txt --requirement requirements.txt
 
 COPY README.md ./
 COPY runtime runtime
