@@ -154,8 +154,18 @@ def test_int8_products(dtype, storage, rows, half_depth, width):
     codes, scales = to_int8(weight)
     assert ((codes * scales[:, None] - weight).abs() <= 0.501 * scales[:, None]).all()
     result, plain = product(weight, bias, x, storage, True), x.float() @ codes.float().T * scales + bias
-    torch.testing.assert_close(result.float(), plain, atol=TOLERANCE[dtype], rtol=TOLERANCE[dtype] / 4)
+    tolerance = max(TOLERANCE[dtype], 2e-3)  # activations may be rounded to int16
+    torch.testing.assert_close(result.float(), plain, atol=tolerance, rtol=TOLERANCE[dtype] / 4)
     assert torch.equal(product(weight, bias, x[-1:], storage, True), result[-1:])
+
+
+def test_int8_products_of_extreme_rows():
+    depth = 30_000
+    weight, x = torch.ones(1, depth), torch.ones(6, depth)  # the largest sum that a depth allows
+    x[1], x[2], x[3, 0], x[4, 7], x[5, 7] = 0, -1e20, 3000, torch.nan, torch.inf
+    result = product(weight, None, x, torch.float32, True)[:, 0]
+    torch.testing.assert_close(result[:4], x[:4].sum(dim=1), atol=0, rtol=0.01)
+    assert not result[4:].isfinite().any()
 
 
 @pytest.mark.skipif(not torch.cpu._is_avx512_bf16_supported(), reason="needs oneDNN's bfloat16")

@@ -1,6 +1,6 @@
-"""Weights in eight bits, with a scale for each row. Activations are never rounded.
+"""Weights in eight bits, with a scale for each row.
 
-Rounding them would be faster for prompts, but a few of a token's are thousands of times larger than the rest.
+Activations keep at least 16 bits, because a few of a token's are thousands of times larger than the rest.
 """
 
 import torch

@@ -23,7 +23,7 @@ from din.execution.kernels.base import (
     Product,
     Rotation,
 )
-from din.execution.kernels.elements import HAS_AMX, PAIR, can_pair
+from din.execution.kernels.elements import HAS_AMX, INT8_PAIR, PAIR, can_pair
 from din.execution.kernels.panels import CARRIERS, Array, as_array, pack_panels
 from din.execution.kernels.tiles import TILE_COLUMNS, TILE_ROWS
 from din.execution.mapped import release_pages
@@ -31,6 +31,7 @@ from din.transport.steps import PAGE_TOKENS
 
 _CARRIED = {carrier: dtype for dtype, carrier in CARRIERS.items()}
 _NO_NORM = Norm(np.empty((1, 0), np.float32), 0.0)
+_NO_SCALES = np.empty(0, np.float32)
 
 
 class CpuKernels(Kernels):
@@ -61,10 +62,17 @@ class CpuKernels(Kernels):
 
         def product(x: Array) -> Array:
             out = np.empty((len(x), width), x.dtype)
-            cpu_product.multiply(out, x, *packed)
+            cpu_product.multiply(out, x, _NO_SCALES, *packed)
             return out
 
-        return product
+        def integer_product(x: Array) -> Array:
+            codes, scales = np.empty(x.shape, np.int16), np.empty(len(x), np.float32)
+            cpu_product.round_rows(codes, scales, x)
+            out = np.empty((len(x), width), x.dtype)
+            cpu_product.multiply(out, codes, scales, *packed)
+            return out
+
+        return integer_product if packed.panels.dtype == INT8_PAIR else product
 
     @staticmethod
     def allocate(pages: int, kv_heads: int, head_dim: int, arithmetic: Arithmetic) -> tuple[Array, Array]:

@@ -22,11 +22,32 @@ from din.execution.kernels.tiles import (
 
 # How far ahead of a single pass over the weights they are fetched: about the memory's latency, in bytes.
 PREFETCH_BYTES = 6144
+LARGEST_FACTOR = 2**15 - 1
+# A row whose magnitudes add up to no more cannot overflow 32 bits with any int8 weights, even rounded up.
+LARGEST_TOTAL = 2**24 - 2**17
 
 
 @kernel
-def multiply(out: Any, x: Any, panels: Any, finish: Any, stray_starts: Any, strays: Any) -> None:
-    """The last four arguments are a `panels.Packed`."""
+def round_rows(codes: Any, scales: Any, x: Any) -> None:
+    """To int16, each row with its own scale, so that no request's precision depends on another's."""
+    rows, width = x.shape
+    for index in prange(rows):
+        row, top, total = np.int64(index), np.int32(0), np.float32(0)
+        for i in range(width):
+            size = np.float32(abs(get(x, row * width + i)))
+            top, total = max(top, size.view(np.int32)), total + size  # sizes are in the order of their bits
+        scale = np.float32(
+            max(np.int32(top).view(np.float32) / LARGEST_FACTOR, total / LARGEST_TOTAL, 2.0**-100)
+        )
+        scales[row] = scale if np.isfinite(total) else np.nan
+        own, inverse = codes[row], np.float32(1) / scale
+        for i in range(width):
+            own[np.uint64(i)] = np.int32(np.rint(get(x, row * width + i) * inverse))
+
+
+@kernel
+def multiply(out: Any, x: Any, scales: Any, panels: Any, finish: Any, stray_starts: Any, strays: Any) -> None:
+    """`scales` are those of `round_rows`, or empty. The last four arguments are a `panels.Packed`."""
     count, depth, _ = panels.shape
     (rows, inputs), width, size = x.shape, out.shape[1], depth * TILE_COLUMNS
     tiles = -(-rows // TILE_ROWS)
@@ -74,6 +95,7 @@ def multiply(out: Any, x: Any, panels: Any, finish: Any, stray_starts: Any, stra
                 column = own * TILE_COLUMNS
                 for row in range(last - first):
                     at, summed = (first + row) * width + column, (2 * row + block) * TILE_COLUMNS
+                    scale = get(scales, first + row) if scales.size else np.float32(1)
                     for i in range(min(TILE_COLUMNS, width - column)):
-                        scaled = get(sums, summed + i) * get(finish, column + i)
+                        scaled = get(sums, summed + i) * get(finish, column + i) * scale
                         put(out, at + i, scaled + get(finish, width + column + i))

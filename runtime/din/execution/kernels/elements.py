@@ -1,7 +1,8 @@
 """What the right-hand matrix of a product may be made of, and how a line of one is read into registers.
 
 A float or an int8 is one weight. Where the processor multiplies pairs of bfloat16 in one instruction, an
-element is two weights that follow one another in depth, in four bytes, three or two.
+element is two weights that follow one another in depth, in four bytes or three. So it is for int8, where
+the processor multiplies pairs of 16-bit integers.
 """
 
 from typing import Any
@@ -19,10 +20,12 @@ from din.execution.kernels.simd import FLOAT, INT16, INT32, address, narrow, wid
 FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 HAS_PAIRS = "+avx512bf16" in FEATURES
 HAS_AMX = "+amx-bf16" in FEATURES
+HAS_INTEGER_PAIRS = "+avx2" in FEATURES
 LANES = 16
 
 PAIR = np.dtype(np.int32)
 INT8_PAIR = np.dtype([("bytes", np.int8, 2)])
+INT16_PAIR = np.dtype(np.uint32)
 # A weight is a bfloat16 without the upper half of its exponent, which is UPPER_EXPONENT for all. A line has
 # 32 words and then 32 bytes. The words are the weights of its first 16 columns. Their unused bits are the
 # exponents of the other 16 columns' weights, and the bytes are those weights' signs and mantissas.
@@ -34,7 +37,11 @@ _BYTES, _WORDS = (ir.VectorType(each, 2 * LANES) for each in (ir.IntType(8), INT
 
 
 def is_pair(element: Any) -> bool:
-    return element in map(from_dtype, (PAIR, INT8_PAIR, NARROW_PAIR))
+    return element in map(from_dtype, (PAIR, NARROW_PAIR)) or is_integer_pair(element)
+
+
+def is_integer_pair(element: Any) -> bool:
+    return element in map(from_dtype, (INT8_PAIR, INT16_PAIR))
 
 
 def read_line(builder: Any, start: Any, element: Any, columns: int) -> list[Any]:
@@ -47,8 +54,8 @@ def read_line(builder: Any, start: Any, element: Any, columns: int) -> list[Any]
     if element == from_dtype(NARROW_PAIR):
         return _widen_narrow(builder, load(_WORDS, 0), load(_BYTES, 2))
     if element == from_dtype(INT8_PAIR):
-        return [_to_bfloat16(builder, load(_BYTES, index)) for index in vectors]
-    if element == from_dtype(PAIR):
+        return [builder.sext(load(_BYTES, index), _WORDS) for index in vectors]
+    if is_pair(element):
         return [load(_WORDS, index) for index in vectors]
     stored = ir.VectorType(FLOAT if element == types.float32 else ir.IntType(element.bitwidth), LANES)
     return [widen(builder, load(stored, index), element) for index in vectors]
@@ -62,14 +69,6 @@ def _widen_narrow(builder: Any, words: Any, small: Any) -> list[Any]:
     second = builder.or_(exponents, bits(builder.sext(small, _WORDS), SIGN | MANTISSA))
     first = bits(words, SIGN | LOWER_EXPONENT | MANTISSA)
     return [builder.or_(each, _WORDS(UPPER_EXPONENT)) for each in (first, second)]
-
-
-def _to_bfloat16(builder: Any, small: Any) -> Any:
-    """Exact, since bfloat16 has eight significant bits."""
-    floats = builder.sitofp(small, ir.VectorType(FLOAT, 2 * LANES))
-    halves = builder.bitcast(floats, ir.VectorType(INT16, 4 * LANES))
-    upper = ir.VectorType(INT32, 2 * LANES)(list(range(1, 4 * LANES, 2)))
-    return builder.shuffle_vector(halves, halves, upper)
 
 
 def _factor(_typing: Any, x: Any, _index: Any, right: Any) -> Any:
@@ -96,7 +95,8 @@ def _numbers_in(_typing: Any, right: Any) -> Any:
 
 
 def _widened_type(_typing: Any, right: Any) -> Any:
-    kind = types.NumberClass(types.int32 if is_pair(right.dtype) else types.float32)
+    pair = INT16_PAIR if is_integer_pair(right.dtype) else PAIR
+    kind = types.NumberClass(from_dtype(pair) if is_pair(right.dtype) else types.float32)
     return signature(kind, right), lambda context, *_: context.get_dummy_value()
 
 
@@ -112,3 +112,7 @@ widened_type = intrinsic(_widened_type)
 
 def can_pair(storage: torch.dtype, depth: int) -> bool:
     return HAS_PAIRS and storage == torch.bfloat16 and depth % 2 == 0
+
+
+def can_pair_integers(depth: int) -> bool:
+    return HAS_INTEGER_PAIRS and depth % 2 == 0

@@ -41,9 +41,11 @@ def as_array(tensor: Tensor) -> Array:
 
 
 def pack_panels(weight: Tensor, bias: Tensor | None, arithmetic: Arithmetic) -> Packed:
-    paired = elements.can_pair(arithmetic.storage, weight.shape[1])
-    packed = _narrow(weight) if paired and not arithmetic.quantized else None
-    packed = packed or _plain(weight, arithmetic, paired)
+    if arithmetic.quantized:
+        packed = _plain(weight, arithmetic, elements.can_pair_integers(weight.shape[1]))
+    else:
+        paired = elements.can_pair(arithmetic.storage, weight.shape[1])
+        packed = (_narrow(weight) if paired else None) or _plain(weight, arithmetic, paired)
     if bias is not None:
         packed.finish[1] = bias.detach().float().numpy()
     return packed

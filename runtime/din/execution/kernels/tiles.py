@@ -12,8 +12,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from din.execution.kernels.elements import FEATURES, LANES, read_line
-from din.execution.kernels.simd import FLOAT, INT32, address
+from din.execution.kernels.elements import FEATURES, LANES, is_integer_pair, read_line
+from din.execution.kernels.simd import FLOAT, INT16, INT32, address
 
 # As large as leaves a few registers for the factors.
 TILE_ROWS, TILE_COLUMNS = (12, 32) if "+avx512f" in FEATURES else (6, 16)
@@ -22,7 +22,7 @@ CACHE_LINE = 64
 PREFETCH_SCALE = 256
 
 OUT, LEFT, RIGHT, ROWS, DEPTH, ACCUMULATE, AHEAD, COPY = range(8)
-_VECTOR = ir.VectorType(FLOAT, LANES)
+_VECTOR, _INTEGERS = ir.VectorType(FLOAT, LANES), ir.VectorType(INT32, LANES)
 
 
 class _BFloat(ir.Type):  # type: ignore[misc]
@@ -43,9 +43,26 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
+def _multiply_integer_pairs(builder: Any, one: Any, other: Any) -> Any:
+    if "+avx512bw" in FEATURES:
+        return _call(builder, "llvm.x86.avx512.pmaddw.d.512", _INTEGERS, one, other)
+
+    def half(words: Any, first: int) -> Any:
+        return builder.shuffle_vector(words, words, _INTEGERS(list(range(first, first + LANES))))
+
+    kind = ir.VectorType(INT32, LANES // 2)
+    halves = (
+        _call(builder, "llvm.x86.avx2.pmadd.wd", kind, half(one, at), half(other, at)) for at in (0, LANES)
+    )
+    return builder.shuffle_vector(*halves, _INTEGERS(list(range(LANES))))
+
+
 def _multiply_add(builder: Any, total: Any, factor: Any, line: Any) -> Any:
     spread = builder.insert_element(_VECTOR(None), factor, INT32(0))
-    spread = builder.shuffle_vector(spread, spread, ir.VectorType(INT32, LANES)(None))
+    spread = builder.shuffle_vector(spread, spread, _INTEGERS(None))
+    if total.type == _INTEGERS:
+        words = builder.bitcast(spread, ir.VectorType(INT16, 2 * LANES))
+        return builder.add(total, _multiply_integer_pairs(builder, words, line))
     if line.type == _VECTOR:
         return _call(builder, f"llvm.fmuladd.v{LANES}f32", _VECTOR, spread, line, total)
     pairs = (builder.bitcast(each, ir.VectorType(_BFloat(), 2 * LANES)) for each in (line, spread))
@@ -74,14 +91,19 @@ class _Emitter:
     def _emit_loop(self, rows: int, blocks: int) -> None:
         builder, index, columns = self._builder, self._index, range(0, blocks * TILE_COLUMNS, LANES)
         targets = {(r, c): self._target(index(r), c) for r in range(rows) for c in columns}
-        sums = {place: cgutils.alloca_once_value(builder, _VECTOR(0)) for place in targets}
-        with builder.if_then(self._args[ACCUMULATE]):
-            for place, target in targets.items():
-                builder.store(builder.load(target, align=4), sums[place])
+        element = self._kinds[RIGHT][0].dtype
+        whole = is_integer_pair(element)
+        sums = {
+            place: cgutils.alloca_once_value(builder, (_INTEGERS if whole else _VECTOR)(0))
+            for place in targets
+        }
+        if not whole:
+            with builder.if_then(self._args[ACCUMULATE]):
+                for place, target in targets.items():
+                    builder.store(builder.load(target, align=4), sums[place])
         with cgutils.for_range(builder, self._args[DEPTH]) as loop:
             self._prefetch(loop.index, blocks)
             starts = (self._pointer(RIGHT, loop.index, index(block)) for block in range(blocks))
-            element = self._kinds[RIGHT][0].dtype
             lines = [line for start in starts for line in read_line(builder, start, element, TILE_COLUMNS)]
             if self._kinds[COPY] != types.none:
                 for column, line in zip(columns, lines, strict=True):
@@ -91,7 +113,8 @@ class _Emitter:
                 factor = builder.load(self._pointer(LEFT, index(r), loop.index))
                 builder.store(_multiply_add(builder, builder.load(total), factor, lines[c // LANES]), total)
         for place, target in targets.items():
-            builder.store(builder.load(sums[place]), target, align=4)
+            total = builder.load(sums[place])
+            builder.store(builder.sitofp(total, _VECTOR) if whole else total, target, align=4)
 
     def _prefetch(self, step: Any, blocks: int) -> None:
         builder, index = self._builder, self._index
@@ -121,7 +144,7 @@ class _Emitter:
 
 
 def _tile_product(blocks: int) -> Any:
-    """`out (+)= left @ right`, for `blocks` times TILE_COLUMNS columns and at most a tile's rows.
+    """`out (+)= left @ right`, for `blocks` times TILE_COLUMNS columns and at most a tile's rows. Integers never add.
 
     A matrix is (array, first index, row stride, second stride). The second stride is from column to column
     in `left`, and from block to block in the others.
