@@ -90,6 +90,14 @@ def test_a_short_soak_a_lost_scheduler_and_then_its_own_death(checkpoint):
         assert (outcome.streams > 0, outcome.altered, outcome.leaked_pages) == (True, 0, 0)
 
         before = faults.executors(server)
+        for child in server.children():  # the forker and the spare; the executors outlive them
+            if "forker" in child.cmdline() and child not in before.values():
+                child.kill()
+        faults.kill(before.pop(next(iter(before))))
+        eventually(lambda: len(faults.executors(server).items() - before.items()) == 1, seconds=120)
+        assert before.items() < faults.executors(server).items()
+
+        before = faults.executors(server)
         next(child for child in server.children() if "scheduler" in child.cmdline()).kill()
         server.await_line("scheduler was killed")
         eventually(lambda: faults.executors(server) == before, seconds=120)

@@ -1,14 +1,19 @@
-"""The processes that `din serve` and `din join` start."""
+"""Starts the processes of `din serve` and `din join`, and ends them."""
 
 import asyncio
 import os
-import signal
+import socket
 import sys
-from asyncio.subprocess import PIPE, Process
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 
-from din.errors import ERROR_PREFIX, DinError
+from din.cli import forker
+from din.cli.child import Child, Pipes, open_pipes
+from din.errors import DinError
+
+# A process is frozen if it takes longer to import and compile, or then to answer.
+PREPARING_SECONDS = 900.0
+ANSWER_SECONDS = 10.0
 
 
 def supervised(command: str, model: str, options: Mapping[str, object]) -> list[str]:
@@ -16,72 +21,42 @@ def supervised(command: str, model: str, options: Mapping[str, object]) -> list[
     return [command, "--supervised", *given, "--", model]
 
 
-class Child:
-    def __init__(self, process: Process, name: str, say: Callable[[str], None]) -> None:
-        self.name = name
-        self.process = process
-        self.ended = asyncio.create_task(self._follow(say))  # its result says why
-
-    async def read_line(self) -> str:
-        assert self.process.stdout
-        if line := await self.process.stdout.readline():
-            return line.decode().strip()
-        raise DinError(await asyncio.shield(self.ended))
-
-    async def read_after(self, prefix: str) -> str:
-        """The rest of the next line that starts so."""
-        while not (line := await self.read_line()).startswith(prefix):
-            pass
-        return line.removeprefix(prefix)
-
-    def write_line(self, line: str) -> None:
-        assert self.process.stdin
-        self.process.stdin.write(f"{line}\n".encode())
-
-    def kill(self) -> None:
-        self.send_signal(signal.SIGKILL)
-
-    def send_signal(self, number: signal.Signals) -> None:
-        with suppress(ProcessLookupError):
-            self.process.send_signal(number)
-
-    async def _follow(self, say: Callable[[str], None]) -> str:
-        assert self.process.stderr
-        error = None
-        async for raw in self.process.stderr:
-            line = raw.decode(errors="replace").rstrip()
-            if line.startswith(ERROR_PREFIX):
-                error = line.removeprefix(ERROR_PREFIX)  # kept, so that several children's are said once
-            else:
-                say(f"{self.name}: {line}")
-        status = await self.process.wait()
-        if status == -signal.SIGKILL:
-            return f"{self.name} was killed, perhaps for lack of memory"
-        return error or f"{self.name} exited with status {status}"
-
-
 class Children:
     def __init__(self, say: Callable[[str], None]) -> None:
         self._say = say
         self._running: set[Child] = set()
+        self._forker: tuple[Child, socket.socket] | None = None
+        self._imported = False
+        self._forking = asyncio.Lock()
 
-    async def start(
-        self, name: str, arguments: list[str], environment: dict[str, str] | None = None
-    ) -> Child:
-        # -P keeps the current folder off the import path. In a group of its own, Ctrl-C does not reach it.
-        process = await asyncio.create_subprocess_exec(
-            *(sys.executable, "-P", "-m", "din", *arguments),
-            stdin=PIPE,
-            stdout=PIPE,
-            stderr=PIPE,
-            env=os.environ | (environment or {}),
-            process_group=0,
-            limit=2**24,
-        )
-        child = Child(process, name, self._say)
-        self._running.add(child)
-        child.ended.add_done_callback(lambda _: self._running.discard(child))
-        return child
+    async def start(self, name: str, arguments: list[str], environment: Mapping[str, str] = {}) -> Child:
+        async with open_pipes() as (pipes, streams):
+            return self._adopt(_spawn(arguments, environment, streams), pipes, name)
+
+    async def start_forker(self) -> tuple[Child, socket.socket]:
+        """`fork` does this if need be. Done earlier, the imports overlap other work."""
+        if self._forker is None:
+            forker.adopt_orphans()
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            with theirs:
+                async with open_pipes() as (pipes, streams):
+                    pid = _spawn(["forker"], {}, [theirs.fileno(), *streams[1:]])
+            self._forker, self._imported = (self._adopt(pid, pipes, "forker"), ours), False
+        return self._forker
+
+    async def fork(self, name: str, arguments: list[str]) -> Child:
+        """As `start`, but without imports of its own, unless the forker has died or frozen."""
+        async with self._forking:
+            source, line = await self.start_forker()
+            with suppress(DinError, OSError):  # of which a timeout is one
+                if not self._imported:
+                    await asyncio.wait_for(source.read_after(forker.IMPORTED), PREPARING_SECONDS)
+                    self._imported = True
+                return await self._ask(line, name, arguments)
+            source.kill()
+            line.close()
+            self._forker = None
+        return await self.start(name, arguments)
 
     def kill_all(self) -> None:
         """They keep nothing that needs saving."""
@@ -90,4 +65,27 @@ class Children:
 
     async def end_all(self) -> None:
         self.kill_all()
-        await asyncio.gather(*(child.process.wait() for child in self._running))
+        await asyncio.gather(*(child.exited.wait() for child in self._running))
+
+    async def _ask(self, line: socket.socket, name: str, arguments: list[str]) -> Child:
+        async with open_pipes() as (pipes, streams):
+            forker.ask_for_fork(line, arguments, streams)
+            pid = int(await asyncio.wait_for(pipes.stdout.readline(), ANSWER_SECONDS))
+        return self._adopt(pid, pipes, name)
+
+    def _adopt(self, pid: int, pipes: Pipes, name: str) -> Child:
+        child = Child(pid, pipes, name, self._say)
+        self._running.add(child)
+        child.ended.add_done_callback(lambda _: self._running.discard(child))
+        return child
+
+
+def _spawn(arguments: list[str], environment: Mapping[str, str], streams: list[int]) -> int:
+    # -P keeps the current folder off the import path. In a group of its own, Ctrl-C does not reach it.
+    return os.posix_spawn(
+        sys.executable,
+        [sys.executable, "-P", "-m", "din", *arguments],
+        {**os.environ, **environment},
+        file_actions=[(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)],
+        setpgroup=0,
+    )

@@ -8,7 +8,8 @@ from collections.abc import Callable, Coroutine, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-from din.cli.children import Child, Children, supervised
+from din.cli.child import Child
+from din.cli.children import ANSWER_SECONDS, PREPARING_SECONDS, Children, supervised
 from din.cli.seats import ORDER_TAKEN, STANDING_BY, Order
 from din.cli.supervisor import Lookout
 from din.errors import DinError
@@ -20,13 +21,10 @@ from din.transport.description import Description
 RETURN_SECONDS = 1.0
 # One that a scheduler has not heard of for this long is lost too. It may have frozen under the one before.
 UNHEARD_SECONDS = 30.0
-# A spare is frozen if it takes longer to import and compile, or then to take its order.
-PREPARING_SECONDS = 900.0
-ANSWER_SECONDS = 10.0
 MAX_BACKOFF_SECONDS = 30.0
 # The only holder of its layers keeps getting requests. When it has gone, others take the layers over.
 DRAIN_SECONDS = 60.0
-# The next spare's imports wait this long, to leave the cores to the recovery or the first request.
+# The next spare waits this long, to leave the cores to the recovery or the first request.
 SPARE_DELAY_SECONDS = 1.0
 
 # The orders for those of an executor's ranks that are on this machine. They are replaced together.
@@ -96,14 +94,14 @@ class Crew:
         for child in self._working:
             child.send_signal(signal.SIGTERM)
         with suppress(TimeoutError):
-            exits = asyncio.gather(*(child.process.wait() for child in self._working))
+            exits = asyncio.gather(*(child.exited.wait() for child in self._working))
             await asyncio.wait_for(exits, DRAIN_SECONDS)
 
     async def _start_executor(self) -> Child:
         spec = self.spec
         options = {"device": spec.device, "revision": self.revision, "dtype": spec.dtype}
         command = supervised("executor", spec.model.source, options | {"quantize": spec.quantization})
-        return await self._children.start("spare", command)
+        return await self._children.fork("spare", command)
 
     async def _take_spare(self) -> Child:
         self.spares = [spare for spare in self.spares if not spare.ended.done()]
@@ -158,7 +156,7 @@ class Crew:
             self._working.difference_update(ranks)
             for rank in ranks:
                 rank.kill()
-            await asyncio.gather(*(rank.process.wait() for rank in ranks))
+            await asyncio.gather(*(rank.exited.wait() for rank in ranks))
 
     async def _until_gone(self, ranks: list[Child], name: str) -> tuple[str, bool]:
         signs = [self._until_lost({rank.name for rank in ranks}), self._until_unheard(name)]
@@ -172,9 +170,9 @@ class Crew:
             for verdict in verdicts:
                 verdict.cancel()
         # The others fail in the wake of one that is killed.
-        ended = [rank for rank in ranks if rank.process.returncode is not None]
-        if first := min(ended, key=lambda rank: rank.process.returncode or 0, default=None):
-            return await asyncio.shield(first.ended), (first.process.returncode or 0) > 0
+        ended = [rank for rank in ranks if rank.status is not None]
+        if first := min(ended, key=lambda rank: rank.status or 0, default=None):
+            return await asyncio.shield(first.ended), (first.status or 0) > 0
         return next(verdict.result() for verdict in verdicts if verdict.done()), False
 
     async def _until_ready(self, name: str) -> None:

@@ -274,6 +274,14 @@ def executor(
     run_ranks(options, [Rank(number, tensor_parallel) for number in range(first, last + 1)], rendezvous)
 
 
+@app.command(hidden=True)
+def forker() -> None:
+    """For `din serve` and `din join`."""
+    from din.cli.forker import serve_forks
+
+    app(serve_forks(), prog_name="din")
+
+
 def _parse_range(option: str, text: str) -> tuple[int, int]:
     start, _, end = text.partition("-")
     if not (start.isdecimal() and (end or start).isdecimal() and int(start) <= int(end or start)):

@@ -16,8 +16,7 @@ from din.errors import ERROR_PREFIX
 orders: SimpleQueue[bytes] = SimpleQueue()
 
 
-def prepare_process(supervised: bool) -> None:
-    """Call this before the heavy imports."""
+def prepare_imports() -> None:
     gc.set_threshold(50_000)  # or collections take a good part of the imports' time
     # Under any other method, the locks of tqdm and Numba start a process, which outlives this one.
     multiprocessing.set_start_method("fork", force=True)
@@ -27,6 +26,11 @@ def prepare_process(supervised: bool) -> None:
     os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")  # torch.distributed warns of each closed socket
     os.environ.setdefault("TRITON_DEFAULT_FP_FUSION", "1")  # or Triton warns that its default will change
     os.environ.setdefault("HF_HUB_VERBOSITY", "error")
+
+
+def prepare_process(supervised: bool) -> None:
+    """Call this before the heavy imports."""
+    prepare_imports()
     logging.basicConfig(format="%(message)s" if supervised else "%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("din").setLevel(logging.WARNING if supervised else logging.INFO)
     # Without a handler, a container's first process ignores these.

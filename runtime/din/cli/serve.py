@@ -7,7 +7,8 @@ from collections.abc import Callable
 from pydantic import TypeAdapter
 
 from din import machine
-from din.cli.children import Child, supervised
+from din.cli.child import Child
+from din.cli.children import supervised
 from din.cli.crew import Crew
 from din.cli.seats import seat_executors
 from din.cli.supervisor import Supervisor
@@ -40,15 +41,16 @@ class Serve(Supervisor):
     async def _supervise(self, tasks: asyncio.TaskGroup) -> None:
         self._memory = machine.usable_memory()
         self._crew = crew = Crew(self._spec, tasks, self._children, self._lookout, self._display.say)
+        await self._children.start_forker()
         scheduler = await self._start_scheduler()
         spares = self._prepare()
         self._display.announce(f"Opening {self._spec.model.source}", waits=True)
-        for _ in range(spares):  # they import while the scheduler reads the model
-            await crew.add_spare()
         tasks.create_task(self._keep_scheduler(scheduler))
         tasks.create_task(
             self._lookout.follow(self._address, lambda seen: self._display.show(seen.executors))
         )
+        for _ in range(spares):  # they prepare while the scheduler reads the model
+            await crew.add_spare()
         opened = await self._lookout.until(lambda seen: seen.profile or seen.model_error)
         if opened.profile is None:
             raise DinError(opened.model_error)
@@ -76,7 +78,7 @@ class Serve(Supervisor):
         return lambda seen: sum(each.ready for each in seen.executors) >= len(executors)
 
     async def _start_scheduler(self) -> Child:
-        environment = {"DIN_API_KEY": self._generated_key} if self._generated_key else None
+        environment = {"DIN_API_KEY": self._generated_key} if self._generated_key else {}
         command = supervised("scheduler", self._spec.model.source, self._scheduler_options)
         child = await self._children.start("scheduler", command, environment)
         self._url, self._address = re.findall(r" on ([^ ,]+)", await child.read_line())

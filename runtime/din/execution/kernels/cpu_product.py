@@ -36,9 +36,8 @@ def round_rows(codes: Any, scales: Any, x: Any) -> None:
         for i in range(width):
             size = np.float32(abs(get(x, row * width + i)))
             top, total = max(top, size.view(np.int32)), total + size  # sizes are in the order of their bits
-        scale = np.float32(
-            max(np.int32(top).view(np.float32) / LARGEST_FACTOR, total / LARGEST_TOTAL, 2.0**-100)
-        )
+        largest = float(np.int32(top).view(np.float32))
+        scale = np.float32(max(largest / LARGEST_FACTOR, float(total) / LARGEST_TOTAL, 2.0**-100))
         scales[row] = scale if np.isfinite(total) else np.nan
         own, inverse = codes[row], np.float32(1) / scale
         for i in range(width):

@@ -144,7 +144,9 @@ class _Emitter:
 
 
 def _tile_product(blocks: int) -> Any:
-    """`out (+)= left @ right`, for `blocks` times TILE_COLUMNS columns and at most a tile's rows. Integers never add.
+    """`out (+)= left @ right`, for `blocks` times TILE_COLUMNS columns and at most a tile's rows.
+
+    Only floats can be added to `out`.
 
     A matrix is (array, first index, row stride, second stride). The second stride is from column to column
     in `left`, and from block to block in the others.
