@@ -13,11 +13,19 @@ from din.bench.timing import measure
 from din.bench.workloads import USUAL
 from din.execution.kernels.elements import HAS_AMX, HAS_PAIRS
 from din.execution.model import read_profile
+from din.planner.profile import ModelProfile
 from din.spec.layers import LayerRange
 
 IDLE_SECONDS = 30
 # The planner counts 16 bits for a weight that may be held in 12.
 HELD_SHARE = 12 / 16 if HAS_PAIRS and not HAS_AMX else 1
+
+
+def held_bytes(profile: ModelProfile) -> float:
+    """Of the matrices, which a token reads whole. Of the embedding it reads one row."""
+    return HELD_SHARE * (
+        profile.weight_bytes(LayerRange(0, profile.layer_count - 1)) - profile.embedding_bytes
+    )
 
 
 def cpu_share(processes: list[psutil.Process], work: Callable[[], object]) -> str:
@@ -32,13 +40,12 @@ def cpu_share(processes: list[psutil.Process], work: Callable[[], object]) -> st
 def main() -> None:
     download(MODEL)
     profile = read_profile(MODEL)
-    matrices = profile.weight_bytes(LayerRange(0, profile.layer_count - 1)) - profile.embedding_bytes
     with serving("din-split", MODEL) as (server, endpoint, _):
         assert isinstance(server, Din)
         server.await_serving()
         executors, everything = faults.executors(server).values(), server.children()
         resident = sum(process.memory_info().rss for process in executors)
-        beyond = (resident - HELD_SHARE * matrices - profile.embedding_bytes) / len(executors)
+        beyond = (resident - held_bytes(profile) - profile.embedding_bytes) / len(executors)
         scheduler = [process for process in everything if "scheduler" in process.cmdline()]
         busy = cpu_share(scheduler, lambda: measure(endpoint, USUAL["batch"], rounds=3))
         idle = cpu_share([psutil.Process(server.process.pid), *everything], lambda: time.sleep(IDLE_SECONDS))

@@ -1,6 +1,7 @@
 """Readies one of transformers' modules to run as it is, with packed weights in place of plain ones."""
 
 from torch import Tensor, nn
+from transformers.activations import NewGELUActivation
 from transformers.pytorch_utils import Conv1D
 
 from din.execution.experts import PackedExperts, is_gated_experts
@@ -16,6 +17,8 @@ def pack_module(module: nn.Module, arithmetic: Arithmetic) -> nn.Module:
         return PackedLinear(module.weight, module.bias, arithmetic)
     if isinstance(module, Conv1D):  # GPT-2's linear, stored transposed
         return PackedLinear(module.weight.T, module.bias, arithmetic)
+    if isinstance(module, NewGELUActivation):  # the same function, in one operation and not eight
+        return nn.GELU(approximate="tanh")
     if is_gated_experts(module):
         return PackedExperts(module, arithmetic)
     if isinstance(module, nn.Embedding) and arithmetic.quantized:
