@@ -11,14 +11,14 @@ from din.bench.figures import print_table
 from din.bench.processes import Din
 from din.bench.timing import measure
 from din.bench.workloads import USUAL
-from din.execution.kernels.elements import HAS_AMX, HAS_PAIRS
+from din.execution.kernels.elements import HAS_AMX, HAS_AVX2
 from din.execution.model import read_profile
 from din.planner.profile import ModelProfile
 from din.spec.layers import LayerRange
 
 IDLE_SECONDS = 30
 # The planner counts 16 bits for a weight that may be held in 12.
-HELD_SHARE = 12 / 16 if HAS_PAIRS and not HAS_AMX else 1
+HELD_SHARE = 12 / 16 if HAS_AVX2 and not HAS_AMX else 1
 
 
 def held_bytes(profile: ModelProfile) -> float:

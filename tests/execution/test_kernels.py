@@ -140,8 +140,8 @@ def test_every_bfloat16_weight_comes_back_exactly(rows, pruned):
     packed, ones = CpuKernels.pack(weight, None, arithmetic), torch.eye(240).bfloat16()
     result = torch.cat([CpuKernels.tensor(packed(CpuKernels.rows(part))) for part in ones.split(rows)])
     assert torch.equal(result.T, weight)
-    if elements.HAS_PAIRS:
-        assert pack_panels(weight, None, arithmetic).panels.itemsize == (4 if pruned else 3)
+    if elements.HAS_AVX2:
+        assert (pack_panels(weight, None, arithmetic).panels.itemsize == 3) != pruned
 
 
 @DTYPES

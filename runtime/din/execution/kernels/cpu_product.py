@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from numba import prange
 
-from din.execution.kernels.elements import factor, widened_type
+from din.execution.kernels.elements import factor, factors_in, widened_type
 from din.execution.kernels.simd import get, kernel, put
 from din.execution.kernels.tiles import (
     PREFETCH_SCALE,
@@ -47,9 +47,9 @@ def round_rows(codes: Any, scales: Any, x: Any) -> None:
 @kernel
 def multiply(out: Any, x: Any, scales: Any, panels: Any, finish: Any, stray_starts: Any, strays: Any) -> None:
     """`scales` are those of `round_rows`, or empty. The last four arguments are a `panels.Packed`."""
-    count, depth, _ = panels.shape
-    (rows, inputs), width, size = x.shape, out.shape[1], depth * TILE_COLUMNS
-    tiles = -(-rows // TILE_ROWS)
+    count, lines, _ = panels.shape
+    (rows, inputs), width, size = x.shape, out.shape[1], lines * TILE_COLUMNS
+    tiles, depth = -(-rows // TILE_ROWS), lines * factors_in(panels)
     # Each tile's rows side by side, so that its loop reads them as one stream.
     factors = np.empty(tiles * depth * TILE_ROWS, np.float32)
     for index in prange(tiles):
@@ -65,7 +65,7 @@ def multiply(out: Any, x: Any, scales: Any, panels: Any, finish: Any, stray_star
     for index in prange(apart):
         panel, sums = np.int64(index), np.empty(TILE_ROWS * 2 * TILE_COLUMNS, np.float32)
         # The first tile widens the panel, and the others read its copy.
-        copy = (np.empty(size, widened_type(panels)), 0, TILE_COLUMNS if tiles > 1 else 0, 0)
+        copy = (np.empty(depth * TILE_COLUMNS, widened_type(panels)), 0, TILE_COLUMNS if tiles > 1 else 0, 0)
         into = (sums, 0, 2 * TILE_COLUMNS, TILE_COLUMNS)
         right = (panels, panel * size, TILE_COLUMNS, apart * size)
         for tile in range(tiles):
@@ -74,13 +74,13 @@ def multiply(out: Any, x: Any, scales: Any, panels: Any, finish: Any, stray_star
             ahead = (
                 panels,
                 panel * size + lead + size * tile // tiles,
-                -(-PREFETCH_SCALE // tiles),
+                -(-PREFETCH_SCALE // (tiles * factors_in(panels) if tile else tiles)),
                 apart * size,
             )
             if blocks == 2:
-                multiply_wide_tile(into, left, right, rows, depth, False, ahead, None)
+                multiply_wide_tile(into, left, right, rows, lines, False, ahead, None)
             elif tile == 0:
-                multiply_tile(into, left, right, last - first, depth, False, ahead, copy)
+                multiply_tile(into, left, right, last - first, lines, False, ahead, copy)
             else:
                 multiply_tile(into, left, copy, last - first, depth, False, ahead, None)
             for block in range(blocks):

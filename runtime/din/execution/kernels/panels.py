@@ -16,7 +16,7 @@ from torch import Tensor
 
 from din.execution.kernels import elements
 from din.execution.kernels.base import Arithmetic
-from din.execution.kernels.elements import LANES, LOWER_EXPONENT, MANTISSA, SIGN, SPARE_SHIFT
+from din.execution.kernels.elements import LOWER_EXPONENT, MANTISSA, SIGN, SPARE_SHIFT
 from din.execution.kernels.tiles import TILE_COLUMNS
 from din.execution.mapped import slabs
 from din.execution.quantized import to_int8
@@ -45,7 +45,8 @@ def pack_panels(weight: Tensor, bias: Tensor | None, arithmetic: Arithmetic) -> 
         packed = _plain(weight, arithmetic, elements.can_pair_integers(weight.shape[1]))
     else:
         paired = elements.can_pair(arithmetic.storage, weight.shape[1])
-        packed = (_narrow(weight) if paired else None) or _plain(weight, arithmetic, paired)
+        narrow = _narrow(weight, paired) if elements.can_narrow(arithmetic.storage, weight.shape[1]) else None
+        packed = narrow or _plain(weight, arithmetic, paired)
     if bias is not None:
         packed.finish[1] = bias.detach().float().numpy()
     return packed
@@ -64,7 +65,7 @@ def _plain(weight: Tensor, arithmetic: Arithmetic, paired: bool) -> Packed:
     return _with_strays(array, finish, np.empty((0, 3)))
 
 
-def _narrow(weight: Tensor) -> Packed | None:
+def _narrow(weight: Tensor, paired: bool) -> Packed | None:
     depth, strays = weight.shape[1] // 2, []
     panels, finish = _allocate(weight, depth * TILE_COLUMNS * 3, torch.uint8)
     for columns, where, slab in _in_panels(weight):
@@ -73,13 +74,19 @@ def _narrow(weight: Tensor) -> Packed | None:
         strays.append(found + np.array([columns.start, 0, 0]))
         if sum(map(len, strays)) > MOST_STRAYS * weight.numel():
             return None
-        first, second = codes.reshape(-1, 2, LANES, 2 * depth).swapaxes(0, 1)
+        first, second = codes.reshape(-1, 2, TILE_COLUMNS // 2, 2 * depth).swapaxes(0, 1)
+        if not paired:  # the left column's second weight changes places with the right column's first
+            left, right = first.view(np.uint32), second.view(np.uint32)
+            difference = (left >> 16 ^ right) & 0xFFFF
+            left ^= difference << 16
+            right ^= difference
         words = first | (second & LOWER_EXPONENT) << SPARE_SHIFT
         small = (second & MANTISSA | (second & SIGN) >> 8).astype(np.uint8)
         lines = panels[where].unflatten(1, (depth, -1))
-        _transpose_into(lines[..., : 4 * LANES].view(torch.int32), torch.from_numpy(words))
-        _transpose_into(lines[..., 4 * LANES :].view(torch.int16), torch.from_numpy(small))
-    return _with_strays(panels.numpy().view(elements.NARROW_PAIR), finish, np.concatenate(strays))
+        _transpose_into(lines[..., : 2 * TILE_COLUMNS].view(torch.int32), torch.from_numpy(words))
+        _transpose_into(lines[..., 2 * TILE_COLUMNS :].view(torch.int16), torch.from_numpy(small))
+    element = elements.NARROW_PAIR if paired else elements.NARROW_TWINS
+    return _with_strays(panels.numpy().view(element), finish, np.concatenate(strays))
 
 
 def _to_twelve_bits(slab: Tensor) -> tuple[Array, Array, Array]:

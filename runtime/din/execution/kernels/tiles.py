@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from din.execution.kernels.elements import FEATURES, LANES, is_integer_pair, read_line
+from din.execution.kernels.elements import FEATURES, LANES, factors_for, is_integer_pair, read_line
 from din.execution.kernels.simd import FLOAT, INT16, INT32, address
 
 # As large as leaves a few registers for the factors.
@@ -103,18 +103,25 @@ class _Emitter:
                     builder.store(builder.load(target, align=4), sums[place])
         with cgutils.for_range(builder, self._args[DEPTH]) as loop:
             self._prefetch(loop.index, blocks)
-            starts = (self._pointer(RIGHT, loop.index, index(block)) for block in range(blocks))
-            lines = [line for start in starts for line in read_line(builder, start, element, TILE_COLUMNS)]
-            if self._kinds[COPY] != types.none:
-                for column, line in zip(columns, lines, strict=True):
-                    place = builder.gep(self._pointer(COPY, loop.index, index(0)), [index(column)])
-                    builder.store(line, builder.bitcast(place, line.type.as_pointer()), align=4)
-            for (r, c), total in sums.items():
-                factor = builder.load(self._pointer(LEFT, index(r), loop.index))
-                builder.store(_multiply_add(builder, builder.load(total), factor, lines[c // LANES]), total)
+            starts = [self._pointer(RIGHT, loop.index, index(block)) for block in range(blocks)]
+            # Each twin is read when its turn comes. Both at once would not fit in the registers.
+            for twin in range(turns := factors_for(element)):
+                lines = [
+                    line for at in starts for line in read_line(builder, at, element, TILE_COLUMNS, twin)
+                ]
+                self._add_lines(sums, lines, builder.add(builder.mul(loop.index, index(turns)), index(twin)))
         for place, target in targets.items():
             total = builder.load(sums[place])
             builder.store(builder.sitofp(total, _VECTOR) if whole else total, target, align=4)
+
+    def _add_lines(self, sums: dict[tuple[int, int], Any], lines: list[Any], depth: Any) -> None:
+        builder, index = self._builder, self._index
+        for number, line in enumerate(lines if self._kinds[COPY] != types.none else []):
+            place = builder.gep(self._pointer(COPY, depth, index(0)), [index(number * LANES)])
+            builder.store(line, builder.bitcast(place, line.type.as_pointer()), align=4)
+        for (row, column), total in sums.items():
+            factor = builder.load(self._pointer(LEFT, index(row), depth))
+            builder.store(_multiply_add(builder, builder.load(total), factor, lines[column // LANES]), total)
 
     def _prefetch(self, step: Any, blocks: int) -> None:
         builder, index = self._builder, self._index
