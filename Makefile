@@ -34,6 +34,7 @@ bench: setup
 	$(BIN)/python -m benchmarks.compare --servers din vllm llama din-int8 llama-q8
 	$(BIN)/python -m benchmarks.compare --servers din-split din-ngram --workloads editing writing batch
 	$(BIN)/python -m benchmarks.compare --servers din-split --workloads prefill prefix --latency
+	benchmarks/wide.sh
 	$(BIN)/python -m benchmarks.bandwidth
 	$(BIN)/python -m benchmarks.footprint
 	$(BIN)/python -m benchmarks.pauses
