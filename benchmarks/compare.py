@@ -51,7 +51,11 @@ HEADLINE = ("din-split", "din-ranks", "vllm-split", "llama-split")
 
 
 def download(model: str) -> Path:
-    return Path(model) if Path(model).is_dir() else download_files(model, [*DESCRIPTIVE_FILES, SINGLE_FILE])
+    return (
+        Path(model)
+        if Path(model).is_dir()
+        else download_files(model, [*DESCRIPTIVE_FILES, SINGLE_FILE, "model-*.safetensors"])
+    )
 
 
 @contextmanager

@@ -46,6 +46,9 @@ def main() -> None:
         executors, everything = faults.executors(server).values(), server.children()
         resident = sum(process.memory_info().rss for process in executors)
         beyond = (resident - held_bytes(profile) - profile.embedding_bytes) / len(executors)
+        # A page that several processes share counts once.
+        together = sum(process.memory_full_info().pss for process in everything)
+        together -= held_bytes(profile) + profile.embedding_bytes
         scheduler = [process for process in everything if "scheduler" in process.cmdline()]
         busy = cpu_share(scheduler, lambda: measure(endpoint, USUAL["batch"], rounds=3))
         idle = cpu_share([psutil.Process(server.process.pid), *everything], lambda: time.sleep(IDLE_SECONDS))
@@ -55,6 +58,7 @@ def main() -> None:
             f"{beyond / 1e6:.0f} MB",
             "500 MB",
         ],
+        ["that of all the processes together", f"{together / 1e6:.0f} MB", ""],
         ["the scheduler's share of a core at batch", busy, "5%"],
         ["all processes' share of a core when idle", idle, "1%"],
     ]

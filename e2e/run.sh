@@ -62,7 +62,7 @@ build_for_namespaces() {
   # PyPI's torch is over 5 GB with CUDA's libraries, so the image uses the checkout's copy.
   flock Makefile make setup # CI may be at it already
   $images share .venv/lib/python*/site-packages/@(cuda|functorch|nvidia|torch|triton)*
-  exec {runtime}< <($images build images/Dockerfile . "$E2E_RUNTIME_IMAGE" --build-arg TORCH=torch --build-arg TORCH_INDEX=)
+  exec {runtime}< <($images build images/Dockerfile . "$E2E_RUNTIME_IMAGE" --build-arg TORCH_INDEX=)
   operator=$($images build Dockerfile . "$E2E_OPERATOR_IMAGE")
   $cluster load "$operator"
   read -ru "$runtime" runtime || die "the runtime's image was not built"

@@ -16,11 +16,11 @@ RUN if [ "$DEVICE" = cuda ]; then \
         && rm -rf /var/lib/apt/lists/*; \
     fi
 
-ARG TORCH=torch==2.16.0
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN pip install "$TORCH" ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
+COPY constraints.txt ./
+RUN pip install --no-deps --constraint constraints.txt torch ${TORCH_INDEX:+--index-url "$TORCH_INDEX"}
 
-COPY pyproject.toml constraints.txt ./
+COPY pyproject.toml ./
 RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
     > requirements.txt && pip install --constraint constraints.txt --requirement requirements.txt
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import signal
 import socket
 import sys
 from collections.abc import Callable, Mapping
@@ -23,6 +24,7 @@ def supervised(command: str, model: str, options: Mapping[str, object]) -> list[
 
 class Children:
     def __init__(self, say: Callable[[str], None]) -> None:
+        signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # a launcher that ignores it would hide their ends
         self._say = say
         self._running: set[Child] = set()
         self._forker: tuple[Child, socket.socket] | None = None
@@ -36,7 +38,6 @@ class Children:
     async def start_forker(self) -> tuple[Child, socket.socket]:
         """`fork` does this if need be. Done earlier, the imports overlap other work."""
         if self._forker is None:
-            forker.adopt_orphans()
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             with theirs:
                 async with open_pipes() as (pipes, streams):
@@ -49,10 +50,16 @@ class Children:
         async with self._forking:
             source, line = await self.start_forker()
             with suppress(DinError, OSError):  # of which a timeout is one
+                forker.adopt_orphans()
                 if not self._imported:
                     await asyncio.wait_for(source.read_after(forker.IMPORTED), PREPARING_SECONDS)
                     self._imported = True
-                return await self._ask(line, name, arguments)
+                asking = asyncio.create_task(self._ask(line, name, arguments))
+                try:
+                    return await asyncio.shield(asking)
+                except asyncio.CancelledError:  # the fork comes all the same, and must be reaped
+                    asking.add_done_callback(_discard)
+                    raise
             source.kill()
             line.close()
             self._forker = None
@@ -70,7 +77,11 @@ class Children:
     async def _ask(self, line: socket.socket, name: str, arguments: list[str]) -> Child:
         async with open_pipes() as (pipes, streams):
             forker.ask_for_fork(line, arguments, streams)
+        try:
             pid = int(await asyncio.wait_for(pipes.stdout.readline(), ANSWER_SECONDS))
+        except (ValueError, TimeoutError):
+            os.close(pipes.stdin)  # which ends a fork that comes late
+            raise DinError("the forker did not answer") from None
         return self._adopt(pid, pipes, name)
 
     def _adopt(self, pid: int, pipes: Pipes, name: str) -> Child:
@@ -80,12 +91,18 @@ class Children:
         return child
 
 
+def _discard(asking: asyncio.Task[Child]) -> None:
+    if not asking.cancelled() and not asking.exception():
+        asking.result().kill()
+
+
 def _spawn(arguments: list[str], environment: Mapping[str, str], streams: list[int]) -> int:
+    moves = [(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)]
     # -P keeps the current folder off the import path. In a group of its own, Ctrl-C does not reach it.
     return os.posix_spawn(
         sys.executable,
         [sys.executable, "-P", "-m", "din", *arguments],
         {**os.environ, **environment},
-        file_actions=[(os.POSIX_SPAWN_DUP2, stream, number) for number, stream in enumerate(streams)],
+        file_actions=moves,
         setpgroup=0,
     )

@@ -16,13 +16,16 @@ from din.cli.process import exit_now, prepare_imports
 
 IMPORTED = "imported"
 PRELOADED = ("din.cli.executor", "din.execution.kernels.cpu", "numba.np.arraymath")
+# Any other way of asking for a GPU forbids a fork, but this one also finds those whose driver is too old.
+ASK_NVML = "PYTORCH_NVML_BASED_CUDA_CHECK"
 LONGEST_MESSAGE = 2**16
 SET_PARENT_DEATH_SIGNAL, SET_NAME, SET_CHILD_SUBREAPER = 1, 15, 36  # of prctl
 
 
 def adopt_orphans() -> None:
     """Forks then become this process's children, so that they outlive the forker and report how they end."""
-    ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1)
+    if ctypes.CDLL(None).prctl(SET_CHILD_SUBREAPER, 1):
+        raise OSError("this system lets no process adopt orphans")
 
 
 def ask_for_fork(line: socket.socket, arguments: list[str], streams: list[int]) -> None:
@@ -34,9 +37,10 @@ def serve_forks() -> list[str]:
     """Returns only in a fork, with its arguments. A fork has no thread but this one, so none is started."""
     ctypes.CDLL(None).prctl(SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)
     prepare_imports()
-    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # any other way of asking for a GPU forbids a fork
+    os.environ[ASK_NVML] = "1"
     for module in PRELOADED:
         importlib.import_module(module)
+    del os.environ[ASK_NVML]
     gc.freeze()  # or a collection would copy every page that the forks share
     print(IMPORTED, flush=True)
     with socket.socket(fileno=os.dup(0)) as line:

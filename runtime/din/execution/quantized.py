@@ -1,6 +1,6 @@
 """Weights in eight bits, with a scale for each row.
 
-Activations keep at least 16 bits, because a few of a token's are thousands of times larger than the rest.
+Activations are never rounded to eight, because a few of a token's are a thousand times the rest.
 """
 
 import torch
