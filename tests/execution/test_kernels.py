@@ -141,7 +141,8 @@ def test_every_bfloat16_weight_comes_back_exactly(rows, pruned):
     result = torch.cat([CpuKernels.tensor(packed(CpuKernels.rows(part))) for part in ones.split(rows)])
     assert torch.equal(result.T, weight)
     if elements.HAS_AVX2:
-        assert (pack_panels(weight, None, arithmetic).panels.itemsize == 3) != pruned
+        plain_size = 4 if elements.HAS_PAIRS else 2
+        assert pack_panels(weight, None, arithmetic).panels.itemsize == (plain_size if pruned else 3)
 
 
 @DTYPES

@@ -13,6 +13,7 @@ from multiprocessing.process import BaseProcess
 import torch
 
 from din import machine
+from din.cli.forker import ASK_NVML
 from din.cli.process import exit_now, fail, orders
 from din.cli.seats import ORDER_TAKEN, STANDING_BY, SURVEY, Order, Survey
 from din.errors import DinError
@@ -38,7 +39,7 @@ def run_ranks(options: ExecutorOptions, ranks: list[Rank], rendezvous: str | Non
         rendezvous = join_address(host, listener.getsockname()[1])
     options = replace(options, rendezvous=rendezvous or "")
     if ranks[1:]:
-        os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"  # any other way of asking for a GPU forbids a fork
+        os.environ[ASK_NVML] = "1"
         on_cpu = hardware.choose_device(options.device).type == "cpu"
         options = replace(
             options,
