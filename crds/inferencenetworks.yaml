@@ -313,6 +313,13 @@ spec:
                 type: integer
                 description: How much KV an executor keeps for later prompts that start alike; 0 for none. By default
                   all that fits on a GPU, and on a CPU 32,768 tokens or one context.
+              queueLength:
+                default: 1024
+                description: How many requests one API key may have waiting, before it gets a 429. A long prompt
+                  counts as several, and the bound tightens as other keys wait too.
+                maximum: 100000
+                minimum: 1
+                type: integer
               model:
                 properties:
                   id:

@@ -16,6 +16,9 @@ class SchedulerSettings(Resilience):
     prefix_cache_tokens: Annotated[StrictInt, Field(ge=0)] | None = None
     """How much KV an executor keeps for later prompts that start alike; 0 for none. By default all that
     fits on a GPU, and on a CPU 32,768 tokens or one context."""
+    queue_length: Annotated[StrictInt, Field(ge=1, le=100_000)] = 1024
+    """How many requests one API key may have waiting, before it gets a 429. A long prompt counts as several,
+    and the bound tightens as other keys wait too."""
 
     def scheduler_json(self) -> str:
         """For `din scheduler --settings`."""

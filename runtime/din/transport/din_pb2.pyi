@@ -149,7 +149,7 @@ class Hop(_message.Message):
     def __init__(self, address: _Optional[str] = ..., pages: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Draw(_message.Message):
-    __slots__ = ("sequence", "temperature", "top_p", "top_k", "min_p", "seed", "behind")
+    __slots__ = ("sequence", "temperature", "top_p", "top_k", "min_p", "seed", "behind", "steering", "alternatives", "given")
     SEQUENCE_FIELD_NUMBER: _ClassVar[int]
     TEMPERATURE_FIELD_NUMBER: _ClassVar[int]
     TOP_P_FIELD_NUMBER: _ClassVar[int]
@@ -157,6 +157,9 @@ class Draw(_message.Message):
     MIN_P_FIELD_NUMBER: _ClassVar[int]
     SEED_FIELD_NUMBER: _ClassVar[int]
     BEHIND_FIELD_NUMBER: _ClassVar[int]
+    STEERING_FIELD_NUMBER: _ClassVar[int]
+    ALTERNATIVES_FIELD_NUMBER: _ClassVar[int]
+    GIVEN_FIELD_NUMBER: _ClassVar[int]
     sequence: int
     temperature: float
     top_p: float
@@ -164,7 +167,34 @@ class Draw(_message.Message):
     min_p: float
     seed: int
     behind: int
-    def __init__(self, sequence: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., seed: _Optional[int] = ..., behind: _Optional[int] = ...) -> None: ...
+    steering: Steering
+    alternatives: int
+    given: int
+    def __init__(self, sequence: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., seed: _Optional[int] = ..., behind: _Optional[int] = ..., steering: _Optional[_Union[Steering, _Mapping]] = ..., alternatives: _Optional[int] = ..., given: _Optional[int] = ...) -> None: ...
+
+class Steering(_message.Message):
+    __slots__ = ("repeated_tokens", "repetition_penalty", "biased_tokens", "biases", "allowed")
+    REPEATED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    REPETITION_PENALTY_FIELD_NUMBER: _ClassVar[int]
+    BIASED_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    BIASES_FIELD_NUMBER: _ClassVar[int]
+    ALLOWED_FIELD_NUMBER: _ClassVar[int]
+    repeated_tokens: bytes
+    repetition_penalty: float
+    biased_tokens: bytes
+    biases: bytes
+    allowed: bytes
+    def __init__(self, repeated_tokens: _Optional[bytes] = ..., repetition_penalty: _Optional[float] = ..., biased_tokens: _Optional[bytes] = ..., biases: _Optional[bytes] = ..., allowed: _Optional[bytes] = ...) -> None: ...
+
+class Score(_message.Message):
+    __slots__ = ("logprob", "top_tokens", "top_logprobs")
+    LOGPROB_FIELD_NUMBER: _ClassVar[int]
+    TOP_TOKENS_FIELD_NUMBER: _ClassVar[int]
+    TOP_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    logprob: float
+    top_tokens: _containers.RepeatedScalarFieldContainer[int]
+    top_logprobs: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, logprob: _Optional[float] = ..., top_tokens: _Optional[_Iterable[int]] = ..., top_logprobs: _Optional[_Iterable[float]] = ...) -> None: ...
 
 class TensorHeader(_message.Message):
     __slots__ = ("dtype", "shape", "size")
@@ -265,14 +295,16 @@ class Capacity(_message.Message):
     def __init__(self, kv_pages: _Optional[int] = ..., step_tokens: _Optional[int] = ..., idle_pages: _Optional[int] = ...) -> None: ...
 
 class Result(_message.Message):
-    __slots__ = ("step", "tokens", "compute_times_ms")
+    __slots__ = ("step", "tokens", "compute_times_ms", "scores")
     STEP_FIELD_NUMBER: _ClassVar[int]
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     COMPUTE_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
+    SCORES_FIELD_NUMBER: _ClassVar[int]
     step: int
     tokens: _containers.RepeatedScalarFieldContainer[int]
     compute_times_ms: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, step: _Optional[int] = ..., tokens: _Optional[_Iterable[int]] = ..., compute_times_ms: _Optional[_Iterable[float]] = ...) -> None: ...
+    scores: _containers.RepeatedCompositeFieldContainer[Score]
+    def __init__(self, step: _Optional[int] = ..., tokens: _Optional[_Iterable[int]] = ..., compute_times_ms: _Optional[_Iterable[float]] = ..., scores: _Optional[_Iterable[_Union[Score, _Mapping]]] = ...) -> None: ...
 
 class Failure(_message.Message):
     __slots__ = ("step", "message")

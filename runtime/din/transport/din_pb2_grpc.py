@@ -419,6 +419,11 @@ class MembershipStub:
         Args:
             channel: A grpc.Channel.
         """
+        self.Enrol = channel.unary_unary(
+                '/din.Membership/Enrol',
+                request_serializer=din_dot_transport_dot_din__pb2.Letter.SerializeToString,
+                response_deserializer=din_dot_transport_dot_din__pb2.Letter.FromString,
+                _registered_method=True)
         self.Invite = channel.unary_unary(
                 '/din.Membership/Invite',
                 request_serializer=din_dot_transport_dot_din__pb2.Letter.SerializeToString,
@@ -434,6 +439,13 @@ class MembershipStub:
 class MembershipServicer:
     """A scheduler serves this too when `din serve --machines` starts it. din.transport.roster has the JSON.
     """
+
+    def Enrol(self, request, context):
+        """Trades a certificate request for a certificate of the network.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
 
     def Invite(self, request, context):
         """Answers with an Invitation.
@@ -452,6 +464,11 @@ class MembershipServicer:
 
 def add_MembershipServicer_to_server(servicer, server):
     rpc_method_handlers = {
+            'Enrol': grpc.unary_unary_rpc_method_handler(
+                    servicer.Enrol,
+                    request_deserializer=din_dot_transport_dot_din__pb2.Letter.FromString,
+                    response_serializer=din_dot_transport_dot_din__pb2.Letter.SerializeToString,
+            ),
             'Invite': grpc.unary_unary_rpc_method_handler(
                     servicer.Invite,
                     request_deserializer=din_dot_transport_dot_din__pb2.Letter.FromString,
@@ -473,6 +490,33 @@ def add_MembershipServicer_to_server(servicer, server):
 class Membership:
     """A scheduler serves this too when `din serve --machines` starts it. din.transport.roster has the JSON.
     """
+
+    @staticmethod
+    def Enrol(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/din.Membership/Enrol',
+            din_dot_transport_dot_din__pb2.Letter.SerializeToString,
+            din_dot_transport_dot_din__pb2.Letter.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
 
     @staticmethod
     def Invite(request,
