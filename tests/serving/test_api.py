@@ -166,7 +166,7 @@ def test_a_client_that_leaves_between_stages_is_freed_and_harms_nobody(checkpoin
     with Network(checkpoint(), stages=2) as network, ThreadPoolExecutor() as clients:
         gate, url = Gate(network.executors["stage1"], steps=3), urlsplit(network.url)
         with socket.create_connection((url.hostname, url.port)) as leaving:
-            head = f"POST /v1/completions HTTP/1.1\r\nHost: din\r\nContent-Length: {len(body)}\r\n\r\n"
+            head = f"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
             leaving.sendall((head + body).encode())
             gate.wait()
             staying = clients.submit(network.generate, PROMPT, 16)
@@ -227,5 +227,5 @@ def test_a_client_that_falls_silent_in_its_body_is_answered(network, monkeypatch
     monkeypatch.setattr("din.access.api.SILENCE_SECONDS", 0.05)
     address = urlsplit(network.url)
     with socket.create_connection((address.hostname, address.port)) as client:
-        client.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: x\r\nContent-Length: 99\r\n\r\n{")
+        client.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{")
         assert client.recv(99).startswith(b"HTTP/1.1 408")

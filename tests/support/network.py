@@ -11,6 +11,7 @@ from itertools import pairwise
 import openai
 from prometheus_client.parser import text_string_to_metric_families
 
+from din.access.server import HttpOptions
 from din.cli.scheduler import Scheduler, SchedulerOptions
 from din.errors import DinError
 from din.execution.executor import Executor
@@ -46,9 +47,11 @@ def eventually(holds, seconds=60):
     return result
 
 
-def read_metrics(url):
+def read_metrics(url, key=None):
     """By name, or by (name, label's value)."""
-    families = text_string_to_metric_families(call(f"{url}/metrics").text)
+    reply = call(f"{url}/metrics", headers={"Authorization": f"Bearer {key}"})
+    assert reply.status == 200
+    families = text_string_to_metric_families(reply.text)
     return {
         (sample.name, *sample.labels.values()) if sample.labels else sample.name: sample.value
         for family in families
@@ -64,11 +67,13 @@ class Network:
         dtype=DType.FLOAT32,
         kv_tokens=4096,
         key=None,
+        http=None,
         ranks=1,
         quantization=Quantization.NONE,
         **settings,
     ):
-        self.name, self.dtype, self.kv_tokens, self.key = str(folder), dtype, kv_tokens, key
+        self.name, self.dtype, self.kv_tokens = str(folder), dtype, kv_tokens
+        self.http = http or HttpOptions(key=key)
         self.model = open_model(self.name, None, dtype, quantization)
         self.settings = SchedulerSettings.model_validate(settings)
         self.executors = {}  # and their further ranks, as NAME/1 and so on
@@ -98,13 +103,13 @@ class Network:
 
         async def make():
             options = SchedulerOptions(
-                self.name, None, self.dtype, self.model.profile.quantization, "alias", self.key, port=port,
-                grpc_port=grpc_port, settings=self.settings,
+                self.name, None, self.dtype, self.model.profile.quantization, "alias",
+                replace(self.http, port=port), grpc_port=grpc_port, settings=self.settings,
             )  # fmt: skip
             return Scheduler(options)
 
         self.scheduler = on_loop(make()).result()
-        self.url, self.address = self.scheduler.url, self.scheduler.address
+        self.url, self.address = self.scheduler.http.url, self.scheduler.address
         self._running = on_loop(self.scheduler.run())
         eventually(lambda: self.scheduler.service.leading)
 
@@ -153,7 +158,7 @@ class Network:
         return {each.node_id: tuple(each.layers) for each in self.describe().executors if each.ready}
 
     def metrics(self):
-        return read_metrics(self.url)
+        return read_metrics(self.url, self.http.key)
 
     def pages_used(self):
         return sum(value for name, value in self.metrics().items() if name[0] == "din_kv_pages_used")

@@ -16,7 +16,8 @@ from starlette.types import Receive, Scope, Send
 
 from din.access.bodies import ChatBody, CompletionBody
 from din.access.errors import ApiError
-from din.access.keys import RequireKey
+from din.access.guard import Guard
+from din.access.keys import Keyring
 from din.access.replies import Reply
 from din.access.served import Piece, ServedModel
 
@@ -26,7 +27,7 @@ SILENCE_SECONDS = 30
 
 
 class Api:
-    def __init__(self, names: Sequence[str], key: str | None, missing: Callable[[], str | None]) -> None:
+    def __init__(self, names: Sequence[str], keys: Keyring, missing: Callable[[], str | None]) -> None:
         """Requests may call the model by any of `names`. `missing` says why none can be served."""
         self.model: ServedModel | None = None  # once it is open
         self.await_model: Callable[[], Awaitable[None]] | None = None  # else early requests get a 503
@@ -42,8 +43,7 @@ class Api:
         app.add_route("/metrics", self._metrics)
         for kind in (ApiError, HTTPException, ClientDisconnect, Exception):
             app.add_exception_handler(kind, _explain)
-        if key:
-            app.add_middleware(RequireKey, key=key)
+        app.add_middleware(Guard, keys=keys)
 
     async def _chat(self, request: Request) -> Response:
         return await self._answer(await _read(request, ChatBody))

@@ -1,14 +1,15 @@
-"""Who may call the API."""
+"""The API's callers: which key is whose, and what each has used."""
 
+import hashlib
 import ipaddress
 import secrets
+from dataclasses import dataclass, field
+from pathlib import Path
 
-from starlette.datastructures import Headers
-from starlette.types import ASGIApp, Receive, Scope, Send
-
-from din.access.errors import ApiError
-
-OPEN_PATHS = {"/health"}
+from din.access.allowance import Allowance
+from din.access.rereading import Reread
+from din.errors import DinError
+from din.spec.keys import KEY_FILE, KEYS_FILE, ApiKey, check_distinct, default_key, load_keys
 
 
 def generate_key() -> str:
@@ -19,20 +20,59 @@ def needs_key(bound_address: str) -> bool:
     return not ipaddress.ip_address(bound_address).is_loopback
 
 
-class RequireKey:
-    """Refuses before the body is read."""
+@dataclass
+class Usage:
+    requests: int = 0
+    prompt_tokens: int = 0
+    cached_tokens: int = 0  # of the prompt
+    completion_tokens: int = 0
 
-    def __init__(self, app: ASGIApp, key: str) -> None:
-        self._app = app
-        self._key = key.encode()
+    def add(self, other: "Usage") -> None:
+        for name, count in vars(other).items():
+            vars(self)[name] += count
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        scheme, _, given = Headers(scope=scope).get("authorization", "").partition(" ")
-        valid = scheme.lower() == "bearer" and secrets.compare_digest(
-            given.strip().encode("latin-1"), self._key
-        )
-        if valid or scope["path"] in OPEN_PATHS:
-            await self._app(scope, receive, send)
-        else:
-            message = "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'"
-            await ApiError(401, message, code="invalid_api_key").response()(scope, receive, send)
+
+@dataclass(eq=False)
+class Caller:
+    """Known by its name, so that a new key or limit forgives nothing."""
+
+    key: ApiKey
+    requests: Allowance = field(default_factory=Allowance)
+    tokens: Allowance = field(default_factory=Allowance)
+    usage: Usage = field(default_factory=Usage)
+
+    @property
+    def name(self) -> str:
+        return self.key.name
+
+
+class Keyring:
+    def __init__(self, key: str | None, path: Path | None) -> None:
+        """`key` is the default one, and `path` has the named ones. With neither, anyone may call."""
+        self._fixed = [default_key(key)] if key else []
+        self._path = path
+        self._by_name: dict[str, Caller] = {}
+        self._by_digest = Reread([path, path / KEY_FILE, path / KEYS_FILE] if path else [], self._load)
+        if path and not self._by_name:
+            raise DinError(f"{path} holds no API key")
+        self.anyone = None if self._by_name else Caller(default_key(generate_key()))
+
+    def find(self, key: bytes) -> Caller | None:
+        """By digest, so that the time taken tells nothing about a key."""
+        return self._by_digest.get().get(hashlib.sha256(key).digest())
+
+    def callers(self) -> list[Caller]:
+        return [self.anyone] if self.anyone else list(self._by_digest.get().values())
+
+    def _load(self) -> dict[bytes, Caller]:
+        try:
+            keys = self._fixed + (load_keys(self._path) if self._path else [])
+        except (OSError, UnicodeError) as error:
+            raise DinError(f"cannot read {self._path}: {type(error).__name__}") from None
+        check_distinct(keys)
+        for key in keys:
+            caller = self._by_name.setdefault(key.name, Caller(key))
+            caller.key = key
+            caller.requests.per_minute = key.requests_per_minute
+            caller.tokens.per_minute = key.tokens_per_minute
+        return {hashlib.sha256(key.key.encode()).digest(): self._by_name[key.name] for key in keys}

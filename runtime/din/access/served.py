@@ -12,6 +12,7 @@ from din.access.stops import StopFilter
 from din.access.tokenizer import Detokenizer, Tokenizer
 from din.scheduling.network import Network
 from din.scheduling.request import Ending, Request
+from din.spec.scheduling import SchedulerSettings
 
 # OpenAI's default for text completions. A chat runs until the model stops or the context is full.
 DEFAULT_COMPLETION_TOKENS = 16
@@ -29,7 +30,7 @@ class Piece:
 
 
 class ServedModel:
-    def __init__(self, network: Network, tokenizer: Tokenizer) -> None:
+    def __init__(self, network: Network, tokenizer: Tokenizer, settings: SchedulerSettings) -> None:
         self.metrics = Metrics(network.engine.batcher)
         self._network = network
         self._tokenizer = tokenizer

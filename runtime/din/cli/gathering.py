@@ -3,7 +3,7 @@
 import asyncio
 import os
 import socket
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import psutil
@@ -46,9 +46,9 @@ class ServeWithOthers(Serve):
     """The scheduler makes the plan, and this machine joins as any other does."""
 
     def __init__(
-        self, spec: NetworkSpec, name: str | None, host: str, port: int, gathering: Gathering
+        self, spec: NetworkSpec, name: str | None, http: Mapping[str, object], gathering: Gathering
     ) -> None:
-        super().__init__(spec, name, host, port)
+        super().__init__(spec, name, http)
         self._gathering = gathering
         self._scheduler_options |= {
             "grpc-host": gathering.host,

@@ -39,6 +39,9 @@ Threads = Annotated[int | None, Option(min=1, help="Compute threads; by default 
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
 Host = Annotated[str, Option(help="The address to listen on. Any but loopback needs an API key.")]
 Port = Annotated[int, Option(min=0, max=65535, help="The HTTP port; 0 for any free one.")]
+Keys = Annotated[Path | None, Option(help="A YAML list of named API keys, reread when it changes.")]
+TlsCertificate = Annotated[Path | None, Option(help="A PEM certificate for HTTPS, reread when it changes.")]
+TlsKey = Annotated[Path | None, Option(help="The certificate's private key.")]
 GrpcHost = Annotated[str, Option(help="The address to listen on for gRPC, which only DIN_TOKEN guards.")]
 GrpcPort = Annotated[int, Option(min=0, max=65535, help="The gRPC port; 0 for any free one.")]
 DTypeOption = Annotated[DType, Option(help="The type of the weights.")]
@@ -75,6 +78,9 @@ def serve(
     ] = "default",
     host: Host = "127.0.0.1",
     port: Port = 8000,
+    keys: Keys = None,
+    tls_certificate: TlsCertificate = None,
+    tls_key: TlsKey = None,
     machines: Annotated[
         int | None,
         Option(
@@ -93,10 +99,11 @@ def serve(
     from din.cli.serve import Serve
 
     spec, name = network_from(context)
+    http = {"host": host, "port": port, "keys": keys, "tls-certificate": tls_certificate, "tls-key": tls_key}
     if machines is None:
         if grpc_host or grpc_port is not None:
             raise DinError("--grpc-host and --grpc-port are for other machines, and need --machines")
-        Serve(spec, name, host, port).run()
+        Serve(spec, name, http).run()
         return
     from din.cli.gathering import Gathering, ServeWithOthers, first_address
 
@@ -107,7 +114,7 @@ def serve(
         parse_memory(memory) if memory else None,
     )
     spec = spec.model_copy(update={"memory": None}) if memory else spec
-    ServeWithOthers(spec, name, host, port, gathering).run()
+    ServeWithOthers(spec, name, http, gathering).run()
 
 
 @app.command()
@@ -200,6 +207,9 @@ def scheduler(
     name: Annotated[str | None, Option(help="Another name that requests may call the model by.")] = None,
     host: Host = "127.0.0.1",
     port: Port = 8000,
+    keys: Keys = None,
+    tls_certificate: TlsCertificate = None,
+    tls_key: TlsKey = None,
     grpc_host: GrpcHost = "127.0.0.1",
     grpc_port: GrpcPort = GRPC_PORT,
     settings: Annotated[
@@ -212,12 +222,14 @@ def scheduler(
 ) -> None:
     """Serve the OpenAI API from the executors that register. The API key is read from DIN_API_KEY."""
     prepare_process(supervised)
+    from din.access.server import HttpOptions
     from din.cli.scheduler import SchedulerOptions, run_scheduler
     from din.spec.manifest import parse_settings, parse_spec
 
     key = os.environ.get("DIN_API_KEY", "").strip() or None
+    http = HttpOptions(host, port, key, keys, tls_certificate, tls_key)
     options = SchedulerOptions(
-        model, revision, dtype, quantization, name, key, host, port, grpc_host, grpc_port,
+        model, revision, dtype, quantization, name, http, grpc_host, grpc_port,
         parse_settings(settings), lease, parse_spec(json.loads(network)) if network else None, machines,
     )  # fmt: skip
     run_scheduler(options)

@@ -4,16 +4,14 @@ import asyncio
 import gc
 import logging
 import signal
-import socket
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
-import uvicorn
 import uvloop
 
 from din.access.api import Api
-from din.access.keys import generate_key, needs_key
 from din.access.served import ServedModel
+from din.access.server import HttpOptions, HttpPort
 from din.access.tokenizer import Tokenizer
 from din.cli.process import exit_now
 from din.errors import DinError
@@ -23,14 +21,12 @@ from din.scheduling.service import SchedulerService
 from din.spec.choices import DType, Quantization
 from din.spec.resources import NetworkSpec
 from din.spec.scheduling import SchedulerSettings
-from din.transport.channels import bind, join_address, listen, new_aio_server
+from din.transport.channels import join_address, listen, new_aio_server
 
 if TYPE_CHECKING:
     from din.scheduling.lease import Lease
 
 MAX_RETRY_SECONDS = 30
-# Longer than the clients' and proxies' own, so that it is never this side that closes under a request.
-KEEP_ALIVE_SECONDS = 75
 
 log = logging.getLogger(__name__)
 
@@ -42,9 +38,7 @@ class SchedulerOptions:
     dtype: DType = DType.AUTO
     quantization: Quantization = Quantization.NONE
     name: str | None = None
-    key: str | None = None
-    host: str = "127.0.0.1"
-    port: int = 0
+    http: HttpOptions = HttpOptions()  # noqa: RUF009  # frozen
     grpc_host: str = "127.0.0.1"
     grpc_port: int = 0
     settings: SchedulerSettings = SchedulerSettings()  # noqa: RUF009  # frozen
@@ -58,12 +52,7 @@ class Scheduler:
 
     def __init__(self, options: SchedulerOptions) -> None:
         self._options = options
-        self._socket = bind(options.host, options.port)
-        # A client that stops reading its answer would else keep this scheduler from ever stopping.
-        self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_USER_TIMEOUT, 1000 * KEEP_ALIVE_SECONDS)
-        bound_host, port = self._socket.getsockname()[:2]
-        self.url = f"http://{join_address(options.host, port)}"
-        self.key = options.key or (generate_key() if needs_key(bound_host) else None)
+        self.http = HttpPort(options.http)
         self.service = SchedulerService(options.model, options.settings)
         self._grpc = new_aio_server()
         self.service.add_to(self._grpc)
@@ -74,20 +63,15 @@ class Scheduler:
             options.grpc_host, listen(self._grpc, options.grpc_host, options.grpc_port)
         )
         names = list(dict.fromkeys([options.model, options.name or options.model]))
-        self._api = Api(names, self.key, self._missing)
+        self._api = Api(names, self.http.keys, self._missing)
         if options.lease:
             self._api.await_model = self.service.until_leading
-        config = uvicorn.Config(
-            self._api.app, log_config=None, access_log=False, lifespan="off", ws="none",
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
-        )  # fmt: skip
-        self._http = uvicorn.Server(config)
 
     async def run(self, lease: "Lease | None" = None) -> None:
         """After `stop` or SIGTERM, it takes no new request and returns when the open ones have ended."""
         await self._grpc.start()
         leading = asyncio.create_task(self._lead(lease))
-        serving = asyncio.create_task(self._http.serve([self._socket]))
+        serving = asyncio.create_task(self.http.serve(self._api.app))
         try:
             done, _ = await asyncio.wait([leading, serving], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -98,7 +82,7 @@ class Scheduler:
             await self._grpc.stop(grace=None)
 
     def stop(self) -> None:
-        self._http.should_exit = True
+        self.http.stop()
 
     def _missing(self) -> str | None:
         missing = self.service.missing()
@@ -115,7 +99,7 @@ class Scheduler:
         network = self.service.lead(profile)
         if succeeds_another:
             network.engine.expect_executors()
-        self._api.model = ServedModel(network, tokenizer)
+        self._api.model = ServedModel(network, tokenizer, self._options.settings)
         if self._joining:
             await self._joining.run(network)
         await (lease.keep() if lease else asyncio.Future())
@@ -137,8 +121,8 @@ class Scheduler:
 def run_scheduler(options: SchedulerOptions) -> None:
     async def run() -> None:
         scheduler = Scheduler(options)
-        print(f"HTTP on {scheduler.url}, gRPC on {scheduler.address}", flush=True)
-        print(f"API key: {scheduler.key}" if scheduler.key != options.key else "", flush=True)
+        print(f"HTTP on {scheduler.http.url}, gRPC on {scheduler.address}", flush=True)
+        print(f"API key: {key}" if (key := scheduler.http.generated_key) else "", flush=True)
         # uvicorn raises a signal again when it has drained, which must not cut the rest short.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: scheduler.stop())

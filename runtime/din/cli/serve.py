@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 from pydantic import TypeAdapter
 
@@ -22,13 +22,13 @@ from din.transport.description import Description
 
 
 class Serve(Supervisor):
-    def __init__(self, spec: NetworkSpec, name: str | None, host: str, port: int) -> None:
+    def __init__(self, spec: NetworkSpec, name: str | None, http: Mapping[str, object]) -> None:
+        """`http` has the scheduler's options for its HTTP port."""
         super().__init__()
         self._spec = spec
         self._scheduler_options: dict[str, object] = {
+            **http,
             "name": name,
-            "host": host,
-            "port": port,
             "grpc-port": 0,
             "revision": spec.model.revision,
             "dtype": spec.dtype,
