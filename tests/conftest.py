@@ -1,6 +1,7 @@
 import os
 from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import pytest
 from hypothesis import settings
@@ -8,7 +9,10 @@ from hypothesis import settings
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
-os.environ.pop("DIN_API_KEY", None)
+for variable in ("DIN_API_KEY", "DIN_TOKEN", "DIN_IDENTITY"):
+    os.environ.pop(variable, None)
+_state = TemporaryDirectory(prefix="din-tests-")  # for the user's secret, which is not to be the real one
+os.environ["XDG_STATE_HOME"] = _state.name
 if not Path("/dev/nvidiactl").exists():  # Triton reads this once, when anything first imports it
     os.environ.setdefault("TRITON_INTERPRET", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

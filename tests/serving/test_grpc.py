@@ -6,6 +6,7 @@ import safetensors.torch
 import torch
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from din.transport.channels import open_channel
 from din.transport.din_pb2 import ForwardRequest, HealthRequest, RegisterRequest
 from din.transport.din_pb2_grpc import InferenceServiceStub
 from tests.support.models import load_reference, make_checkpoint, random_prompt
@@ -14,13 +15,9 @@ from tests.support.network import Network
 PROMPT = torch.tensor(random_prompt(50))
 
 
-def channel(address):
-    return grpc.insecure_channel(address, [("grpc.max_receive_message_length", -1)])
-
-
 def forward(address, tensor, layer):
     data = tensor if isinstance(tensor, bytes) else safetensors.torch.save({"x": tensor})
-    reply = InferenceServiceStub(channel(address)).Forward(
+    reply = InferenceServiceStub(open_channel(address)).Forward(
         ForwardRequest(data=data, layer_id=layer, request_id="r1")
     )
     assert reply.request_id == "r1"
@@ -36,10 +33,10 @@ def refusal(*args):
 
 
 def healthy(address):
-    standard = health_pb2_grpc.HealthStub(channel(address))
+    standard = health_pb2_grpc.HealthStub(open_channel(address))
     assert standard.Check(health_pb2.HealthCheckRequest()).status == health_pb2.HealthCheckResponse.SERVING
     serving = standard.Check(health_pb2.HealthCheckRequest(service="din.InferenceService")).status
-    answer = InferenceServiceStub(channel(address)).Health(HealthRequest()).healthy
+    answer = InferenceServiceStub(open_channel(address)).Health(HealthRequest()).healthy
     assert answer == (serving == health_pb2.HealthCheckResponse.SERVING)
     return answer
 
@@ -96,7 +93,7 @@ def test_bad_data_is_refused_and_harms_nothing(network, data, layer, message):
 
 def test_register_with_the_four_public_fields_routes_forward(checkpoint, network):
     with Network(checkpoint()) as other:
-        register = InferenceServiceStub(channel(other.address)).Register
+        register = InferenceServiceStub(open_channel(other.address)).Register
         fields = {
             "node_id": "mine",
             "address": network.executors["stage0"].address,

@@ -18,7 +18,7 @@ from din.execution.ranks import all_reduce, meeting
 from din.spec.choices import Transport
 from din.spec.layers import LayerRange
 from din.transport import din_pb2, din_pb2_grpc
-from din.transport.channels import bind, join_address
+from din.transport.channels import bind, join_address, open_channel
 from tests.support.models import random_prompt
 from tests.support.network import Network, eventually
 from tests.support.streams import TOKENS, fence, streams_stuck_at
@@ -97,7 +97,7 @@ def test_ranks_take_lost_layers_over_together(checkpoint):
 def test_forward_runs_on_every_rank_and_bad_input_leaves_them_in_step(checkpoint, expected):
     with (
         Network(checkpoint(), stages=1, ranks=2) as network,
-        grpc.insecure_channel(network.address) as channel,
+        open_channel(network.address) as channel,
     ):
 
         def forward(ids):

@@ -21,7 +21,6 @@ from din.spec.layers import LayerRange
 from din.transport.channels import SERVICE_NAME, join_address, listen, new_server
 from din.transport.din_pb2 import Greeting, Layers, Peer
 from din.transport.health import HealthService
-from din.transport.tokens import sealed
 
 # Each stream from an earlier stage holds a thread. They are started only as needed.
 SERVER_THREADS = 1024
@@ -95,7 +94,7 @@ class Worker(ABC):
             peer=Peer(node_id=self.node_id, address=self.address),
             rank=self._options.rank.number,
             ranks=self._options.rank.of,
-            fingerprint=sealed(model.profile.fingerprint),  # so that no stranger passes for a rank
+            fingerprint=model.profile.fingerprint,
             layers=Layers(start=self.layers.start, end=self.layers.end),
             device=self.device.type,
             memory=self._memory,

@@ -1,13 +1,15 @@
-"""Every gRPC channel and server is made here, with the token if this process has one."""
+"""Every gRPC channel and server is made here, with mutual TLS."""
 
 import errno
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import grpc
 
 from din.errors import DinError
-from din.transport import tokens
+from din.transport.certificates import MEMBER_NAME, Identity
+from din.transport.identity import Source, own_identity, own_source
 
 SERVICE_NAME = "din.InferenceService"
 LEADER_SERVICE = "din.Leader"  # healthy on the one scheduler that executors and callers should reach
@@ -23,8 +25,9 @@ _COMMON: list[tuple[str, int]] = [
     ("grpc.http2.ping_timeout_ms", 15_000),
     ("grpc.http2.max_pings_without_data", 0),
 ]
-CHANNEL_OPTIONS = [
+CHANNEL_OPTIONS: list[tuple[str, int | str]] = [
     *_COMMON,
+    ("grpc.ssl_target_name_override", MEMBER_NAME),
     ("grpc.enable_http_proxy", 0),  # a proxy is for the Hub, not for peers
     ("grpc.use_local_subchannel_pool", 1),  # a new channel does not inherit an old one's backoff
 ]
@@ -35,24 +38,26 @@ SERVER_OPTIONS = [
 ]
 
 
-def open_channel(address: str) -> grpc.Channel:
-    channel = grpc.insecure_channel(address, CHANNEL_OPTIONS)
-    return grpc.intercept_channel(channel, tokens.Sender()) if tokens.own_token() else channel
+def open_channel(address: str, identity: Identity | None = None) -> grpc.Channel:
+    """It keeps the identity that it was opened with, by default this process's present one."""
+    return grpc.secure_channel(address, _credentials(identity), CHANNEL_OPTIONS)
 
 
-def open_aio_channel(address: str) -> grpc.aio.Channel:
-    senders = tokens.aio_senders() if tokens.own_token() else None
-    return grpc.aio.insecure_channel(address, CHANNEL_OPTIONS, interceptors=senders)
+def open_aio_channel(address: str, identity: Identity | None = None) -> grpc.aio.Channel:
+    return grpc.aio.secure_channel(address, _credentials(identity), CHANNEL_OPTIONS)
+
+
+def _credentials(identity: Identity | None) -> grpc.ChannelCredentials:
+    identity = identity or own_identity()
+    return grpc.ssl_channel_credentials(identity.trusted, identity.key, identity.certificate)
 
 
 def new_server(threads: int) -> grpc.Server:
-    guards: list[grpc.ServerInterceptor] = [tokens.Guard()] if tokens.own_token() else []
-    return grpc.server(ThreadPoolExecutor(threads), interceptors=guards, options=SERVER_OPTIONS)
+    return grpc.server(ThreadPoolExecutor(threads), options=SERVER_OPTIONS)
 
 
 def new_aio_server() -> grpc.aio.Server:
-    guards = [tokens.AioGuard()] if tokens.own_token() else None
-    return grpc.aio.server(interceptors=guards, options=SERVER_OPTIONS)
+    return grpc.aio.server(options=SERVER_OPTIONS)
 
 
 def join_address(host: str, port: int) -> str:
@@ -105,12 +110,27 @@ def _family(host: str) -> socket.AddressFamily:
     return socket.AF_INET6 if ":" in host else socket.AF_INET
 
 
-def listen(server: grpc.Server | grpc.aio.Server, host: str, port: int) -> int:
+def listen(server: grpc.Server | grpc.aio.Server, host: str, port: int, source: Source | None = None) -> int:
     """Binds the server and returns its port, which the system chooses if `port` is 0."""
-    address = join_address(host, port)
+    address, credentials = join_address(host, port), _server_credentials(source or own_source())
     try:
-        return server.add_insecure_port(address)
+        return server.add_secure_port(address, credentials)
     except RuntimeError:
         raise DinError(
             f"cannot listen for gRPC on {address}: the port is in use, or the address is not this machine's"
         ) from None
+
+
+def _server_credentials(source: Source) -> grpc.ServerCredentials:
+    """gRPC asks for news before each handshake, and leaves open connections alone."""
+    shown = source.current()
+
+    def configuration() -> grpc.ServerCertificateConfiguration:
+        return grpc.ssl_server_certificate_configuration([(shown.key, shown.certificate)], shown.trusted)
+
+    def news() -> Any:  # None if there is none, which gRPC's type stubs do not know
+        nonlocal shown
+        before, shown = shown, source.current()
+        return None if shown == before else configuration()
+
+    return grpc.dynamic_ssl_server_credentials(configuration(), news, require_client_authentication=True)

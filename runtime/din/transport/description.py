@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from din.planner.profile import ModelProfile
 from din.spec.layers import LayerRange
 from din.transport import din_pb2
+from din.transport.certificates import Identity
 from din.transport.channels import open_aio_channel
 from din.transport.din_pb2_grpc import InferenceServiceStub
 
@@ -36,9 +37,11 @@ class Description(BaseModel):
     standing_by: bool = False  # the model is open, and another scheduler leads
 
 
-async def describe(address: str, timeout: float = 3.0) -> Description | None:
+async def describe(
+    address: str, timeout: float = 3.0, identity: Identity | None = None
+) -> Description | None:
     """Asks the scheduler at this gRPC address. None if it does not answer."""
-    async with open_aio_channel(address) as channel:
+    async with open_aio_channel(address, identity) as channel:
         try:
             reply = await InferenceServiceStub(channel).Describe(din_pb2.DescribeRequest(), timeout=timeout)
         except grpc.RpcError:
@@ -46,9 +49,9 @@ async def describe(address: str, timeout: float = 3.0) -> Description | None:
     return Description.model_validate_json(reply.json)
 
 
-async def watch(address: str) -> AsyncIterator[Description]:
+async def watch(address: str, identity: Identity | None = None) -> AsyncIterator[Description]:
     """The description now, and whenever it changes. Ends when the scheduler cannot be reached."""
-    async with open_aio_channel(address) as channel:
+    async with open_aio_channel(address, identity) as channel:
         with suppress(grpc.RpcError):
             async for reply in InferenceServiceStub(channel).Watch(din_pb2.DescribeRequest()):
                 yield Description.model_validate_json(reply.json)

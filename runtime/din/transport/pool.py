@@ -4,23 +4,33 @@ import asyncio
 
 import grpc
 
+from din.transport.certificates import Identity
 from din.transport.channels import open_aio_channel
+from din.transport.identity import own_identity
 
 
 class ChannelPool:
-    """One channel for each address, closed when it has not been asked for in a while."""
+    """One channel for each address, closed when it has not been asked for in a while.
+
+    A channel reconnects with the identity that it was opened with, so a new identity replaces them all.
+    """
 
     def __init__(self, idle_seconds: float) -> None:
         self._idle_seconds = idle_seconds
+        self._identity: Identity | None = None
         self._channels: dict[str, tuple[grpc.aio.Channel, asyncio.TimerHandle]] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
     def get(self, address: str) -> grpc.aio.Channel:
+        if (identity := own_identity()) != self._identity:
+            self._identity = identity
+            for known in list(self._channels):
+                self.drop(known)
         if address in self._channels:
             channel, expiry = self._channels[address]
             expiry.cancel()
         else:
-            channel = open_aio_channel(address)
+            channel = open_aio_channel(address, identity)
         expiry = asyncio.get_running_loop().call_later(self._idle_seconds, self.drop, address)
         self._channels[address] = (channel, expiry)
         return channel
