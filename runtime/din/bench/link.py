@@ -7,6 +7,7 @@ from din.errors import DinError
 from din.transport.channels import open_channel, split_address
 from din.transport.din_pb2 import Link, LinkTiming, TimeLinksRequest
 from din.transport.din_pb2_grpc import InferenceServiceStub
+from din.transport.identity import own_source
 
 # Beyond this share of a stage's forward time, a link is worth replacing.
 TOLERABLE_SHARE = 0.15
@@ -18,7 +19,8 @@ def bench_links(address: str, trips: int) -> None:
         try:
             links = InferenceServiceStub(channel).TimeLinks(TimeLinksRequest(trips=trips)).links
         except grpc.RpcError as error:
-            raise DinError(f"the scheduler at {address} cannot time its links: {error.details()}") from None
+            reason = own_source().mismatch(error.details()) or error.details()
+            raise DinError(f"the scheduler at {address} cannot time its links: {reason}") from None
     if not links:
         raise DinError(f"the network at {address} has no link: it has one stage, or its stages are not ready")
     header = [

@@ -50,7 +50,7 @@ def run_ranks(options: ExecutorOptions, ranks: list[Rank], rendezvous: str | Non
     forks = [
         multiprocessing.get_context("fork").Process(
             target=_run_fork,
-            args=(replace(options, rank=rank, gpu=gpu, port=0), listener),
+            args=(replace(options, rank=rank, gpu=gpu, port=0, probe_port=None), listener),
             name=f"rank {rank.number}",
         )
         for gpu, rank in enumerate(ranks[1:], 1)

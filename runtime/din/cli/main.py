@@ -42,8 +42,11 @@ Port = Annotated[int, Option(min=0, max=65535, help="The HTTP port; 0 for any fr
 Keys = Annotated[Path | None, Option(help="A YAML list of named API keys, reread when it changes.")]
 TlsCertificate = Annotated[Path | None, Option(help="A PEM certificate for HTTPS, reread when it changes.")]
 TlsKey = Annotated[Path | None, Option(help="The certificate's private key.")]
-GrpcHost = Annotated[str, Option(help="The address to listen on for gRPC, which only DIN_TOKEN guards.")]
+GrpcHost = Annotated[str, Option(help="The address to listen on for gRPC, which has mutual TLS.")]
 GrpcPort = Annotated[int, Option(min=0, max=65535, help="The gRPC port; 0 for any free one.")]
+ProbePort = Annotated[
+    int | None, Option(min=1, max=65535, help="A further port, without TLS, that has only grpc.health.v1.")
+]
 DTypeOption = Annotated[DType, Option(help="The type of the weights.")]
 Quantize = Annotated[Quantization, Option("--quantize", help="What to round the weights to as they load.")]
 DeviceOption = Annotated[Device, Option(help="What to compute on.")]
@@ -212,6 +215,7 @@ def scheduler(
     tls_key: TlsKey = None,
     grpc_host: GrpcHost = "127.0.0.1",
     grpc_port: GrpcPort = GRPC_PORT,
+    probe_port: ProbePort = None,
     settings: Annotated[
         str, Option(help="JSON with those of a network's fields that are a scheduler's, such as health.")
     ] = "{}",
@@ -231,6 +235,7 @@ def scheduler(
     options = SchedulerOptions(
         model, revision, dtype, quantization, name, http, grpc_host, grpc_port,
         parse_settings(settings), lease, parse_spec(json.loads(network)) if network else None, machines,
+        probe_port,
     )  # fmt: skip
     run_scheduler(options)
 
@@ -250,6 +255,7 @@ def executor(
     threads: Threads = None,
     host: GrpcHost = "127.0.0.1",
     port: GrpcPort = 0,
+    probe_port: ProbePort = None,
     advertise: Annotated[str | None, Option(help="The host that others reach this executor at.")] = None,
     node_id: Annotated[str | None, Option(help="Its name in the network.")] = None,
     tensor_parallel: Annotated[
@@ -281,7 +287,7 @@ def executor(
 
     options = ExecutorOptions(
         model, held, scheduler, revision, dtype, quantization, device, limit, threads, host, port,
-        advertise, node_id,
+        advertise, node_id, probe_port=probe_port,
     )  # fmt: skip
     run_ranks(options, [Rank(number, tensor_parallel) for number in range(first, last + 1)], rendezvous)
 

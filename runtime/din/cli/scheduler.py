@@ -45,6 +45,7 @@ class SchedulerOptions:
     lease: str | None = None
     network: NetworkSpec | None = None  # given when machines may join, to be planned for
     machines: int = 1  # that the first plan waits for
+    probe_port: int | None = None
 
 
 class Scheduler:
@@ -62,6 +63,9 @@ class Scheduler:
         self.address = join_address(
             options.grpc_host, listen(self._grpc, options.grpc_host, options.grpc_port)
         )
+        self._servers = [self._grpc]
+        if options.probe_port:
+            self._servers.append(self.service.health.for_aio_probes(options.grpc_host, options.probe_port))
         names = list(dict.fromkeys([options.model, options.name or options.model]))
         self._api = Api(names, self.http.keys, self._missing)
         if options.lease:
@@ -69,7 +73,8 @@ class Scheduler:
 
     async def run(self, lease: "Lease | None" = None) -> None:
         """After `stop` or SIGTERM, it takes no new request and returns when the open ones have ended."""
-        await self._grpc.start()
+        for server in self._servers:
+            await server.start()
         leading = asyncio.create_task(self._lead(lease))
         serving = asyncio.create_task(self.http.serve(self._api.app))
         try:
@@ -79,7 +84,8 @@ class Scheduler:
             leading.cancel()
             if lease and self.service.leading:
                 await lease.release()
-            await self._grpc.stop(grace=None)
+            for server in self._servers:
+                await server.stop(grace=None)
 
     def stop(self) -> None:
         self.http.stop()

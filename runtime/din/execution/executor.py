@@ -123,7 +123,7 @@ class Executor(Worker):
 
     def _meet(self, own: Greeting, arithmetic: Arithmetic) -> Leading:
         assert self._listener is not None
-        self._team = Leading(self._listener, own, arithmetic, self._on_rank_lost, self._on_rank_drain)
+        self._team = Leading(self._listener, own, arithmetic, self.give_up, self._on_rank_drain)
         return self._team
 
     def _on_rank_drain(self) -> None:

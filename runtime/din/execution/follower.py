@@ -24,7 +24,7 @@ class Follower(Worker):
             self._team.hang_up()
 
     def _meet(self, own: Greeting, arithmetic: Arithmetic) -> Following:
-        self._team = Following(self._options.rendezvous, own, arithmetic, self._on_rank_lost)
+        self._team = Following(self._options.rendezvous, own, arithmetic, self.give_up)
         return self._team
 
     def _work(self) -> None:

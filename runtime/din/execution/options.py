@@ -26,6 +26,7 @@ class ExecutorOptions:
     gpu: int = 0
     rank: Rank = SOLE_RANK
     rendezvous: str = ""  # where the ranks after the first find it
+    probe_port: int | None = None
 
     def own_host(self) -> str:
         """Where other processes reach this one: on a wildcard address, the interface facing the scheduler."""

@@ -32,24 +32,30 @@ class Worker(ABC):
         self.layers = options.layers
         self.host = options.own_host()
         self.device = hardware.choose_device(options.device, options.gpu)
-        # Says why another rank is lost. The computing thread may be stuck waiting for that rank.
+        # Says why it cannot go on. The computing thread may be loading, or waiting for a lost rank.
         self.bereft: Future[str] = Future()
         self._options = options
         self._model = model
         self._runner: Runner | None = None
         self._server = new_server(SERVER_THREADS)
-        HealthService({"": self.is_alive, SERVICE_NAME: self.is_serving}).add_to(self._server)
+        health = HealthService({"": self.is_alive, SERVICE_NAME: self.is_serving})
+        health.add_to(self._server)
+        self._servers = [self._server]
+        if options.probe_port:
+            self._servers.append(health.for_probes(options.host, options.probe_port))
         self.address = join_address(self.host, listen(self._server, options.host, options.port))
         self.node_id = options.node_id or f"{socket.gethostname()}/{self.address}"
 
     def run(self) -> None:
         """Loads the layers, and then computes until it is stopped or drained."""
-        self._server.start()
+        for server in self._servers:
+            server.start()
         try:
             self._prepare()
             self._work()
         finally:
-            self._server.stop(grace=None)
+            for server in self._servers:
+                server.stop(grace=None)
 
     def is_alive(self) -> bool:
         return True
@@ -111,7 +117,7 @@ class Worker(ABC):
         machine.return_freed_memory()
         return runner
 
-    def _on_rank_lost(self, reason: str) -> None:
+    def give_up(self, reason: str) -> None:
         with suppress(InvalidStateError):
             self.bereft.set_result(reason)
         self.stop()

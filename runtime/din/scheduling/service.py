@@ -32,15 +32,16 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         self._standing_by = False
         self._changed = asyncio.Event()
         self._turns = itertools.count()
-
-    def add_to(self, server: grpc.aio.Server) -> None:
-        din_pb2_grpc.add_InferenceServiceServicer_to_server(self, server)
         checks = {
             "": lambda: True,
             LEADER_SERVICE: lambda: self.leading,
             SERVICE_NAME: lambda: not self.missing(),
         }
-        HealthService(checks).add_to(server)
+        self.health = HealthService(checks)
+
+    def add_to(self, server: grpc.aio.Server) -> None:
+        din_pb2_grpc.add_InferenceServiceServicer_to_server(self, server)
+        self.health.add_to(server)
 
     @property
     def leading(self) -> bool:

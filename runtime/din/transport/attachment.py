@@ -11,6 +11,7 @@ from din.spec.layers import LayerRange
 from din.transport.channels import open_channel
 from din.transport.din_pb2 import RegisterRequest, RegisterResponse, Report
 from din.transport.din_pb2_grpc import InferenceServiceStub
+from din.transport.identity import own_source
 from din.transport.steps import Parcel, from_frames
 
 RETRY_SECONDS = 0.25
@@ -24,6 +25,7 @@ class Attachable(Protocol):
     def accept(self, parcel: Parcel) -> None: ...
     def reassign(self, layers: LayerRange) -> None: ...
     def detached(self) -> None: ...
+    def give_up(self, reason: str) -> None: ...
 
 
 class Attachment:
@@ -64,7 +66,12 @@ class Attachment:
             try:
                 reason = self._attach() if self._executor.is_alive() else "this executor is hung"
             except grpc.RpcError as error:
-                reason = error.details() or error.code().name
+                mismatch = own_source().mismatch(error.details())
+                reason = mismatch or error.details() or error.code().name
+                # One that has served waits for its own scheduler to return.
+                if mismatch and own_source().is_final and self.terms is None:
+                    self._executor.give_up(f"cannot use the scheduler at {self._scheduler}: {mismatch}")
+                    return
             if self.attached:
                 said.clear()
             self.attached = False

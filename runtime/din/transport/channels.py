@@ -1,7 +1,8 @@
-"""Every gRPC channel and server is made here, with mutual TLS."""
+"""Every gRPC channel and server is made here, with mutual TLS. Only the port for probes has none."""
 
 import errno
 import socket
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -36,6 +37,7 @@ SERVER_OPTIONS = [
     ("grpc.http2.min_ping_interval_without_data_ms", 1_000),
     ("grpc.so_reuseport", 0),  # a port in use is an error, not a port shared with a stranger
 ]
+PROBE_OPTIONS = [("grpc.max_receive_message_length", 1024), ("grpc.so_reuseport", 0)]
 
 
 def open_channel(address: str, identity: Identity | None = None) -> grpc.Channel:
@@ -112,9 +114,17 @@ def _family(host: str) -> socket.AddressFamily:
 
 def listen(server: grpc.Server | grpc.aio.Server, host: str, port: int, source: Source | None = None) -> int:
     """Binds the server and returns its port, which the system chooses if `port` is 0."""
-    address, credentials = join_address(host, port), _server_credentials(source or own_source())
+    credentials = _server_credentials(source or own_source())
+    return _bound(join_address(host, port), lambda address: server.add_secure_port(address, credentials))
+
+
+def listen_in_plaintext(server: grpc.Server | grpc.aio.Server, host: str, port: int) -> int:
+    return _bound(join_address(host, port), server.add_insecure_port)
+
+
+def _bound(address: str, add_port: Callable[[str], int]) -> int:
     try:
-        return server.add_secure_port(address, credentials)
+        return add_port(address)
     except RuntimeError:
         raise DinError(
             f"cannot listen for gRPC on {address}: the port is in use, or the address is not this machine's"

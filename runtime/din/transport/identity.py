@@ -24,13 +24,26 @@ class Source(ABC):
     """Any thread may ask it."""
 
     remedy: str  # for a peer of another network
+    is_final: bool  # whom it trusts never changes, so another try is no use
 
     @abstractmethod
     def current(self) -> Identity: ...
 
+    def mismatch(self, failure: str | None) -> str | None:
+        """In plain words, if gRPC's or OpenSSL's text is about a certificate, or this one is out of date."""
+        if own := flaw(self.current(), datetime.now(UTC)):
+            return f"this process's identity cannot be used: {own}"
+        if not failure or "CERTIFICATE_VERIFY_FAILED" not in failure:
+            return None
+        if "expired" in failure or "not yet valid" in failure:
+            return "its certificate is out of date, or the two machines' clocks differ by over an hour"
+        return f"its certificate is of another network: {self.remedy}"
+
 
 class Folder(Source):
     """Follows files that something else renews. While they are bad, it keeps the last that were good."""
+
+    is_final = False
 
     def __init__(self, folder: Path) -> None:
         self.remedy = f"both need unexpired certificates from an authority in {folder / FILES[0]}"
@@ -61,6 +74,8 @@ class Folder(Source):
 
 class Seeded(Source):
     """Issues its own certificates, from the authority that all who know a secret can make."""
+
+    is_final = True
 
     def __init__(self, seed: bytes, remedy: str) -> None:
         self.remedy = remedy
