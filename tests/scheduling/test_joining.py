@@ -61,8 +61,8 @@ def test_a_folder_that_this_machine_lacks(tmp_path):
     invitation = against_scheduler(joiner.ask_to_join, folder)
     copy = folder.rename(tmp_path / "copy")
     with pytest.raises(DinError, match=f"this machine has none at {folder}: .* --model"):
-        Join("", None, None, Device.AUTO, None)._own_spec(invitation)
-    assert Join("", copy, None, Device.AUTO, None)._own_spec(invitation).model.source == str(copy)
+        Join("", "", None, None, Device.AUTO, None)._own_spec(invitation)
+    assert Join("", "", copy, None, Device.AUTO, None)._own_spec(invitation).model.source == str(copy)
 
 
 def test_other_weights():

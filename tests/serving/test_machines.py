@@ -3,6 +3,7 @@
 import json
 import re
 import signal
+from pathlib import Path
 
 import psutil
 
@@ -48,11 +49,11 @@ def test_machines_join_are_lost_return_and_leave(checkpoint, expected):
         a, b, c = (switch.add_machine() for _ in range(3))
         options = ("--machines", 1, "--dtype", "float32", *memory)
         first = switch.enter_context(a.din("serve", checkpoint(), *options))
-        address, token = first.await_line(r"din join (10\.99\.0\.1:50051) --token (\w+)$").groups()
+        token, address = first.await_line(r"DIN_TOKEN=(\w+) din join (10\.99\.0\.1:50051)$").groups()
 
         with b.din("join", address, "--token", "wrong") as stranger:
             assert stranger.wait() == 1
-        assert re.fullmatch(f"error: cannot join {address}: the token is not .*\n", stranger.output)
+        assert re.fullmatch(f"error: cannot join {address}: .* the same DIN_TOKEN\n", stranger.output)
 
         first.await_line(r"Waiting for machines: too little memory.* one more machine with \d+ MiB would do")
         joined = {
@@ -86,9 +87,14 @@ def test_machines_join_are_lost_return_and_leave(checkpoint, expected):
         # Ctrl-C loses no request, and leaves no process.
         client, family = stream_on(a, LONG), holder.children()
         assert not any("resource_tracker" in " ".join(each.cmdline()) for each in family)
+        for child in family:
+            assert token not in str([child.cmdline(), child.environ()])
+        wallet = Path(family[0].environ()["DIN_IDENTITY"]).parent
+        assert wallet.stat().st_mode & 0o777 == 0o700
         holder.process.send_signal(signal.SIGINT)
         assert (answer(client), holder.wait()) == (expected(PROMPT, LONG), 0)
         assert not psutil.wait_procs(family, timeout=0)[1]
+        assert not wallet.exists()
         eventually(lambda: status(joined[victim]) == "Holding")
         assert answer(stream_on(a, 5)) == expected(PROMPT, LONG)[:5]
         assert not any("Traceback" in each.output for each in everyone)

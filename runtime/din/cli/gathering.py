@@ -1,21 +1,28 @@
 """`din serve --machines`: the first machine of a network that others join."""
 
 import asyncio
-import os
 import socket
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
 
 import psutil
 
 from din.cli.joiner import Joiner
 from din.cli.serve import Serve
+from din.cli.wallet import Wallet
 from din.errors import DinError
 from din.planner.profile import ModelProfile
 from din.scheduling.staffing import Staffing
 from din.spec.resources import NetworkSpec
+from din.transport.certificates import Identity, issue, new_authority
+from din.transport.channels import join_address, split_address
 from din.transport.description import Description
+from din.transport.enrolment import Registrar
+from din.transport.identity import IDENTITY_VARIABLE, LIFETIME
 from din.transport.tokens import TOKEN_VARIABLE, generate_token, own_token
+
+AUTHORITY_LIFETIME = timedelta(days=36500)  # it ends with this process, which alone has its key
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,7 @@ class Gathering:
 
     quorum: int
     host: str
-    port: int
+    port: int  # for enrolment; the scheduler has the next
     memory: int | None  # that this machine offers
 
 
@@ -52,19 +59,33 @@ class ServeWithOthers(Serve):
         self._gathering = gathering
         self._scheduler_options |= {
             "grpc-host": gathering.host,
-            "grpc-port": gathering.port,
+            "grpc-port": gathering.port and gathering.port + 1,
             "machines": gathering.quorum,
             "network": spec.model_dump_json(by_alias=True),
         }
-        self._generated_token = None if own_token() else generate_token()
-        if self._generated_token:
-            os.environ[TOKEN_VARIABLE] = self._generated_token
+        self._chosen_token = own_token()
+        self._authority = new_authority("din", datetime.now(UTC), AUTHORITY_LIFETIME)
 
-    def _prepare(self) -> int:
-        # A token that the user chose stays out of the log.
-        where = "" if self._generated_token else f", with the same {TOKEN_VARIABLE}"
-        option = f" --token {self._generated_token}" if self._generated_token else ""
-        print(f"On each other machine{where}, run:\n  din join {self._address}{option}", flush=True)
+    def run(self) -> None:
+        with Wallet() as self._wallet:
+            self._wallet.put(self._issue())
+            super().run()
+
+    def _issue(self) -> Identity:
+        return issue(self._authority, "first machine", datetime.now(UTC), LIFETIME)
+
+    def _prepare(self, tasks: asyncio.TaskGroup) -> int:
+        token, host = self._chosen_token or generate_token(), self._gathering.host
+        registrar = Registrar(
+            self._authority, token, host, self._gathering.port, split_address(self._address)[1]
+        )
+        tasks.create_task(registrar.run())
+        tasks.create_task(self._wallet.keep_fresh(lambda: asyncio.to_thread(self._issue)))
+        # A token that the user chose stays out of the log. In the environment, `ps` does not show one.
+        where = f", with the same {TOKEN_VARIABLE}" if self._chosen_token else ""
+        setting = "" if self._chosen_token else f"{TOKEN_VARIABLE}={token} "
+        print(f"On each other machine{where}, run:\n  {setting}din join {join_address(host, registrar.port)}")
+        print(f"To call its gRPC from here, set {IDENTITY_VARIABLE}={self._wallet.folder}", flush=True)
         return 1
 
     async def _staff(self, profile: ModelProfile, tasks: asyncio.TaskGroup) -> Callable[[Description], bool]:

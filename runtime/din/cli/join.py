@@ -4,12 +4,14 @@ import asyncio
 from pathlib import Path
 
 from din.cli.crew import Crew
-from din.cli.joiner import Joiner, ask_to_join
+from din.cli.joiner import Joiner, ask_for_identity, ask_to_join, no_answer
 from din.cli.supervisor import Supervisor
+from din.cli.wallet import Wallet
 from din.errors import DinError
 from din.spec.choices import Device
 from din.spec.model import ModelSpec
 from din.spec.resources import NetworkSpec
+from din.transport.certificates import Identity
 from din.transport.channels import host_facing, reserve_port
 from din.transport.description import Description
 from din.transport.roster import Invitation, machine_of
@@ -17,10 +19,17 @@ from din.transport.roster import Invitation, machine_of
 
 class Join(Supervisor):
     def __init__(
-        self, address: str, folder: Path | None, memory: int | None, device: Device, host: str | None
+        self,
+        address: str,
+        token: str,
+        folder: Path | None,
+        memory: int | None,
+        device: Device,
+        host: str | None,
     ) -> None:
         super().__init__()
-        self._address = address
+        self._registrar = address
+        self._token = token
         self._folder = folder
         self._memory = memory
         self._device = device
@@ -28,12 +37,22 @@ class Join(Supervisor):
         self._joiner: Joiner | None = None
         self._leaving = asyncio.Event()
 
+    def run(self) -> None:
+        with Wallet() as self._wallet:
+            super().run()
+
     async def _supervise(self, tasks: asyncio.TaskGroup) -> None:
+        if not (admission := await ask_for_identity(self._registrar, self._token)):
+            raise no_answer(self._registrar)
+        identity, self._address = admission
+        self._wallet.put(identity)
         spec = self._own_spec(await ask_to_join(self._address))
         host = self._host or host_facing(self._address)
         reserve_port(host).close()  # an address that is not this machine's is reported now
         self._display.announce(f"Opening {spec.model.source}", waits=True)
         tasks.create_task(self._lookout.follow(self._address, self._show))
+        # A first machine that was started again has a new authority.
+        tasks.create_task(self._wallet.keep_fresh(self._renew, lambda: self._lookout.latest is None))
         profile = (await self._lookout.until(lambda seen: seen.profile)).profile
         crew = Crew(spec, tasks, self._children, self._lookout, self._display.say)
         crew.revision = profile.revision if profile else None
@@ -48,6 +67,14 @@ class Join(Supervisor):
         )
         await self._joiner.leave()
         self._stop()
+
+    async def _renew(self) -> Identity | None:
+        if not (admission := await ask_for_identity(self._registrar, self._token)):
+            return None
+        identity, address = admission
+        if address != self._address:
+            raise DinError(f"the scheduler has moved from {self._address} to {address}: join again")
+        return identity
 
     def _on_signal(self) -> None:
         if self._joiner and self._joiner.posts and not self._leaving.is_set():

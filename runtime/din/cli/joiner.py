@@ -16,37 +16,56 @@ from din.planner.profile import RUNTIME_BYTES
 from din.spec.choices import Device
 from din.spec.machines import MachineSpec
 from din.spec.quantity import format_memory, parse_memory
-from din.transport.channels import open_aio_channel
+from din.transport.certificates import Identity
+from din.transport.channels import join_address, open_aio_channel, split_address
 from din.transport.din_pb2 import Letter
 from din.transport.din_pb2_grpc import MembershipStub
+from din.transport.enrolment import ANSWER_SECONDS, enrol
+from din.transport.identity import token_source
 from din.transport.roster import HEARTBEAT_SECONDS, Invitation, Plan, Post, Presence, Roster, own_version
 
 RETRY_SECONDS = 0.25
-INVITE_SECONDS = 10.0
+
+
+async def ask_for_identity(address: str, token: str) -> tuple[Identity, str] | None:
+    """With the scheduler's address. None if nothing answers."""
+    try:
+        identity, port = await enrol(address, token)
+    except grpc.aio.AioRpcError as error:
+        if mismatch := token_source(token).mismatch(error.details()):
+            raise DinError(f"cannot join {address}: {mismatch}") from None
+        _raise_if_refused(address, error)
+        return None
+    return identity, join_address(split_address(address)[0], port)
 
 
 async def ask_to_join(address: str) -> Invitation:
     async with open_aio_channel(address) as channel:
         try:
             letter = await MembershipStub(channel).Invite(
-                Letter(version=own_version()), timeout=INVITE_SECONDS
+                Letter(version=own_version()), timeout=ANSWER_SECONDS
             )
         except grpc.aio.AioRpcError as error:
-            raise _refusal(address, error) or DinError(
-                f"no network answers at {address}: check the address, that `din serve --machines` "
-                "runs there, and that no firewall is in the way"
-            ) from None
+            _raise_if_refused(address, error)
+            raise no_answer(address) from None
     return Invitation.model_validate_json(letter.json)
 
 
-def _refusal(address: str, error: grpc.aio.AioRpcError) -> DinError | None:
-    """None if another try may succeed."""
+def no_answer(address: str) -> DinError:
+    return DinError(
+        f"no network answers at {address}: check the address, that `din serve --machines` runs there, "
+        "that no firewall is in the way, and that the clocks agree"
+    )
+
+
+def _raise_if_refused(address: str, error: grpc.aio.AioRpcError) -> None:
+    """Returns if another try may succeed."""
     reason = {
-        grpc.StatusCode.UNAUTHENTICATED: "the token is not the one that `din serve` printed or was given",
         grpc.StatusCode.UNIMPLEMENTED: "it was not started with `din serve --machines`",
         grpc.StatusCode.FAILED_PRECONDITION: error.details(),
     }.get(error.code())
-    return DinError(f"cannot join {address}: {reason}") if reason else None
+    if reason:
+        raise DinError(f"cannot join {address}: {reason}") from None
 
 
 class Joiner:
@@ -84,8 +103,7 @@ class Joiner:
                     ):
                         self._obey(Roster.model_validate_json(letter.json))
             except grpc.aio.AioRpcError as error:
-                if refusal := _refusal(self._address, error):
-                    raise refusal from None
+                _raise_if_refused(self._address, error)
             self._report(f"Waiting for the scheduler at {self._address}, which does not answer", waits=True)
             await asyncio.sleep(RETRY_SECONDS)
 

@@ -94,7 +94,12 @@ def serve(
     ] = None,
     grpc_host: OwnAddress = None,
     grpc_port: Annotated[
-        int | None, Option(min=0, max=65535, help=f"The port that machines join at; by default {GRPC_PORT}.")
+        int | None,
+        Option(
+            min=0,
+            max=65534,
+            help=f"The port that machines join at; by default {GRPC_PORT}. The next is used too.",
+        ),
     ] = None,
 ) -> None:
     """Run a scheduler and its executors on this machine. The API key, if any, is read from DIN_API_KEY."""
@@ -123,7 +128,9 @@ def serve(
 @app.command()
 def join(
     address: Annotated[str, Argument(help="HOST:PORT, as `din serve --machines` printed it.")],
-    token: Annotated[str | None, Option(help="The network's token; by default DIN_TOKEN.")] = None,
+    token: Annotated[
+        str | None, Option(help="The network's token. Prefer DIN_TOKEN, which `ps` hides.")
+    ] = None,
     memory: Annotated[
         str | None, Option(help="All that executors may use here, or of each GPU; by default what is free.")
     ] = None,
@@ -139,11 +146,10 @@ def join(
     from din.transport.tokens import TOKEN_VARIABLE, own_token
 
     split_address(address)
-    if token:
-        os.environ[TOKEN_VARIABLE] = token
-    if not own_token():
-        raise DinError(f"give the token that `din serve` printed, with --token or in {TOKEN_VARIABLE}")
-    Join(address, model, parse_memory(memory) if memory else None, device, _one_address(grpc_host)).run()
+    if not (token := (token or "").strip() or own_token()):
+        raise DinError(f"give the token that `din serve` printed, in {TOKEN_VARIABLE} or with --token")
+    offer = parse_memory(memory) if memory else None
+    Join(address, token, model, offer, device, _one_address(grpc_host)).run()
 
 
 def _one_address(host: str | None) -> str | None:

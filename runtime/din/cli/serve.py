@@ -43,7 +43,7 @@ class Serve(Supervisor):
         self._crew = crew = Crew(self._spec, tasks, self._children, self._lookout, self._display.say)
         await self._children.start_forker()
         scheduler = await self._start_scheduler()
-        spares = self._prepare()
+        spares = self._prepare(tasks)
         self._display.announce(f"Opening {self._spec.model.source}", waits=True)
         tasks.create_task(self._keep_scheduler(scheduler))
         tasks.create_task(
@@ -64,7 +64,7 @@ class Serve(Supervisor):
         print(f"Serving {self._spec.model.source} at {self._url}/v1 (gRPC on {self._address})", flush=True)
         await crew.keep_spares()
 
-    def _prepare(self) -> int:
+    def _prepare(self, tasks: asyncio.TaskGroup) -> int:
         """Returns how many executors to start now. Any more wait until the plan is known to fit."""
         processes = sum(Wishes.of(self._spec).copies) * (self._spec.tensor_parallel or 1)
         return min(processes, 1 + machine.core_quota())

@@ -56,7 +56,8 @@ class Folder(Source):
     def current(self) -> Identity:
         with self._lock:
             try:
-                found = Identity(*((self._folder / name).read_bytes() for name in FILES))
+                if (found := self._read()) != self._good and found != self._read():
+                    found = self._read()  # the files changed between two of them
                 problem = None if found == self._good else flaw(found, datetime.now(UTC))
             except OSError as error:
                 problem = f"{error.filename}: {error.strerror}"
@@ -70,6 +71,9 @@ class Folder(Source):
                 self._complaint = complaint
                 log.warning("%s; the one before stays in use", complaint)
             return self._good
+
+    def _read(self) -> Identity:
+        return Identity(*((self._folder / name).read_bytes() for name in FILES))
 
 
 class Seeded(Source):
