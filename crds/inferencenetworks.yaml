@@ -91,7 +91,8 @@ spec:
                 pattern: ^\S+$
                 type: string
                 description: The runtime's image. A change rolls out. By default a new pod gets the chart's, or
-                  in a ShardGroup written by hand its network's.
+                  in a ShardGroup written by hand its network's. Any other repository than the chart's must be allowed
+                  there.
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -104,7 +105,8 @@ spec:
                   properties:
                     key:
                       type: string
-                      description: 'The taint''s key. Left out, with `operator: Exists`, it matches every taint.'
+                      description: 'The taint''s key. Left out, with `operator: Exists`, it matches all, which the
+                        chart must allow.'
                     operator:
                       default: Equal
                       description: Whether the taint must have `value`, or may have any.
@@ -131,7 +133,7 @@ spec:
                 additionalProperties:
                   type: string
                 description: Environment variables of the executors, such as NCCL's settings. They override the
-                  chart's.
+                  chart's, which says what names are allowed.
                 type: object
               extendedResources:
                 additionalProperties:
@@ -153,7 +155,8 @@ spec:
                     required:
                     - claimName
                     type: object
-                    description: The claim that executors write to. Networks may share it.
+                    description: The claim that executors write to. Networks may share it. By default the chart
+                      allows those with `weights` in their name.
                 required:
                 - persistentVolumeClaim
                 type: object
@@ -354,7 +357,8 @@ spec:
                     maxLength: 1024
                     minLength: 1
                     type: string
-                    description: The folder that holds a safetensors checkpoint, as the pods see it.
+                    description: 'The folder that holds a safetensors checkpoint, as the pods see it: there, within
+                      `/models`, `/model`, `/mnt` or `/data`.'
                   volume:
                     properties:
                       persistentVolumeClaim:
@@ -453,6 +457,18 @@ spec:
                 type: string
                 default: none
                 description: '`int8` rounds the weights to 8 bits as they are loaded, which halves their memory.'
+              tlsSecret:
+                properties:
+                  name:
+                    description: A Secret of type `kubernetes.io/tls`, in the network's namespace.
+                    maxLength: 253
+                    pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                    type: string
+                required:
+                - name
+                type: object
+                description: The certificate for serving the API over HTTPS, on the same port. By default it is
+                  plain HTTP.
             required:
             - model
             type: object
@@ -559,7 +575,8 @@ spec:
                         maxLength: 1024
                         minLength: 1
                         type: string
-                        description: The folder that holds a safetensors checkpoint, as the pods see it.
+                        description: 'The folder that holds a safetensors checkpoint, as the pods see it: there,
+                          within `/models`, `/model`, `/mnt` or `/data`.'
                       volume:
                         properties:
                           persistentVolumeClaim:
@@ -728,7 +745,8 @@ spec:
                             maxLength: 1024
                             minLength: 1
                             type: string
-                            description: The folder that holds a safetensors checkpoint, as the pods see it.
+                            description: 'The folder that holds a safetensors checkpoint, as the pods see it: there,
+                              within `/models`, `/model`, `/mnt` or `/data`.'
                           volume:
                             properties:
                               persistentVolumeClaim:
@@ -899,7 +917,8 @@ spec:
                         maxLength: 1024
                         minLength: 1
                         type: string
-                        description: The folder that holds a safetensors checkpoint, as the pods see it.
+                        description: 'The folder that holds a safetensors checkpoint, as the pods see it: there,
+                          within `/models`, `/model`, `/mnt` or `/data`.'
                       volume:
                         properties:
                           persistentVolumeClaim:
@@ -1028,6 +1047,30 @@ spec:
               url:
                 type: string
                 description: The base URL for OpenAI clients inside the cluster.
+              authority:
+                properties:
+                  phase:
+                    enum:
+                    - Settled
+                    - Trusting
+                    - Switching
+                    type: string
+                    description: In a rotation, pods are `Trusting` a new authority too, and then `Switching` to
+                      its certificate.
+                  issuedAt:
+                    description: When the certificate in use was made.
+                    format: date-time
+                    type: string
+                  expiresAt:
+                    description: When it would expire, if it were not replaced.
+                    format: date-time
+                    type: string
+                required:
+                - phase
+                - issuedAt
+                - expiresAt
+                type: object
+                description: The certificate authority of the network's mutual TLS.
             type: object
         required:
         - spec

@@ -69,6 +69,7 @@ def operator(hub):
     runtime = {
         "cpuImage": os.environ["E2E_RUNTIME_IMAGE"],
         "cudaImage": "localhost/din-cuda:absent",  # the GPUs are fake, so nothing could run on them
+        "rotationStepSeconds": 10,
         "env": [
             {"name": "HF_ENDPOINT", "value": hub.url},
             {"name": "HF_HUB_DOWNLOAD_TIMEOUT", "value": "300"},  # some tests hold downloads up
@@ -109,6 +110,8 @@ def _shared(operator, hub, nodes):
 @pytest.fixture
 def tiny(_shared):
     """A network of two stages, ready. The tests share it, and each finds it with this spec."""
-    _shared.edit(stages=2, replicas=1, stageReplicas=None, schedulers=1, image=None, model={"id": TINY})
+    _shared.edit(
+        stages=2, replicas=1, stageReplicas=None, schedulers=1, image=None, model={"id": TINY}, tlsSecret=None
+    )
     _shared.wait_until_ready()
     return _shared

@@ -67,7 +67,8 @@ class Hub:
     @contextmanager
     def claim(self, kubectl, folder=""):
         """A PersistentVolumeClaim, in that namespace, for a folder of the Hub's node. Yields its name."""
-        name, common = kubectl.namespace, {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+        name = f"{kubectl.namespace}-weights"
+        common = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
         here = {"key": "kubernetes.io/hostname", "operator": "In", "values": [self.node]}
         volume = {
             "capacity": {"storage": "1Gi"},
@@ -102,5 +103,12 @@ class Hub:
         finally:
             self.kubectl("label", "pod/hub", "app=hub")
 
+    def publish_gated(self, model, like, token):
+        self._run("cp", "-R", "-T", f"/models/{like}", f"/models/{model}")
+        self._run("sh", "-c", 'echo "$1" > "$0"', f"/models/{model}/.token", token)
+
+    def run_script(self, name, *arguments):
+        return self._run("python", "-c", pod_script(name), *arguments)
+
     def _run(self, *command):
-        self.kubectl("exec", "hub", "--", *command)
+        return self.kubectl("exec", "hub", "--", *command)

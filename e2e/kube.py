@@ -1,5 +1,6 @@
 """kubectl, as a user would run it, and a way to wait."""
 
+import base64
 import json
 import os
 import secrets
@@ -64,6 +65,11 @@ class Kubectl:
 
     def items(self, kinds, selector=""):
         return self.get(kinds, f"--selector={selector}")["items"]
+
+    def secret(self, name):
+        return {
+            key: base64.b64decode(value).decode() for key, value in self.get(f"secret/{name}")["data"].items()
+        }
 
     def apply(self, body, *options):
         return self("apply", "--filename=-", *options, stdin=json.dumps(body))

@@ -1,7 +1,7 @@
 """An InferenceNetwork in a test cluster, as its owner and its callers see it."""
 
-import base64
 import re
+import secrets
 import subprocess
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -36,6 +36,10 @@ class Network:
 
     def edit(self, **changes):
         self.kubectl.patch(self.target, {"spec": changes})
+
+    def hurry(self):
+        """Any change has the operator look at the network's Secrets, without waiting for its next round."""
+        self.kubectl("annotate", self.target, f"touched={secrets.token_hex(4)}", "--overwrite")
 
     def start_scheduler(self, nodes, **spec):
         """On the safe node, and with no executors yet."""
@@ -120,7 +124,7 @@ class Network:
 
     @contextmanager
     def client(self):
-        key = base64.b64decode(self.kubectl.get(f"secret/{self.name}-api-key")["data"]["api-key"]).decode()
+        key = self.kubectl.secret(f"{self.name}-api-key")["api-key"]
         command = ["kubectl", "--namespace", self.relay.namespace, "port-forward", "pod/hub", ":8000"]
         # A new connection for each request, so that each goes where the Service leads at that moment.
         headers = {"Host": f"{self.name}.{self.kubectl.namespace}.svc", "Connection": "close"}

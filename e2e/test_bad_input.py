@@ -16,6 +16,10 @@ def test_one_mistake_after_another(kubectl, network_named, hub):
     kubectl("delete", "service/typo")
     assert 'secret "hub-token" not found' in network.condition("CannotStart")
 
+    network.apply(image="localhost/another:1")
+    assert "the chart's runtime.allow.images" in network.condition("Refused")
+    assert network.pods("scheduler") == []
+
     with hub.unreachable():
         network.apply(model={"id": "nobody/no-such-model"})
         assert "cannot fetch nobody/no-such-model from the Hub" in network.condition("ModelUnavailable")

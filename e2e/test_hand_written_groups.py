@@ -27,6 +27,9 @@ def test_they_serve_the_network_that_they_name(kubectl, network_named, claim):
     network = network_named("own")
     volume = {"persistentVolumeClaim": {"claimName": claim}, "subPath": TINY}
     network.apply(model={"path": "/models/$(HOME) stays text", "volume": volume}, replicas=0)
+    assert "kubectl label secret own-api-key din.dev/use=api-keys" in network.condition("Refused")
+    assert network.pods("scheduler") == []
+    kubectl("label", "secret", "own-api-key", "din.dev/use=api-keys")
 
     write("back", 3, 4)
     assert "layers are 0 to 3" in kubectl.condition("shardgroup/back", "LayersOutOfRange")

@@ -2,7 +2,10 @@
 
 from e2e.kube import eventually
 
-CHILDREN = "shardgroups,pods,services,secrets,leases,serviceaccounts,roles,rolebindings,poddisruptionbudgets"
+CHILDREN = (
+    "shardgroups,pods,services,secrets,leases,serviceaccounts,roles,rolebindings,"
+    "poddisruptionbudgets,networkpolicies"
+)
 
 
 def test_everything_goes(kubectl, network_named, operator):

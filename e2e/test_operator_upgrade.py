@@ -8,7 +8,7 @@ from e2e.kube import ROOT, eventually, name_of, run
 
 def test_it_restarts_nothing_and_writes_nothing(tiny, operator):
     def versions():
-        kinds = "din,shardgroups,services,secrets"
+        kinds = "din,shardgroups,services,secrets,networkpolicies"
         return {
             body["metadata"]["uid"]: body["metadata"]["resourceVersion"] for body in tiny.kubectl.items(kinds)
         }
@@ -38,9 +38,3 @@ def test_it_restarts_nothing_and_writes_nothing(tiny, operator):
     assert tiny.kubectl.namespace not in operator(
         "logs", new
     )  # it logs every write, also one that changes nothing
-
-
-def test_it_may_read_no_secret(operator):
-    account = f"system:serviceaccount:{operator.namespace}:din-operator"
-    rights = operator("auth", "can-i", "--list", "--as", account).splitlines()
-    assert [line.split()[-1] for line in rights if line.startswith(("secrets", "*"))] == ["[create]"]

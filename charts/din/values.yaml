@@ -18,3 +18,41 @@ runtime:
   imagePullSecrets: []
   # As in a container's `env`; for instance HF_ENDPOINT for a Hub mirror, or HTTPS_PROXY.
   env: []
+  # Who may connect to a network's HTTP port, as in a NetworkPolicy's `from`. Left empty, anyone may, also
+  # in a namespace whose own policy denies all.
+  httpFrom: []
+  # The time between the steps of a CA's rotation. A kubelet may take two minutes to deliver a Secret, and
+  # delivers none to a pod that drains, which may take ten.
+  rotationStepSeconds: 900
+
+  # What anyone who may create an InferenceNetwork or a ShardGroup may ask for. Patterns take * and ?.
+  allow:
+    # Repositories beside those of the two images above, without a tag. Their code gets all that a pod has.
+    images: []
+    # Not all of NCCL_*: some of those load a library, or read or write a file.
+    env:
+      - NCCL_ALGO
+      - NCCL_BUFFSIZE
+      - NCCL_CROSS_NIC
+      - NCCL_CUMEM_*
+      - NCCL_DEBUG
+      - NCCL_DEBUG_SUBSYS
+      - NCCL_IB_*
+      - NCCL_M??_NCHANNELS
+      - NCCL_NET_GDR_*
+      - NCCL_NVLS_*
+      - NCCL_P2P_*
+      - NCCL_PROTO
+      - NCCL_SHM_*
+      - NCCL_SOCKET_*
+      - HF_HUB_DOWNLOAD_TIMEOUT
+      - OMP_NUM_THREADS
+      - PYTORCH_ALLOC_CONF
+    # A device plugin gives a pod a part of its node.
+    extendedResources: [rdma/*, nvidia.com/*, vpc.amazonaws.com/efa]
+    # Claims in the network's namespace that may be read as a model.
+    modelClaims: ["*"]
+    # Those that may be a weightCache. Pods write to it, and the kubelet changes the group of all its files.
+    cacheClaims: ["*weights*"]
+    # Whether a toleration may match the taints of the control plane's nodes, as one without a key does.
+    controlPlane: false

@@ -14,6 +14,7 @@ from din_operator.cache import WATCHED, Cache, FamilyKey
 from din_operator.kinds import GROUP, Body, name_of
 from din_operator.listener import Listener
 from din_operator.reconcile import Reconciler, Target
+from din_operator.secret_reader import SecretReader
 from din_operator.settings import RuntimeSettings
 from din_operator.work_queue import WorkQueue
 
@@ -44,7 +45,7 @@ async def start(memo: kopf.Memo, **indexes: Any) -> None:
     memo.cache = cache = Cache(indexes[families.__name__])
     runtime = RuntimeSettings.model_validate_json(os.environ["DIN_RUNTIME"])
     listener = Listener(partial(enqueue_family, memo))
-    memo.passes = WorkQueue(Reconciler(api, cache, listener, runtime).reconcile)
+    memo.passes = WorkQueue(Reconciler(api, cache, listener, SecretReader(api), runtime).reconcile)
 
     async def sweep(_: str) -> float:
         await cache.drop_vanished(api)

@@ -55,6 +55,15 @@ class Api:
             force_conflicts=True,
         )
 
+    async def replace(self, body: Body) -> None:
+        """Fails if the object has changed since the body's `resourceVersion`."""
+        await self._call("put", _path_of(body), body=body, field_manager=MANAGER)
+
+    async def patch(self, body: Body) -> Body | None:
+        """Merges these fields in. None if the object is gone."""
+        options = {"content_type": "application/merge-patch+json", "field_manager": MANAGER}
+        return await self._call_unless(HTTPStatus.NOT_FOUND, "patch", _path_of(body), body=body, **options)
+
     async def delete(self, body: Body, grace_seconds: int | None = None) -> None:
         """Deletes this very object, never a newer one of the same name."""
         options = {"preconditions": {"uid": uid_of(body)}, "gracePeriodSeconds": grace_seconds}

@@ -8,7 +8,7 @@ from din.spec.resources import Resource
 from din.spec.status import Status
 from din_operator.api import Api, ApiError
 from din_operator.cache import Cache
-from din_operator.kinds import EVENT, Body, Kind, controller_uid, name_of
+from din_operator.kinds import EVENT, POD, Body, Kind, name_of
 from din_operator.manifests.child import reference_to
 from din_operator.names import MANAGER
 from din_operator.plan.changes import KILL_GRACE_SECONDS, Plan, Writes
@@ -35,7 +35,10 @@ async def apply_plan(api: Api, cache: Cache, resource: Resource, plan: Plan, now
 
 
 async def _write_children(api: Api, cache: Cache, writes: Writes) -> None:
-    for body in writes.apply:  # first, so that a Service turns away from a pod before that is stopped
+    for body in writes.store:  # first, so that nothing else that is refused lets a certificate expire
+        _announce("storing", body)
+        await (api.replace(body) if "resourceVersion" in body["metadata"] else _create(api, cache, body))
+    for body in writes.apply:  # so that a Service turns away from a pod before that is stopped
         await _refuse_to_adopt(api, body)
         _announce("applying", body)
         await cache.catch_up(await api.apply(body))
@@ -45,18 +48,34 @@ async def _write_children(api: Api, cache: Cache, writes: Writes) -> None:
     for body in writes.delete:
         _announce("deleting", body)
         await api.delete(body)
-    for body in writes.create:  # a Secret that the user made beforehand stays, with their own key
-        if created := await api.create(body):
+    for body in writes.create:
+        if await _create(api, cache, body):
             _announce("created", body)
-            await cache.catch_up(created)
+    for body in writes.patch:
+        _announce("annotating", body)
+        if patched := await api.patch(body):
+            await cache.catch_up(patched)
+
+
+async def _create(api: Api, cache: Cache, body: Body) -> bool:
+    """False if it was there already."""
+    if created := await api.create(body):
+        await cache.catch_up(created)
+    elif Kind.of(body) != POD:  # a pod would get the rights or the secrets of a stranger's
+        await _refuse_to_adopt(api, body)
+    return created is not None
 
 
 async def _refuse_to_adopt(api: Api, body: Body) -> None:
     """Server-side apply would take over a stranger's object, and delete it with the network."""
     existing = await api.find(body)
-    if existing and controller_uid(existing) != controller_uid(body):
+    if existing and not _owners(body) <= _owners(existing):
         message = f"{body['kind']} {name_of(body)} belongs to something else; remove it or use another name"
         raise ApiError(HTTPStatus.FORBIDDEN, message)
+
+
+def _owners(body: Body) -> set[str]:
+    return {owner["uid"] for owner in body["metadata"].get("ownerReferences", [])}
 
 
 async def _write_status(api: Api, cache: Cache, resource: Resource, status: Status, now: datetime) -> None:

@@ -12,6 +12,7 @@ from din_operator.kinds import (
     GROUP,
     NETWORK,
     POD,
+    POLICY,
     SERVICE,
     Body,
     Kind,
@@ -25,7 +26,9 @@ from din_operator.plan.observed import Family
 
 _OURS = f"{MANAGED_BY_LABEL}={MANAGER}"
 # Each kind with its server-side label selector.
-WATCHED: dict[Kind, str | None] = {NETWORK: None, GROUP: None, POD: _OURS, BUDGET: _OURS, SERVICE: _OURS}
+WATCHED: dict[Kind, str | None] = {NETWORK: None, GROUP: None} | dict.fromkeys(
+    (POD, BUDGET, SERVICE, POLICY), _OURS
+)
 _CATCH_UP_SECONDS = 5
 
 
@@ -59,6 +62,7 @@ class Cache:
             pods=self.members(key, POD),
             budgets=self.members(key, BUDGET),
             services=self.members(key, SERVICE),
+            policies=self.members(key, POLICY),
         )
 
     def networks(self) -> list[InferenceNetwork]:

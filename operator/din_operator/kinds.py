@@ -1,5 +1,6 @@
 """The kinds of object that the operator handles, and how to read what all objects have."""
 
+from base64 import b64decode, b64encode
 from datetime import datetime
 from typing import Any, NamedTuple
 
@@ -18,7 +19,7 @@ class Kind(NamedTuple):
 
     @property
     def plural(self) -> str:
-        return f"{self.name.lower()}s"
+        return f"{self.name.lower()}s".replace("cys", "cies")
 
     @property
     def header(self) -> Body:
@@ -33,6 +34,7 @@ EVENT = Kind("v1", "Event")
 LEASE = Kind("coordination.k8s.io/v1", "Lease")
 NODE = Kind("v1", "Node")
 POD = Kind("v1", "Pod")
+POLICY = Kind("networking.k8s.io/v1", "NetworkPolicy")
 ROLE = Kind("rbac.authorization.k8s.io/v1", "Role")
 ROLE_BINDING = Kind(ROLE.api_version, "RoleBinding")
 SECRET = Kind("v1", "Secret")
@@ -73,5 +75,17 @@ def controller_uid(body: Body) -> str | None:
     return next((owner["uid"] for owner in owners if owner.get("controller")), None)
 
 
-def seconds_since(timestamp: str, now: datetime) -> float:
-    return (now - datetime.fromisoformat(timestamp)).total_seconds()
+def secret_value(secret: Body, key: str) -> bytes:
+    return b64decode(secret.get("data", {}).get(key) or "")
+
+
+def secret_data(values: dict[str, bytes]) -> dict[str, str]:
+    return {key: b64encode(value).decode() for key, value in values.items()}
+
+
+def timestamp(time: datetime) -> str:
+    return f"{time:%Y-%m-%dT%H:%M:%SZ}"
+
+
+def seconds_since(time: str, now: datetime) -> float:
+    return (now - datetime.fromisoformat(time)).total_seconds()

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
+from din.transport.certificates import Identity, flaw
 from din.transport.channels import join_address
 from din.transport.description import Description, watch
 from din_operator.cache import FamilyKey
@@ -20,7 +21,8 @@ _FIRST_ANSWER_SECONDS = 3.0
 class _Line:
     """The stream from one pod, opened again whenever it ends."""
 
-    def __init__(self, address: str, on_news: Callable[[], None]) -> None:
+    def __init__(self, address: str, identity: Identity, on_news: Callable[[], None]) -> None:
+        self.identity = identity  # for the next stream; an open one outlasts a rotation
         self.word: Word | None = None
         self._on_news = on_news
         self._tried = asyncio.Event()
@@ -34,7 +36,7 @@ class _Line:
 
     async def _follow(self, address: str) -> None:
         while True:
-            async for description in watch(address):
+            async for description in watch(address, self.identity):
                 known, now = self.word.lost_since if self.word else {}, datetime.now(UTC)
                 self._hear(Word(description, {name: known.get(name, now) for name in description.lost}))
             self._hear(None)
@@ -57,8 +59,11 @@ class Listener:
         self._on_news = on_news
         self._lines: dict[FamilyKey, dict[tuple[str, str], _Line]] = defaultdict(dict)
 
-    async def words(self, key: FamilyKey, pods: list[Body]) -> dict[str, Word]:
-        """By pod, from the schedulers among `pods` that answer. It stops following any others."""
+    async def words(self, key: FamilyKey, pods: list[Body], identity: Identity | None) -> dict[str, Word]:
+        """By pod, from the schedulers among `pods` that answer. It stops following any others.
+
+        Without a sound identity it calls no new one, and goes on hearing those that it has.
+        """
         wanted = {
             (name_of(pod), join_address(ip, SCHEDULER_PORT))
             for pod in pods
@@ -67,8 +72,11 @@ class Listener:
         lines = self._lines[key]
         for gone in lines.keys() - wanted:
             lines.pop(gone).task.cancel()
-        for name, address in wanted - lines.keys():
-            lines[name, address] = _Line(address, lambda: self._on_news(key))
+        if identity and not flaw(identity, datetime.now(UTC)):
+            for line in lines.values():
+                line.identity = identity
+            for name, address in wanted - lines.keys():
+                lines[name, address] = _Line(address, identity, lambda: self._on_news(key))
         if not lines:
             del self._lines[key]
         await asyncio.gather(*(line.first_answer() for line in lines.values()))

@@ -20,10 +20,17 @@ REPLICA_LABEL = f"{GROUP}/replica"  # shared by the pods whose ranks work togeth
 PART_LABEL = f"{GROUP}/part"  # which of those it is, such as 0-of-2
 NODE_KIND_LABEL = f"{GROUP}/node-kind"  # what a measuring pod stands for
 POD_LABEL = f"{GROUP}/pod"  # its own name, by which a Service can pick it out
+USE_LABEL = f"{GROUP}/use"  # by which a Secret's owner offers it to networks
 DIGEST_ANNOTATION = f"{GROUP}/digest"  # of what the object was made from
 IMAGE_ANNOTATION = f"{GROUP}/image"
+TRANSPORT_ANNOTATION = f"{GROUP}/transport"
+SECRETS_ANNOTATION = f"{GROUP}/secrets"  # changes with those that a pod mounts
+ROTATE_ANNOTATION = f"{GROUP}/rotate-ca"  # users give it a new value to ask for a rotation
+CHANGED_ANNOTATION = f"{GROUP}/changed-at"
+IDENTITY_TYPE = f"{GROUP}/identity"
 
 HTTP_PORT = 8000
+PROBE_PORT = 8081
 SCHEDULER_PORT = 50051
 EXECUTOR_PORT = 50052
 RENDEZVOUS_PORT = 50053
@@ -52,6 +59,10 @@ def pod_name(stem: str, nonce: str, index: int) -> str:
 
 def key_secret_name(network: str) -> str:
     return f"{network}-api-key"
+
+
+def identity_secret_name(network: str) -> str:
+    return f"{network}-identity"
 
 
 def group_name(network: str, split_id: str, stage: int) -> str:

@@ -1,23 +1,42 @@
-"""Gathers what a plan is made from: the cache, the schedulers' word and, rarely, the whole cluster."""
+"""Gathers what a plan needs: the cache, Secrets, the schedulers' word and, rarely, the whole cluster."""
 
 import secrets
 from dataclasses import replace
+from datetime import datetime
+from functools import partial
 
 from din.spec.resources import InferenceNetwork, ShardGroup
+from din.transport.certificates import Identity, issue, new_authority
 from din_operator.api import Api
 from din_operator.cache import Cache, FamilyKey
 from din_operator.kinds import NODE, POD
 from din_operator.listener import Listener
+from din_operator.manifests.identity import keyring_of
 from din_operator.plan.observed import Family, ObservedGroup, ObservedNetwork, Survey
+from din_operator.plan.rotation import LIFETIME
+from din_operator.secret_reader import SecretReader
 
 
-async def observe_family(key: FamilyKey, cache: Cache, listener: Listener) -> Family:
-    words = await listener.words(key, cache.members(key, POD))
-    return replace(cache.family(key), words=words)
+async def observe_family(
+    key: FamilyKey, cache: Cache, listener: Listener, reader: SecretReader, read_anew: bool
+) -> Family:
+    network = cache.family(key).network
+    found = await reader.read(key, network, read_anew)
+    keyring = keyring_of(network, found) if network else None
+    words = await listener.words(key, cache.members(key, POD), keyring.used if keyring else None)
+    # The network is the one whose Secrets were read. An edit since then has asked for another pass.
+    return replace(cache.family(key), network=network, secrets=found, words=words)
 
 
 def observe_network(network: InferenceNetwork, family: Family) -> ObservedNetwork:
-    return ObservedNetwork(network, family, secrets.token_hex(), f"din-{secrets.token_urlsafe(32)}")
+    key = f"din-{secrets.token_urlsafe(32)}"
+    return ObservedNetwork(network, family, secrets.token_hex(), key, partial(new_identity, network))
+
+
+def new_identity(network: InferenceNetwork, now: datetime) -> Identity:
+    """Its authority's key is kept nowhere, so it signs nothing else."""
+    name = network.metadata.name
+    return issue(new_authority(name, now, LIFETIME), name, now, LIFETIME)
 
 
 def observe_group(group: ShardGroup, family: Family) -> ObservedGroup:

@@ -16,6 +16,7 @@ from din_operator.plan.group import plan_group
 from din_operator.plan.network import plan_network
 from din_operator.plan.observed import Family, ObservedNetwork
 from din_operator.plan.rollout import needs_split
+from din_operator.secret_reader import SecretReader
 from din_operator.settings import RuntimeSettings
 
 
@@ -33,14 +34,16 @@ class Reconciler:
     api: Api
     cache: Cache
     listener: Listener
+    reader: SecretReader
     settings: RuntimeSettings
     # Splits are made one at a time, so that each sees the room that the one before it took.
     _splitting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def reconcile(self, target: Target) -> float | None:
         """Returns the seconds until the next pass, or None if the object is gone."""
-        family = await observe_family(target.family, self.cache, self.listener)
-        if target.group is None:
+        is_network = target.group is None  # its pass reads the Secrets for its groups' too
+        family = await observe_family(target.family, self.cache, self.listener, self.reader, is_network)
+        if is_network:
             return await self._network(family.network, family) if family.network else None
         for body in family.groups:
             if name_of(body) == target.group and not is_terminating(body):

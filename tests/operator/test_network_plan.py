@@ -18,7 +18,7 @@ def world():
 def test_a_network_becomes_ready_and_then_nothing_is_written(world):
     assert world.condition().status == world.condition("Serving").status == "True"
     assert list(map(name_of, world.all("Service"))) == ["chat", option(world.schedulers[0], "lease")]
-    assert world.writes.count(("create", "Secret")) == 1
+    assert world.writes.count(("store", "Secret")) == 2
     assert (world.network.status.stages, world.network.status.ready_replicas) == (2, 1)
     world.wait(3600)
     assert world.settle() == []
@@ -55,7 +55,7 @@ EDITS = {
     "quantization": "int8",
     "memory": "4Gi",
     "cpu": 2,
-    "image": "runtime:2",
+    "image": "cpu:2",
     "nodeSelector": {"disk": "fast"},
     "tolerations": [{"key": "spot", "operator": "Exists"}],
     "tensorParallel": 2,
@@ -76,6 +76,7 @@ SETTINGS = {
     "transport": "collective",
     "speculation": "ngram",
     "prefixCacheTokens": 0,
+    "queueLength": 16,
 }
 
 
@@ -84,6 +85,7 @@ def test_the_edits_cover_every_field_that_can_change():
         *EDITS,
         *SETTINGS,
         "schedulers",
+        "tlsSecret",
     }
 
 
@@ -141,16 +143,6 @@ def test_what_someone_deletes_or_edits_is_put_back(world):
     grpc["spec"]["selector"] = {"app": "other"}
     assert world.settle().count(("apply", "Service")) == 2
     assert world.reached_by("chat") == world.reached_by(name_of(grpc)) == world.schedulers
-
-
-def test_a_deleted_key_is_made_again_when_the_scheduler_misses_it(world):
-    waiting = {"reason": "CreateContainerConfigError", "message": 'secret "chat-api-key" not found'}
-    scheduler = world.schedulers[0]
-    scheduler["status"] = {"containerStatuses": [{"name": "scheduler", "state": {"waiting": waiting}}]}
-    world.delete(world.all("Secret")[0])
-    world.writes = []
-    world.pass_over_network()
-    assert ("create", "Secret") in world.writes
 
 
 def test_loading_shows_its_progress(world):

@@ -11,6 +11,7 @@ from tests.operator.world import World, node, preferred_node
 
 def placed(*nodes, **spec):
     world = World(*nodes, **spec)
+    world.allow(control_plane=True)
     world.settle()
     return world
 

@@ -16,6 +16,7 @@ RDMA = "rdma/hca"
 
 def running(*nodes, **spec):
     world = World(*nodes, **spec)
+    world.allow(env=["*"])
     world.settle()
     return world
 

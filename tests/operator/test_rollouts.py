@@ -28,7 +28,7 @@ def full():
 
 
 @pytest.mark.parametrize(
-    "change", [{"stages": 3}, {"image": "runtime:2"}, {"model": OTHER}, {"dtype": "float32"}]
+    "change", [{"stages": 3}, {"image": "cpu:2"}, {"model": OTHER}, {"dtype": "float32"}]
 )
 def test_with_room_for_both_there_is_always_a_route_and_nothing_is_left_over(world, change):
     before, kinds = world.executor_uids, {kind for kind, _ in world.objects}
@@ -71,12 +71,12 @@ def test_the_old_executors_stay_until_the_old_scheduler_has_drained(world):
         ({"model": {"id": "org/typo"}}, "ModelUnavailable", "org/typo is not on the Hub"),
         ({"model": {"id": "org/huge"}}, "CannotSplit", "too little memory"),
         ({"stages": 25}, "CannotSplit", "only 24 layers"),
-        ({"image": "absent"}, "Starting", "kubectl describe pod"),
+        ({"image": "cpu:absent"}, "Starting", "kubectl describe pod"),
     ],
 )
 def test_a_bad_update_leaves_the_old_one_serving_and_can_be_taken_back(world, mistake, reason, words):
     world.hub["org/huge"] = replace(PROFILE, fingerprint="huge", layer_bytes=(2**33,) * 24)
-    world.starts = lambda pod: image_of(pod) != "absent"
+    world.starts = lambda pod: image_of(pod) != "cpu:absent"
     before = uids(world.all("Pod"))
     world.edit(**mistake)
     world.settle()
@@ -100,8 +100,8 @@ def test_what_serves_during_a_bad_update_is_still_mended(world):
 
 @pytest.mark.parametrize("model", ["org/model", "org/other"])
 def test_a_scheduler_lost_during_a_bad_image_update_comes_back_with_the_good_image(world, model):
-    world.starts = lambda pod: image_of(pod) != "absent"
-    world.edit(image="absent", model={"id": model})
+    world.starts = lambda pod: image_of(pod) != "cpu:absent"
+    world.edit(image="cpu:absent", model={"id": model})
     world.settle()
     world.delete(*world.reached_by("chat"))
     world.settle()
@@ -112,14 +112,14 @@ def test_a_scheduler_lost_during_a_bad_image_update_comes_back_with_the_good_ima
 
     world.starts = lambda pod: True
     world.settle()
-    assert (list(map(image_of, world.schedulers)), world.condition().status) == (["absent"], "True")
+    assert (list(map(image_of, world.schedulers)), world.condition().status) == (["cpu:absent"], "True")
 
 
 def test_a_bad_image_leaves_the_standby_in_place():
     world = running(schedulers=2)
     before = uids(world.schedulers)
-    world.starts = lambda pod: image_of(pod) != "absent"
-    world.edit(image="absent")
+    world.starts = lambda pod: image_of(pod) != "cpu:absent"
+    world.edit(image="cpu:absent")
     world.settle()
     assert uids(world.schedulers) > before
 

@@ -3,7 +3,11 @@
 from copy import deepcopy
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
+from functools import partial
 from itertools import count
+from pathlib import Path
+
+import yaml
 
 from din.planner.profile import ModelProfile
 from din.scheduling.routes import first_gap
@@ -12,16 +16,22 @@ from din.spec.layers import LayerRange
 from din.spec.quantity import MIB, parse_memory
 from din.spec.resources import InferenceNetwork, ShardGroup
 from din.transport.description import Description
-from din_operator.kinds import NETWORK, is_ready, is_terminating, label, name_of, uid_of
+from din_operator.kinds import NETWORK, SECRET, is_ready, is_terminating, label, name_of, secret_data, uid_of
 from din_operator.manifests.executor import shunned_nodes
 from din_operator.names import COMPONENT_LABEL, GPU, RELEASE_LABEL
+from din_operator.observe import new_identity
 from din_operator.plan.group import plan_group
 from din_operator.plan.network import plan_network
 from din_operator.plan.observed import Family, ObservedGroup, ObservedNetwork, Survey, Word
 from din_operator.plan.rollout import needs_split
+from din_operator.secret_reader import secrets_named_by
 from din_operator.settings import RuntimeSettings
 
 READY = [{"type": "Ready", "status": "True"}]
+_VALUES = yaml.safe_load((Path(__file__).parents[2] / "charts/din/values.yaml").read_bytes())
+SETTINGS = RuntimeSettings.model_validate(
+    _VALUES["runtime"] | {"cpuImage": "cpu:1", "cudaImage": "cuda:1", "operatorNamespace": "din-system"}
+)
 # 3.2 GiB of weights.
 PROFILE = ModelProfile(
     fingerprint="first",
@@ -51,6 +61,11 @@ def node(name, gib, gpus=0, labels=(), taints=(), devices=(), **spec):
         "spec": {"taints": taints, **spec},
         "status": {"allocatable": allocatable, "conditions": READY},
     }
+
+
+def secret(name, values, type="Opaque", labels=()):
+    metadata = {"name": name, "labels": dict(labels)}
+    return SECRET.header | {"metadata": metadata, "type": type, "data": secret_data(values)}
 
 
 def preferred_node(pod):
@@ -88,7 +103,7 @@ class World:
     def __init__(self, *nodes, **spec):
         self.nodes = list(nodes) or [node("a", 16), node("b", 16), node("c", 16)]
         self.other_pods, self.other_networks = [], []
-        self.settings = RuntimeSettings(cpu_image="cpu:1", cuda_image="cuda:1")
+        self.settings = SETTINGS
         self.hub = {"org/model": PROFILE, "org/other": replace(PROFILE, fingerprint="other")}
         self.starts = lambda pod: True
         self.lingers = lambda pod: False  # whether a deleted pod stays Terminating
@@ -98,7 +113,7 @@ class World:
         self.leaders = {}  # by release
         self.outages = 0  # rounds after which a request would have found no route
         self.now = datetime(2027, 1, 1, tzinfo=UTC)
-        self.objects, self.writes, self._uids = {}, [], count()
+        self.objects, self.writes, self._uids, self._versions = {}, [], count(), count()
         self.put(
             NETWORK.header | {"metadata": {"name": "chat"}, "spec": {"model": {"id": "org/model"}} | spec}
         )
@@ -114,14 +129,18 @@ class World:
         generation = old["metadata"]["generation"] + (
             old.get("spec") != body.get("spec") or key not in self.objects
         )
-        self.objects[key] = (
-            old | body | {"metadata": old["metadata"] | body["metadata"] | {"generation": generation}}
-        )
+        versions = {"generation": generation, "resourceVersion": str(next(self._versions))}
+        self.objects[key] = old | body | {"metadata": old["metadata"] | body["metadata"] | versions}
         return self.objects[key]
 
     def edit(self, **changes):
         body = self.objects["InferenceNetwork", "chat"]
         self.put(body | {"spec": body["spec"] | changes})
+
+    def allow(self, **changes):
+        self.settings = self.settings.model_copy(
+            update={"allow": self.settings.allow.model_copy(update=changes)}
+        )
 
     def delete(self, body, grace=600):
         if body["kind"] == "Pod" and self.lingers(body):
@@ -186,7 +205,9 @@ class World:
 
     def pass_over_network(self):
         if network := self.network:
-            seen = ObservedNetwork(network, self._family(), str(next(self._uids)), "key")
+            seen = ObservedNetwork(
+                network, self._family(), str(next(self._uids)), "key", partial(new_identity, network)
+            )
             if needs_split(seen, self.settings):
                 pods, networks = self.executors + self.other_pods, [network, *self.other_networks]
                 seen = replace(seen, survey=Survey(self.nodes, pods, networks))
@@ -204,8 +225,11 @@ class World:
             for pod in self.schedulers
             if "podIP" in pod.get("status", {}) and name_of(pod) not in self.silent
         }
-        kinds = ("ShardGroup", "Pod", "Service", "PodDisruptionBudget")
-        return Family(self.network, *map(self.all, kinds), words)
+        kinds = ("ShardGroup", "Pod", "Service", "PodDisruptionBudget", "NetworkPolicy")
+        network = self.network
+        named = secrets_named_by(network) if network else ()
+        secrets = {name_of(each): each for each in self.all("Secret") if name_of(each) in named}
+        return Family(network, *map(self.all, kinds), secrets, words)
 
     def _gap(self, scheduler):
         held = [
@@ -235,13 +259,16 @@ class World:
     def _carry_out(self, owner, plan):
         writes = plan.writes
         new = [body for body in writes.create if (body["kind"], name_of(body)) not in self.objects]
-        for body in writes.apply + new:
+        for body in writes.store + writes.apply + new:
             self.put(body)
+        for body in writes.patch:
+            self.objects["Pod", name_of(body)]["metadata"]["annotations"] |= body["metadata"]["annotations"]
         for body in writes.delete:
             self.delete(body)
         for body in writes.kill:
             self.delete(body, grace=1)
-        done = {"apply": writes.apply, "delete": writes.delete, "kill": writes.kill, "create": new}
+        done = {verb: getattr(writes, verb) for verb in ("store", "apply", "patch", "delete", "kill")}
+        done["create"] = new
         self.writes += [(verb, body["kind"]) for verb, bodies in done.items() for body in bodies]
         if owner.get("status") != plan.status.to_json():
             owner["status"] = plan.status.to_json()

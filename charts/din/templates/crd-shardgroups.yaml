@@ -95,7 +95,8 @@ spec:
                 pattern: ^\S+$
                 type: string
                 description: The runtime's image. A change rolls out. By default a new pod gets the chart's, or
-                  in a ShardGroup written by hand its network's.
+                  in a ShardGroup written by hand its network's. Any other repository than the chart's must be allowed
+                  there.
               nodeSelector:
                 additionalProperties:
                   type: string
@@ -108,7 +109,8 @@ spec:
                   properties:
                     key:
                       type: string
-                      description: 'The taint''s key. Left out, with `operator: Exists`, it matches every taint.'
+                      description: 'The taint''s key. Left out, with `operator: Exists`, it matches all, which the
+                        chart must allow.'
                     operator:
                       default: Equal
                       description: Whether the taint must have `value`, or may have any.
@@ -135,7 +137,7 @@ spec:
                 additionalProperties:
                   type: string
                 description: Environment variables of the executors, such as NCCL's settings. They override the
-                  chart's.
+                  chart's, which says what names are allowed.
                 type: object
               extendedResources:
                 additionalProperties:
@@ -157,7 +159,8 @@ spec:
                     required:
                     - claimName
                     type: object
-                    description: The claim that executors write to. Networks may share it.
+                    description: The claim that executors write to. Networks may share it. By default the chart
+                      allows those with `weights` in their name.
                 required:
                 - persistentVolumeClaim
                 type: object

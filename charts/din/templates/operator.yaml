@@ -39,7 +39,7 @@ spec:
             - name: USER # kopf asks for it, and the image has no account for its uid
               value: din
             - name: DIN_RUNTIME
-              value: {{ toJson .Values.runtime | replace "$" "$$" | quote }}
+              value: {{ set (deepCopy .Values.runtime) "operatorNamespace" .Release.Namespace | toJson | replace "$" "$$" | quote }}
           ports:
             - {name: health, containerPort: 8080}
           startupProbe:

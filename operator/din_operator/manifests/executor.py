@@ -12,7 +12,14 @@ from din.transport.channels import SERVICE_NAME
 from din_operator import names
 from din_operator.kinds import POD, SERVICE, Body
 from din_operator.manifests.child import child
-from din_operator.manifests.runtime_pod import literal, probes, runtime_pod_spec
+from din_operator.manifests.runtime_pod import (
+    IDENTITY_ENV,
+    PROBE_OPTION,
+    identity_volume,
+    literal,
+    probes,
+    runtime_pod_spec,
+)
 from din_operator.settings import RuntimeSettings
 
 CUDA_HOST_MEMORY = 2 * GIB  # the interpreter, CUDA's libraries, and tensors on their way to the GPU
@@ -84,8 +91,10 @@ def executor_pod(
     executor: Executor, part: Part, memory: str | None, whereabouts: Whereabouts, settings: RuntimeSettings
 ) -> Body:
     group, device = executor.group, executor.device
-    volumes = _volumes(group.spec, device)
-    env = [{"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}}]
+    env: list[Body] = [
+        IDENTITY_ENV,
+        {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+    ]
     if group.spec.weight_cache:
         env.append({"name": "HF_HOME", "value": _CACHE_FOLDER})
     container = {
@@ -94,14 +103,11 @@ def executor_pod(
         "env": executor_variables(group.spec) + env,
         "ports": [{"name": "grpc", "containerPort": names.EXECUTOR_PORT}],
         "resources": executor_resources(group.spec, device, memory, group.spec.pod_ranks),
-        "volumeMounts": [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()],
-        **probes(names.EXECUTOR_PORT, ready_service=SERVICE_NAME),
+        **probes(ready_service=SERVICE_NAME),
     }
-    options = _options(executor, part, memory)
-    spec = runtime_pod_spec(
-        container, options, executor.model.source, executor_tolerations(group.spec, device), settings
-    )
-    spec["volumes"] += volumes.values()
+    options = [*_options(executor, part, memory), PROBE_OPTION]
+    volumes, tolerations = _volumes(group.spec, device), executor_tolerations(group.spec, device)
+    spec = runtime_pod_spec(container, options, executor.model.source, volumes, tolerations, settings)
     if group.spec.weight_cache:
         spec["securityContext"] |= {"fsGroup": _IMAGE_GROUP, "fsGroupChangePolicy": "OnRootMismatch"}
     if group.spec.pods_per_replica > 1 and part.number == 0:
@@ -137,8 +143,7 @@ def _hostname(part: Part) -> str:
 
 
 def _volumes(spec: ShardGroupSpec, device: Device) -> dict[str, Body]:
-    """By the folder that each is mounted at."""
-    volumes: dict[str, Body] = {}
+    volumes = identity_volume(spec.network)
     if spec.ranks > 1:
         size = memory_quantity(spec.pod_ranks * _SHARED_MEMORY[device])
         volumes["/dev/shm"] = {"name": "shm", "emptyDir": {"medium": "Memory", "sizeLimit": size}}
@@ -173,7 +178,7 @@ def _options(executor: Executor, part: Part, memory: str | None) -> list[str]:
     options = {
         "layers": spec.layers,
         "scheduler": f"{service}.{executor.group.metadata.namespace}.svc:{names.SCHEDULER_PORT}",
-        "revision": executor.model.revision,
+        "revision": executor.model.revision and literal(executor.model.revision),
         "dtype": executor.model.dtype,
         "quantize": executor.model.quantization,
         "device": executor.device,

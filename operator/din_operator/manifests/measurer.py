@@ -31,7 +31,7 @@ def measurer_pod(
     options = [f"--name={node}", f"--device={device}", "--output=/dev/termination-log"]
     options += [f"--threads={spec.cpu}"] if spec.cpu else []
     there = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [by_name("In", [node])]}}
-    pod = runtime_pod_spec(container, options, None, executor_tolerations(spec, device), settings) | {
+    pod = runtime_pod_spec(container, options, None, {}, executor_tolerations(spec, device), settings) | {
         "restartPolicy": "Never",
         "affinity": {"nodeAffinity": there},
     }

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 
 from din.spec.model import ModelSpec
+from din.transport.identity import FILES, IDENTITY_VARIABLE
+from din_operator import names
 from din_operator.kinds import Body
 from din_operator.settings import RuntimeSettings
 
@@ -21,6 +23,9 @@ _LEAVE_A_DEAD_NODE = [
 DRAIN_SECONDS = 600
 # Only /tmp is writable, and the uid may be one that the image has no account for.
 _HOME = {"HOME": "/tmp", "USER": "din", "HF_HOME": "/tmp/huggingface"}
+_IDENTITY_FOLDER = "/etc/din/identity"
+IDENTITY_ENV = {"name": IDENTITY_VARIABLE, "value": _IDENTITY_FOLDER}
+PROBE_OPTION = f"--probe-port={names.PROBE_PORT}"  # the kubelet has no certificate
 
 
 def literal(text: str) -> str:
@@ -28,14 +33,20 @@ def literal(text: str) -> str:
     return text.replace("$", "$$")
 
 
-def secret_variable(name: str, secret: str, key: str) -> Body:
-    return {"name": name, "valueFrom": {"secretKeyRef": {"name": secret, "key": key}}}
+def secret_volume(name: str, secret: str, fields: Sequence[str] = ()) -> Body:
+    """With these fields, or all. The kubelet keeps the files up to date."""
+    items = {"items": [{"key": each, "path": each} for each in fields]} if fields else {}
+    return {"name": name, "secret": {"secretName": secret, **items}}
 
 
-def probes(port: int, ready_service: str) -> Body:
+def identity_volume(network: str) -> dict[str, Body]:
+    return {_IDENTITY_FOLDER: secret_volume("identity", names.identity_secret_name(network), FILES)}
+
+
+def probes(ready_service: str) -> Body:
     """The unnamed gRPC service is healthy once the process listens, so a long load never kills it."""
-    alive = {"grpc": {"port": port}, "timeoutSeconds": 5}
-    ready = alive | {"grpc": {"port": port, "service": ready_service}}
+    alive = {"grpc": {"port": names.PROBE_PORT}, "timeoutSeconds": 5}
+    ready = alive | {"grpc": {"port": names.PROBE_PORT, "service": ready_service}}
     return {
         "startupProbe": alive | {"periodSeconds": 1, "failureThreshold": 300},
         "livenessProbe": alive | {"periodSeconds": 5, "failureThreshold": 6},
@@ -47,27 +58,31 @@ def runtime_pod_spec(
     container: Body,
     options: Sequence[str],
     model: ModelSpec | None,
+    volumes: dict[str, Body],
     tolerations: list[Body],
     settings: RuntimeSettings,
 ) -> Body:
-    """Completes a container that is named after the `din` command which it runs."""
+    """Completes a container that is named after the `din` command which it runs.
+
+    `volumes` are by the folder that each is mounted at.
+    """
     env = [{"name": name, "value": value} for name, value in _HOME.items()] + settings.env + container["env"]
     if model and model.token_secret:
-        env.append(secret_variable("HF_TOKEN", model.token_secret.name, model.token_secret.key))
+        env.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": model.token_secret.to_json()}})
 
-    volumes: list[Body] = [{"name": "tmp", "emptyDir": {}}]
-    mounts: list[Body] = [{"name": "tmp", "mountPath": "/tmp"}]
+    volumes = {"/tmp": {"name": "tmp", "emptyDir": {}}} | volumes
+    mounts: list[Body] = [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
     if model and model.volume:
         claim = model.volume.persistent_volume_claim.to_json() | {"readOnly": True}
         folder = {"subPath": model.volume.sub_path} if model.volume.sub_path else {}
-        volumes.append({"name": "model", "persistentVolumeClaim": claim})
+        volumes[model.source] = {"name": "model", "persistentVolumeClaim": claim}
         mounts.append({"name": "model", "mountPath": model.path, "readOnly": True, **folder})
 
     container = container | {
         "imagePullPolicy": settings.image_pull_policy,
         "args": [container["name"], *options, *(["--", literal(model.source)] if model else [])],
         "env": list({variable["name"]: variable for variable in env}.values()),
-        "volumeMounts": mounts + container.get("volumeMounts", []),
+        "volumeMounts": mounts,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "allowPrivilegeEscalation": False,
@@ -77,7 +92,7 @@ def runtime_pod_spec(
     }
     return {
         "containers": [container],
-        "volumes": volumes,
+        "volumes": list(volumes.values()),
         "tolerations": _LEAVE_A_DEAD_NODE + tolerations,
         "imagePullSecrets": settings.image_pull_secrets,
         "automountServiceAccountToken": False,

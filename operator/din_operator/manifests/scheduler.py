@@ -9,12 +9,21 @@ from din.transport.channels import LEADER_SERVICE
 from din_operator import names
 from din_operator.kinds import ACCOUNT, LEASE, POD, ROLE, ROLE_BINDING, SERVICE, Body, Kind, name_of, uid_of
 from din_operator.manifests.child import child
-from din_operator.manifests.runtime_pod import literal, probes, runtime_pod_spec, secret_variable
+from din_operator.manifests.runtime_pod import (
+    IDENTITY_ENV,
+    PROBE_OPTION,
+    identity_volume,
+    literal,
+    probes,
+    runtime_pod_spec,
+    secret_volume,
+)
 from din_operator.settings import RuntimeSettings
 
 # A scheduler that is asked to stop goes on taking requests for this long: until its successor listens
 # and every node's proxy has turned to it.
 LINGER_SECONDS = 10
+_KEYS_FOLDER, _TLS_FOLDER = "/etc/din/keys", "/etc/din/tls"
 
 
 @dataclass(frozen=True)
@@ -55,6 +64,7 @@ def scheduler_pod(scheduler: Scheduler, name: str) -> Body:
     pod["metadata"]["annotations"] = {
         names.DIGEST_ANNOTATION: scheduler.digest,
         names.IMAGE_ANNOTATION: scheduler.image,
+        names.TRANSPORT_ANNOTATION: scheduler.network.spec.transport,
     }
     return pod
 
@@ -69,12 +79,18 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
         f"--grpc-port={names.SCHEDULER_PORT}",
         f"--settings={spec.scheduler_json()}",
         f"--lease={lease}",
+        f"--keys={_KEYS_FOLDER}",
+        PROBE_OPTION,
         *model_options,
     ]
+    volumes = identity_volume(name) | {_KEYS_FOLDER: secret_volume("keys", names.key_secret_name(name))}
+    if spec.tls_secret:
+        volumes[_TLS_FOLDER] = secret_volume("tls", spec.tls_secret.name, ("tls.crt", "tls.key"))
+        options += [f"--tls-certificate={_TLS_FOLDER}/tls.crt", f"--tls-key={_TLS_FOLDER}/tls.key"]
     container = {
         "name": "scheduler",
         "image": scheduler.image,
-        "env": [secret_variable("DIN_API_KEY", names.key_secret_name(name), names.API_KEY_FIELD)],
+        "env": [IDENTITY_ENV],
         "ports": [
             {"name": "http", "containerPort": names.HTTP_PORT},
             {"name": "grpc", "containerPort": names.SCHEDULER_PORT},
@@ -82,7 +98,7 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
         "resources": {"requests": {"cpu": "100m", "memory": "700Mi"}},
         "lifecycle": {"preStop": {"exec": {"command": ["sleep", str(LINGER_SECONDS)]}}},
         # Only the leader is ready, so the Services follow a failover even while the operator is down.
-        **probes(names.SCHEDULER_PORT, ready_service=LEADER_SERVICE),
+        **probes(ready_service=LEADER_SERVICE),
     }
     apart = {
         "topologyKey": "kubernetes.io/hostname",
@@ -90,7 +106,9 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     }
     preferences = [{"weight": 100, "podAffinityTerm": apart}]
     tolerations = [toleration.to_json() for toleration in spec.tolerations]
-    return runtime_pod_spec(container, options, scheduler.source, tolerations, scheduler.settings) | {
+    return runtime_pod_spec(
+        container, options, scheduler.source, volumes, tolerations, scheduler.settings
+    ) | {
         "serviceAccountName": lease,
         "automountServiceAccountToken": True,
         "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}},

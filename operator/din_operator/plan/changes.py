@@ -13,15 +13,19 @@ KILL_GRACE_SECONDS = 1
 
 @dataclass(frozen=True, kw_only=True)
 class Writes:
-    create: list[Body] = field(default_factory=list)  # made once and never changed: pods, the key
+    store: list[Body] = field(default_factory=list)  # Secrets: new, or in place of their `resourceVersion`
+    create: list[Body] = field(default_factory=list)  # made once and never changed: pods, accounts
     apply: list[Body] = field(default_factory=list)
+    patch: list[Body] = field(default_factory=list)  # only the fields that change
     delete: list[Body] = field(default_factory=list)  # a pod among them drains
     kill: list[Body] = field(default_factory=list)  # pods that get no time to drain
 
     def __add__(self, other: Writes) -> Writes:
         return Writes(
+            store=self.store + other.store,
             create=self.create + other.create,
             apply=self.apply + other.apply,
+            patch=self.patch + other.patch,
             delete=self.delete + other.delete,
             kill=self.kill + other.kill,
         )

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from din.spec.resources import Resource
 from din.spec.status import Condition
+from din_operator.kinds import timestamp
 
 _LONGEST_MESSAGE = 1000  # an Event takes little more
 
@@ -53,7 +54,7 @@ def worst(verdicts: list[Verdict]) -> Verdict | None:
 
 def as_condition(resource: Resource, type: str, verdict: Verdict, now: datetime) -> Condition:
     before = resource.status.condition(type)
-    since = f"{now:%Y-%m-%dT%H:%M:%SZ}"
+    since = timestamp(now)
     if before and (before.status == "True") == verdict.reason.is_good:
         since = before.last_transition_time
     return Condition(

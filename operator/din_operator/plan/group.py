@@ -26,12 +26,14 @@ from din_operator.manifests.executor import (
     rendezvous_service,
     shunned_nodes,
 )
+from din_operator.manifests.policies import ranks_policy
 from din_operator.manifests.shard_groups import disruption_budget
 from din_operator.plan.changes import RESYNC_SECONDS, Plan, Writes, is_killed, outdated
 from din_operator.plan.conditions import Reason, Verdict, as_condition, worst
 from din_operator.plan.leadership import Leadership
 from din_operator.plan.losses import Loss, losses
 from din_operator.plan.observed import ObservedGroup
+from din_operator.plan.permission import objection_to_executor
 from din_operator.plan.pod_health import (
     REPLACE_AFTER_SECONDS,
     has_ended,
@@ -41,6 +43,7 @@ from din_operator.plan.pod_health import (
     lacks_room,
     why_not_ready,
 )
+from din_operator.plan.refresh import stamped
 from din_operator.plan.replicas import Replica, pods_of, replicas_among
 from din_operator.settings import RuntimeSettings
 
@@ -73,19 +76,20 @@ def plan_group(seen: ObservedGroup, settings: RuntimeSettings, now: datetime) ->
         if not each.has(lambda pod: is_spent(pod, now) or _shuns_in_vain(pod, suspect_nodes))
     ]
     kept = usable[: group.spec.replicas]
-    new = _new_pods(seen, executor, kept, suspect_nodes, settings)
+    objection = objection_to_executor(executor, seen.family.secrets, settings)
+    new = [] if objection else _new_pods(seen, executor, kept, suspect_nodes, settings)
     bridging = _still_needed(seen, network, executor, [each for each in alive if each not in current], kept)
 
     accounted_for = pods_of(kept + bridging + lost)
     writes = _plan_budget(seen, kept) + _plan_rendezvous(seen, replicas)
     writes += Writes(
-        create=new,
+        create=[stamped(pod, seen.family) for pod in new],
         delete=[pod for pod in pods if pod not in accounted_for],
         kill=[pod for pod in pods_of(lost + _in_the_way(seen, bridging, kept, now)) if not is_killed(pod)],
     )
     waits = [(loss.final_at - now).total_seconds() for loss in own_losses if loss.final_at > now]
     waits.append(REPLACE_AFTER_SECONDS if any(map(has_ended, pods_of(kept))) else RESYNC_SECONDS)
-    verdict = _judge(group, pods_of(kept), new, own_losses, now)
+    verdict = objection or _judge(group, pods_of(kept), new, own_losses, now)
     return Plan(_status(group, kept, verdict, now), writes, min(waits))
 
 
@@ -98,8 +102,7 @@ def _resolve(group: ShardGroup, network: InferenceNetwork) -> Executor | Verdict
     status = network.status
     # A network's own group stays with its release. One written by hand follows the newest that is open.
     release = group.metadata.labels.get(names.RELEASE_LABEL)
-    models = [status.model, status.outgoing.model if status.outgoing else None, status.retired]
-    model = next((each for each in models if each and release in (None, each.spec_digest)), None)
+    model = next((each for each in status.open_models if release in (None, each.spec_digest)), None)
     if model is None:
         return _waiting_for_model(group)
     if group.spec.layer_end >= model.layers:
@@ -214,10 +217,10 @@ def _plan_budget(seen: ObservedGroup, kept: list[Replica]) -> Writes:
 
 
 def _plan_rendezvous(seen: ObservedGroup, replicas: list[Replica]) -> Writes:
-    existing = _own(seen, seen.family.services)
+    existing = _own(seen, seen.family.services + seen.family.policies)
     if seen.group.spec.pods_per_replica == 1 and all(each.size == 1 for each in replicas):
         return Writes(delete=existing)
-    return Writes(apply=outdated([rendezvous_service(seen.group)], existing))
+    return Writes(apply=outdated([rendezvous_service(seen.group), ranks_policy(seen.group)], existing))
 
 
 def _judge(group: ShardGroup, kept: list[Body], new: list[Body], lost: list[Loss], now: datetime) -> Verdict:

@@ -7,15 +7,21 @@ point leaves a status that is carried out whole.
 
 from datetime import datetime
 
+from din.spec.choices import Transport
 from din.spec.status import NetworkStatus
 from din_operator import names
-from din_operator.kinds import Body, name_of
-from din_operator.plan.changes import RESYNC_SECONDS, Plan, Writes
+from din_operator.kinds import Body, annotation, name_of
+from din_operator.manifests.front import base_url, key_secret
+from din_operator.manifests.policies import network_policies
+from din_operator.plan.changes import RESYNC_SECONDS, Plan, Writes, outdated
 from din_operator.plan.conditions import as_condition
 from din_operator.plan.measuring import plan_measurers
 from din_operator.plan.network_health import judge_network
 from din_operator.plan.observed import ObservedNetwork
+from din_operator.plan.permission import objection_to_network
+from din_operator.plan.refresh import plan_refresh
 from din_operator.plan.rollout import advance, has_current_split
+from din_operator.plan.rotation import plan_rotation
 from din_operator.plan.schedulers import plan_schedulers, proven_image
 from din_operator.plan.stages import group_names, owned_groups, plan_stages
 from din_operator.settings import RuntimeSettings
@@ -28,9 +34,12 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
     network = seen.network
     advanced, obstacle, errands = advance(seen, now)
     is_recorded, is_current = advanced == network.status, has_current_split(seen, advanced)
-    writes = Writes()
+    rotation = plan_rotation(seen, settings, now)
+    writes = rotation.writes + _plan_key(seen) + _plan_policies(seen, settings)
+    if not writes.store:  # the next pass knows their versions
+        writes += plan_refresh(seen.family)
     if is_recorded:
-        writes = plan_schedulers(seen, settings, now) + plan_stages(seen, is_current, now)
+        writes += plan_schedulers(seen, settings, now) + plan_stages(seen, is_current, now)
         writes += plan_measurers(seen, errands, settings)
 
     planned = group_names(network, advanced.split)
@@ -41,6 +50,7 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
         and set(planned) == set(map(name_of, owned_groups(seen)))
     )
     ready, serving = judge_network(seen, advanced, settings, obstacle, is_settled, now)
+    ready = objection_to_network(network, seen.family.secrets, settings) or ready
     groups = [group for group in seen.family.groups if name_of(group) in planned]
     status = NetworkStatus(
         observed_generation=network.metadata.generation,
@@ -59,10 +69,27 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
         speeds=advanced.speeds,
         device="+".join(advanced.split.devices) if advanced.split else None,
         stages=len(planned) or None,
-        url=f"http://{network.metadata.name}.{network.metadata.namespace}.svc:{names.HTTP_PORT}/v1",
+        url=base_url(network),
+        authority=rotation.status,
     )
     # Another try at a split lists the whole cluster, which is not done every few seconds.
-    return Plan(status, writes, RESYNC_SECONDS if ready.reason.is_good or obstacle else _POLL_SECONDS)
+    is_quiet = (ready.reason.is_good or obstacle) and not writes.store
+    return Plan(status, writes, min(rotation.again_in, RESYNC_SECONDS if is_quiet else _POLL_SECONDS))
+
+
+def _plan_key(seen: ObservedNetwork) -> Writes:
+    """Once it exists, the Secret is the user's to edit."""
+    secret = key_secret(seen.network, seen.spare_key)
+    return Writes(store=[] if name_of(secret) in seen.family.secrets else [secret])
+
+
+def _plan_policies(seen: ObservedNetwork, settings: RuntimeSettings) -> Writes:
+    """Links stay collective until the last scheduler that asks for them has drained."""
+    running = (annotation(pod, names.TRANSPORT_ANNOTATION) for pod in seen.family.pods)
+    is_collective = Transport.COLLECTIVE in (seen.network.spec.transport, *running)
+    return Writes(
+        apply=outdated(network_policies(seen.network, settings, is_collective), seen.family.policies)
+    )
 
 
 def _whole_copies(groups: list[Body], stages: int, count: str) -> int:

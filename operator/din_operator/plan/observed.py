@@ -1,9 +1,11 @@
 """All that a plan is made from."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from datetime import datetime
 
 from din.spec.resources import InferenceNetwork, ShardGroup
+from din.transport.certificates import Identity
 from din.transport.description import Description
 from din_operator.kinds import Body
 
@@ -34,6 +36,8 @@ class Family:
     pods: list[Body] = field(default_factory=list)
     services: list[Body] = field(default_factory=list)
     budgets: list[Body] = field(default_factory=list)
+    policies: list[Body] = field(default_factory=list)
+    secrets: dict[str, Body] = field(default_factory=dict, repr=False)  # by name, whoever owns them
     words: dict[str, Word] = field(default_factory=dict)  # by pod, from the schedulers that answer
 
 
@@ -42,7 +46,8 @@ class ObservedNetwork:
     network: InferenceNetwork
     family: Family
     nonce: str  # random; new pods' names are made from it
-    spare_key: str  # random; becomes the API key if the network has none
+    spare_key: str = field(repr=False)  # random; becomes the API key if the network has none
+    new_identity: Callable[[datetime], Identity]  # random; from an authority of its own
     survey: Survey | None = None
 
 

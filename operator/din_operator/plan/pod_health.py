@@ -57,8 +57,8 @@ def last_words(pod: Body) -> str:
     return str(_state(pod, "terminated").get("message", ""))
 
 
-def start_error(pod: Body) -> str | None:
-    """What keeps the kubelet from making the container, such as a Secret that does not exist."""
+def _start_error(pod: Body) -> str | None:
+    """What keeps the kubelet from making the container, such as a key that its Secret lacks."""
     waiting = _state(pod, "waiting")
     failed = waiting.get("reason", "").startswith("CreateContainer")
     return waiting.get("message") if failed else None
@@ -93,7 +93,7 @@ def _cannot_start(pod: Body) -> Verdict | None:
             f"cannot get the image {pod['spec']['containers'][0]['image']}; push it or load it on the "
             "nodes, or name another in spec.image or the chart's `runtime` values",
         )
-    error = start_error(pod)
+    error = _start_error(pod)
     return Verdict(Reason.CANNOT_START, f"cannot start: {error}") if error else None
 
 

@@ -17,6 +17,7 @@ from din_operator.plan.conditions import Reason, Verdict
 from din_operator.plan.leadership import Leadership
 from din_operator.plan.measuring import Errand, take_stock
 from din_operator.plan.observed import ObservedNetwork
+from din_operator.plan.permission import objection_to_network
 from din_operator.plan.schedulers import current_pods
 from din_operator.plan.split import make_split, split_id
 from din_operator.plan.stages import group_names, next_to_go, stage_works
@@ -28,7 +29,8 @@ def needs_split(seen: ObservedNetwork, settings: RuntimeSettings) -> bool:
     status, office = _follow_spec(seen), _office(seen)
     if seen.network.spec.replicas == 0 or office.leader not in current_pods(seen, settings):
         return False
-    return not has_current_split(seen, status)
+    is_refused = objection_to_network(seen.network, seen.family.secrets, settings)
+    return not (is_refused or has_current_split(seen, status))
 
 
 def has_current_split(seen: ObservedNetwork, status: NetworkStatus | Outgoing) -> bool:

@@ -10,12 +10,14 @@ from datetime import datetime
 from din.spec.status import NetworkStatus, ResolvedModel
 from din_operator import names
 from din_operator.kinds import Body, annotation, controller_uid, is_ready, is_terminating, label, name_of
-from din_operator.manifests.front import Backends, grpc_service, http_service, key_secret
+from din_operator.manifests.front import Backends, grpc_service, http_service
 from din_operator.manifests.scheduler import Scheduler, lease_and_account, scheduler_pod
 from din_operator.plan.changes import Writes, outdated
 from din_operator.plan.leadership import Leadership, scheduler_pods
 from din_operator.plan.observed import ObservedNetwork
-from din_operator.plan.pod_health import is_spent, lacks_room, start_error
+from din_operator.plan.permission import objection_to_scheduler
+from din_operator.plan.pod_health import is_spent, lacks_room
+from din_operator.plan.refresh import stamped
 from din_operator.settings import RuntimeSettings
 
 
@@ -46,10 +48,7 @@ def plan_schedulers(seen: ObservedNetwork, settings: RuntimeSettings, now: datet
     services = [http_service(network, _for_callers(Leadership(family, serving_release(seen, status))))]
     reachable = [*opened, *([status.retired.spec_digest] if status.retired else [])]
     services += [grpc_service(network, _for_executors(Leadership(family, release))) for release in reachable]
-    writes = Writes(
-        apply=outdated(services, family.services),
-        create=[key_secret(network, seen.spare_key)] if _lacks_key(seen) else [],
-    )
+    writes = Writes(apply=outdated(services, family.services))
     for release, model in opened.items():
         if scheduler := _scheduler(seen, settings, release, model):
             writes += _plan_pods(seen, scheduler, now)
@@ -108,8 +107,9 @@ def _plan_pods(seen: ObservedNetwork, scheduler: Scheduler, now: datetime) -> Wr
 
     stem = f"{seen.network.metadata.name}-scheduler"
     new = [
-        scheduler_pod(each, names.pod_name(stem, seen.nonce + scheduler.release, index))
+        stamped(scheduler_pod(each, names.pod_name(stem, seen.nonce + scheduler.release, index)), seen.family)
         for index, each in enumerate(to_make)
+        if not objection_to_scheduler(each, seen.family.secrets)
     ]
     may_lack_lease = bool(new) or (leader is None and any(map(office.stands_by, kept)))
     return Writes(
@@ -143,9 +143,3 @@ def _for_executors(office: Leadership) -> Backends:
     if office.leader and is_terminating(office.leader):
         return Backends(office.release, even_unready=True)
     return _for_callers(office)
-
-
-def _lacks_key(seen: ObservedNetwork) -> bool:
-    """The operator may not read Secrets, so it goes by the kubelet's complaint."""
-    secret, pods = names.key_secret_name(seen.network.metadata.name), scheduler_pods(seen.family)
-    return not pods or any(f'"{secret}" not found' in (start_error(pod) or "") for pod in pods)

@@ -28,7 +28,8 @@ class ModelVolume(Schema):
 
 class WeightCache(Schema):
     persistent_volume_claim: Claim
-    """The claim that executors write to. Networks may share it."""
+    """The claim that executors write to. Networks may share it. By default the chart allows those with
+    `weights` in their name."""
 
 
 class SecretKey(Schema):
@@ -61,7 +62,8 @@ class ModelSpec(Schema):
     token_secret: SecretKey | None = None
     """The Hub token for a gated or private `id`."""
     path: _Text | None = None
-    """The folder that holds a safetensors checkpoint, as the pods see it."""
+    """The folder that holds a safetensors checkpoint, as the pods see it: there, within `/models`,
+    `/model`, `/mnt` or `/data`."""
     volume: ModelVolume | None = None
     """What is mounted, read-only, at `path`."""
 

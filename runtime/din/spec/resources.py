@@ -44,11 +44,12 @@ class Metadata(Schema):
     uid: str = ""
     generation: int = 1
     labels: dict[str, str] = Field(default={})
+    annotations: dict[str, str] = Field(default={})
 
 
 class Toleration(Schema):
     key: str | None = None
-    """The taint's key. Left out, with `operator: Exists`, it matches every taint."""
+    """The taint's key. Left out, with `operator: Exists`, it matches all, which the chart must allow."""
     operator: Literal["Equal", "Exists"] = "Equal"
     """Whether the taint must have `value`, or may have any."""
     value: str | None = None
@@ -76,13 +77,14 @@ class ExecutorSettings(Schema):
     quarter of a core and uses whichever are idle."""
     image: Annotated[str, Field(max_length=1024, pattern=r"^\S+$")] | None = None
     """The runtime's image. A change rolls out. By default a new pod gets the chart's, or in a ShardGroup
-    written by hand its network's."""
+    written by hand its network's. Any other repository than the chart's must be allowed there."""
     node_selector: dict[str, str] = Field(default={})
     """Labels that an executor's node must have."""
     tolerations: list[Toleration] = Field(default=[])
     """Taints that the pods accept. With CUDA, `nvidia.com/gpu` is accepted without being listed."""
     env: dict[str, str] = Field(default={})
-    """Environment variables of the executors, such as NCCL's settings. They override the chart's."""
+    """Environment variables of the executors, such as NCCL's settings. They override the chart's,
+    which says what names are allowed."""
     extended_resources: dict[str, Annotated[StrictInt, Field(ge=1)]] = Field(default={}, max_length=16)
     """Devices that each executor pod requests, such as `rdma/hca: 1`."""
     weight_cache: WeightCache | None = None
@@ -100,6 +102,11 @@ class StageReplicas(Schema):
     """The stage, counted from 0."""
     replicas: Annotated[StrictInt, Field(ge=1, le=999)]
     """Its copies."""
+
+
+class TlsSecret(Schema):
+    name: ObjectName
+    """A Secret of type `kubernetes.io/tls`, in the network's namespace."""
 
 
 class NetworkSpec(SchedulerSettings, ExecutorSettings):
@@ -134,6 +141,8 @@ class NetworkSpec(SchedulerSettings, ExecutorSettings):
     """The type of the weights and activations."""
     quantization: Quantization = Quantization.NONE
     """`int8` rounds the weights to 8 bits as they are loaded, which halves their memory."""
+    tls_secret: TlsSecret | None = None
+    """The certificate for serving the API over HTTPS, on the same port. By default it is plain HTTP."""
 
     @model_validator(mode="after")
     def _names_known_stages(self) -> Self:

@@ -1,5 +1,6 @@
 """What the operator reports about each resource."""
 
+from enum import StrEnum
 from typing import Annotated, Literal
 
 from pydantic import Field
@@ -8,6 +9,8 @@ from din.spec.choices import Device, DType, Quantization
 from din.spec.machines import MeasuredSpeed
 from din.spec.model import ModelSpec
 from din.spec.schema import Schema
+
+_Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 
 
 class Condition(Schema):
@@ -21,7 +24,7 @@ class Condition(Schema):
     """The cause and what to do about it, for people."""
     observed_generation: int
     """The generation of the spec that this is about."""
-    last_transition_time: Annotated[str, Field(json_schema_extra={"format": "date-time"})]
+    last_transition_time: _Time
     """When `status` last changed."""
 
 
@@ -111,6 +114,21 @@ class Outgoing(Schema):
     """Its split, unless all its ShardGroups were written by hand."""
 
 
+class RotationPhase(StrEnum):
+    SETTLED = "Settled"
+    TRUSTING = "Trusting"
+    SWITCHING = "Switching"
+
+
+class AuthorityStatus(Schema):
+    phase: RotationPhase
+    """In a rotation, pods are `Trusting` a new authority too, and then `Switching` to its certificate."""
+    issued_at: _Time
+    """When the certificate in use was made."""
+    expires_at: _Time
+    """When it would expire, if it were not replaced."""
+
+
 class NetworkStatus(Status):
     model: ResolvedModel | None = None
     """The model as the scheduler found it."""
@@ -130,6 +148,14 @@ class NetworkStatus(Status):
     """How many stages the split has."""
     url: str | None = None
     """The base URL for OpenAI clients inside the cluster."""
+    authority: AuthorityStatus | None = None
+    """The certificate authority of the network's mutual TLS."""
+
+    @property
+    def open_models(self) -> list[ResolvedModel]:
+        """Those that may have executors, the newest first."""
+        outgoing = self.outgoing.model if self.outgoing else None
+        return [each for each in (self.model, outgoing, self.retired) if each]
 
 
 class Endpoint(Schema):

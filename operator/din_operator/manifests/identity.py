@@ -1,0 +1,60 @@
+"""The Secret that holds a network's certificate for mutual TLS, and how far its rotation has come."""
+
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from din.spec.resources import InferenceNetwork
+from din.transport.certificates import Identity
+from din.transport.identity import FILES
+from din_operator import names
+from din_operator.kinds import SECRET, Body, annotation, controller_uid, secret_data, secret_value
+from din_operator.manifests.child import child
+
+_NEXT_FILES = tuple(f"next-{name}" for name in FILES)  # which no pod mounts
+
+
+@dataclass(frozen=True)
+class Keyring:
+    used: Identity
+    changed_at: datetime
+    request: str  # the network's annotation for a rotation, as it was when the last one began
+    next: Identity | None = None  # trusted already, and not yet used
+
+
+def identity_secret(network: InferenceNetwork, keyring: Keyring) -> Body:
+    values = _fields(FILES, keyring.used) | (_fields(_NEXT_FILES, keyring.next) if keyring.next else {})
+    name = names.identity_secret_name(network.metadata.name)
+    secret = child(network, SECRET, name, type=names.IDENTITY_TYPE, data=secret_data(values))
+    secret["metadata"]["annotations"] = {
+        names.CHANGED_ANNOTATION: keyring.changed_at.isoformat(),
+        names.ROTATE_ANNOTATION: keyring.request,
+    }
+    return secret
+
+
+def is_identity(secret: Body) -> bool:
+    """A Secret's type cannot be edited, so this holds however the rest is spoiled."""
+    return secret.get("type") == names.IDENTITY_TYPE
+
+
+def keyring_of(network: InferenceNetwork, secrets: dict[str, Body]) -> Keyring | None:
+    """None unless it was made for this very network, and not for an earlier one of its name."""
+    secret = secrets.get(names.identity_secret_name(network.metadata.name))
+    if secret is None or not is_identity(secret) or controller_uid(secret) != network.metadata.uid:
+        return None
+    used, following = (
+        Identity(*(secret_value(secret, key) for key in keys)) for keys in (FILES, _NEXT_FILES)
+    )
+    request = annotation(secret, names.ROTATE_ANNOTATION)
+    return Keyring(used, _changed_at(secret), request, next=following if following.certificate else None)
+
+
+def _fields(keys: tuple[str, ...], identity: Identity) -> dict[str, bytes]:
+    return dict(zip(keys, (identity.trusted, identity.certificate, identity.key), strict=True))
+
+
+def _changed_at(secret: Body) -> datetime:
+    try:
+        return datetime.fromisoformat(annotation(secret, names.CHANGED_ANNOTATION)).astimezone(UTC)
+    except ValueError:
+        return datetime.fromisoformat(secret["metadata"]["creationTimestamp"])

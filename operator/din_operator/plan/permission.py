@@ -1,0 +1,178 @@
+"""What the author of an InferenceNetwork or a ShardGroup may not have the operator put in a pod.
+
+Each function is an ordered list of checks, of which the first that objects speaks. No pod is made over an
+objection, and those that run are left alone.
+"""
+
+import re
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
+from pathlib import PurePosixPath
+
+from din.spec.model import ModelSpec, SecretKey
+from din.spec.resources import ExecutorSettings, InferenceNetwork, Toleration
+from din_operator import names
+from din_operator.kinds import Body, controller_uid, label, secret_value
+from din_operator.manifests.executor import Executor
+from din_operator.manifests.identity import is_identity
+from din_operator.manifests.scheduler import Scheduler
+from din_operator.plan.conditions import Reason, Verdict
+from din_operator.settings import RuntimeSettings
+
+# Mounted anywhere else, a volume could take the place of the image's own code.
+MODEL_FOLDERS = ("/data", "/mnt", "/model", "/models")
+_CONTROL_PLANE_TAINTS = ("node-role.kubernetes.io/control-plane", "CriticalAddonsOnly")
+_HUB_TOKEN = re.compile(rb"hf_\w+\s*")
+
+Secrets = dict[str, Body]
+
+
+def objection_to_network(
+    network: InferenceNetwork, secrets: Secrets, settings: RuntimeSettings
+) -> Verdict | None:
+    spec = network.spec
+    return (
+        _identity(network.metadata.name, secrets)
+        or _keys(network, secrets)
+        or _certificate(network, secrets)
+        or _model(spec.model, secrets, settings)
+        or _executor_settings(spec, spec.image, settings)
+    )
+
+
+def objection_to_scheduler(scheduler: Scheduler, secrets: Secrets) -> Verdict | None:
+    """Only to what reaches its pod, so that a lost one is replaced while executors' fields are refused."""
+    network, settings = scheduler.network, scheduler.settings
+    return (
+        _identity(network.metadata.name, secrets)
+        or _keys(network, secrets)
+        or _certificate(network, secrets)
+        or _model(scheduler.source, secrets, settings)
+        or _image(scheduler.image if scheduler.image == network.spec.image else None, settings)
+        or _tolerations(network.spec.tolerations, settings)
+    )
+
+
+def objection_to_executor(executor: Executor, secrets: Secrets, settings: RuntimeSettings) -> Verdict | None:
+    spec = executor.group.spec
+    return (
+        _identity(spec.network, secrets)
+        or _model(executor.model.source, secrets, settings)
+        or _executor_settings(spec, executor.image, settings)
+    )
+
+
+def _identity(network: str, secrets: Secrets) -> Verdict | None:
+    name = names.identity_secret_name(network)
+    if name not in secrets or is_identity(secrets[name]):
+        return None
+    return Verdict(Reason.REFUSED, f"Secret {name} belongs to something else; remove it or use another name")
+
+
+def _keys(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
+    name = names.key_secret_name(network.metadata.name)
+    secret = secrets.get(name)
+    if not secret or controller_uid(secret) == network.metadata.uid or _is_for(secret, "api-keys"):
+        return None
+    return Verdict(
+        Reason.REFUSED,
+        f"Secret {name} belongs to something else; use another name, or if it has this network's keys, "
+        + _how_to_mark(name, "api-keys"),
+    )
+
+
+def _certificate(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
+    if network.spec.tls_secret is None:
+        return None
+    name = network.spec.tls_secret.name
+    how = f"`kubectl create secret tls {name} --cert=FILE --key=FILE`"
+    if name not in secrets:
+        return _missing(name, f"create it with {how}, or remove spec.tlsSecret")
+    if secrets[name].get("type") != "kubernetes.io/tls":
+        return Verdict(Reason.REFUSED, f"Secret {name} is not of type kubernetes.io/tls, which {how} makes")
+    return None
+
+
+def _model(model: ModelSpec, secrets: Secrets, settings: RuntimeSettings) -> Verdict | None:
+    if model.token_secret:
+        return _token(model.token_secret, secrets)
+    if model.volume is None:
+        return None
+    path = PurePosixPath(model.source)
+    if ".." in path.parts or not any(map(path.is_relative_to, MODEL_FOLDERS)):
+        return Verdict(Reason.REFUSED, f"spec.model.path must be within one of {', '.join(MODEL_FOLDERS)}")
+    claim = model.volume.persistent_volume_claim.claim_name
+    return _unlisted("the claim", [claim], settings.allow.model_claims, "modelClaims")
+
+
+def _token(token: SecretKey, secrets: Secrets) -> Verdict | None:
+    """The value is sent to the Hub, so it must not be some other password."""
+    secret = secrets.get(token.name)
+    if secret is None:
+        how = f"`kubectl create secret generic {token.name} --from-literal={token.key}=TOKEN`"
+        return _missing(token.name, f"create it with {how}")
+    if _HUB_TOKEN.fullmatch(secret_value(secret, token.key)) or _is_for(secret, "hub-token"):
+        return None
+    return Verdict(
+        Reason.REFUSED,
+        f"Secret {token.name} has no Hub token, hf_..., under the key {token.key}; if it is a mirror's, "
+        + _how_to_mark(token.name, "hub-token"),
+    )
+
+
+def _executor_settings(
+    spec: ExecutorSettings, image: str | None, settings: RuntimeSettings
+) -> Verdict | None:
+    allow = settings.allow
+    caches = [spec.weight_cache.persistent_volume_claim.claim_name] if spec.weight_cache else []
+    return (
+        _image(image, settings)
+        or _tolerations(spec.tolerations, settings)
+        or _unlisted("the variable", spec.env, allow.env, "env")
+        or _unlisted("the resource", spec.extended_resources, allow.extended_resources, "extendedResources")
+        or _unlisted("writing to the claim", caches, allow.cache_claims, "cacheClaims")
+    )
+
+
+def _image(image: str | None, settings: RuntimeSettings) -> Verdict | None:
+    allowed = [_repository(settings.cpu_image), _repository(settings.cuda_image), *settings.allow.images]
+    return _unlisted("the image", [_repository(image)] if image else [], allowed, "images")
+
+
+def _repository(image: str) -> str:
+    """Without its tag and digest. A colon before a slash begins a registry's port."""
+    return re.sub(r"(:[^/:@]*)?(@[^/@]*)?$", "", image)
+
+
+def _tolerations(tolerations: list[Toleration], settings: RuntimeSettings) -> Verdict | None:
+    reach_it = any(not each.key or each.key in _CONTROL_PLANE_TAINTS for each in tolerations)
+    if settings.allow.control_plane or not reach_it:
+        return None
+    return Verdict(
+        Reason.REFUSED,
+        "a toleration would admit pods to the control plane; give each the key of another taint, "
+        "or have the chart's runtime.allow.controlPlane set",
+    )
+
+
+def _unlisted(what: str, asked: Iterable[str], patterns: list[str], value: str) -> Verdict | None:
+    for name in asked:
+        if not any(fnmatchcase(name, pattern) for pattern in patterns):
+            return Verdict(
+                Reason.REFUSED,
+                f"{what} {name} is not allowed; have it added to the chart's runtime.allow.{value}, "
+                f"or use one of: {', '.join(patterns) or 'none'}",
+            )
+    return None
+
+
+def _is_for(secret: Body, use: str) -> bool:
+    return label(secret, names.USE_LABEL) == use
+
+
+def _how_to_mark(name: str, use: str) -> str:
+    return f"run `kubectl label secret {name} {names.USE_LABEL}={use}`"
+
+
+def _missing(name: str, advice: str) -> Verdict:
+    return Verdict(Reason.CANNOT_START, f'secret "{name}" not found; {advice}')

@@ -1,0 +1,100 @@
+"""Keeps a network's certificate authority fresh.
+
+An authority signs one certificate, which all the network's pods share, and its key is then thrown away.
+Pods see a changed Secret at different times, so a rotation takes three steps, and any two that follow one
+another work together: trust the new authority too, use its certificate, and drop the old authority.
+"""
+
+import re
+from dataclasses import replace
+from datetime import datetime, timedelta
+from typing import NamedTuple
+
+from din.spec.status import AuthorityStatus, RotationPhase
+from din.transport.certificates import Identity, flaw, validity
+from din_operator import names
+from din_operator.kinds import timestamp
+from din_operator.manifests.identity import Keyring, identity_secret, is_identity, keyring_of
+from din_operator.plan.changes import RESYNC_SECONDS, Writes
+from din_operator.plan.observed import ObservedNetwork
+from din_operator.settings import RuntimeSettings
+
+ROTATE_AFTER = timedelta(days=30)
+# A certificate is worthless once its authority is dropped, so a long life only lets the operator be away.
+LIFETIME = timedelta(days=365)
+_READ_BACK_SECONDS = 0.5  # no watch tells of a write to a Secret
+_CERTIFICATE = re.compile(rb"-----BEGIN [^-]+-----[^-]+-----END [^-]+-----")
+
+
+class Rotation(NamedTuple):
+    status: AuthorityStatus | None = None
+    writes: Writes = Writes()
+    again_in: float = RESYNC_SECONDS
+
+
+def plan_rotation(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime) -> Rotation:
+    network = seen.network
+    existing = seen.family.secrets.get(names.identity_secret_name(network.metadata.name))
+    if existing and not is_identity(existing):
+        return Rotation()
+
+    keyring, step = (
+        keyring_of(network, seen.family.secrets),
+        timedelta(seconds=settings.rotation_step_seconds),
+    )
+    status = _status(keyring) if keyring and not flaw(keyring.used, now) else None
+    if keyring is None or status is None:
+        wanted = _recovered(seen, keyring, now)
+    elif status.phase is RotationPhase.SETTLED:
+        is_old = now >= validity(keyring.used.certificate)[0] + ROTATE_AFTER
+        if not is_old and _request(seen) in ("", keyring.request):
+            return Rotation(status)
+        wanted = _trusting_another(seen, keyring, now)
+    elif now < keyring.changed_at + step:
+        return Rotation(status, again_in=(keyring.changed_at + step - now).total_seconds())
+    elif status.phase is RotationPhase.TRUSTING:
+        wanted = _switched(keyring, now) or _trusting_another(seen, keyring, now)
+    else:
+        wanted = Keyring(_trusting_only_its_own(keyring.used, now), now, keyring.request)
+
+    secret = identity_secret(network, wanted)
+    if existing:
+        secret["metadata"]["resourceVersion"] = existing["metadata"]["resourceVersion"]
+    return Rotation(status, Writes(store=[secret]), _READ_BACK_SECONDS)
+
+
+def _request(seen: ObservedNetwork) -> str:
+    return seen.network.metadata.annotations.get(names.ROTATE_ANNOTATION, "")
+
+
+def _recovered(seen: ObservedNetwork, keyring: Keyring | None, now: datetime) -> Keyring:
+    """What is missing, spoiled or expired leaves nothing to take steps from."""
+    return (keyring and _switched(keyring, now)) or Keyring(seen.new_identity(now), now, _request(seen))
+
+
+def _trusting_another(seen: ObservedNetwork, keyring: Keyring, now: datetime) -> Keyring:
+    own, new = _trusting_only_its_own(keyring.used, now), seen.new_identity(now)
+    return Keyring(replace(own, trusted=own.trusted + new.trusted), now, _request(seen), next=new)
+
+
+def _switched(keyring: Keyring, now: datetime) -> Keyring | None:
+    """None unless a sound certificate is waiting."""
+    used = keyring.next and replace(keyring.next, trusted=keyring.used.trusted)
+    return Keyring(used, now, keyring.request) if used and not flaw(used, now) else None
+
+
+def _trusting_only_its_own(identity: Identity, now: datetime) -> Identity:
+    narrowed = (replace(identity, trusted=authority) for authority in _authorities(identity))
+    return next((each for each in narrowed if not flaw(each, now)), identity)
+
+
+def _authorities(identity: Identity) -> list[bytes]:
+    return [each + b"\n" for each in _CERTIFICATE.findall(identity.trusted)]
+
+
+def _status(keyring: Keyring) -> AuthorityStatus:
+    phase = RotationPhase.SWITCHING if len(_authorities(keyring.used)) > 1 else RotationPhase.SETTLED
+    issued, expires = map(timestamp, validity(keyring.used.certificate))
+    return AuthorityStatus(
+        phase=RotationPhase.TRUSTING if keyring.next else phase, issued_at=issued, expires_at=expires
+    )
