@@ -45,7 +45,7 @@ def test_no_log_event_or_status_has_a_prompt_an_answer_a_key_or_a_token(
     unparsable = f"- {{name: team, key: {listed_key}, admin: [}}"
     kubectl.patch("secret/private-api-key", {"stringData": {"keys.yaml": unparsable}})
     network.hurry()
-    eventually(lambda: "keys.yaml" in kubectl("logs", name_of(network.leader())), timeout=30)
+    eventually(lambda: network.answer() and "keys.yaml" in kubectl("logs", name_of(network.leader())), 30)
 
     # A write that the API server refuses, with private keys in it.
     private_key = kubectl.secret("private-identity")["tls.key"]

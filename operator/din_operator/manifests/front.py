@@ -17,33 +17,26 @@ class Backends(NamedTuple):
 
 
 def http_service(network: InferenceNetwork, backends: Backends) -> Body:
-    port = {"name": _scheme(network), "port": names.HTTP_PORT, "targetPort": "http"}  # meshes go by the name
-    return _service(network, network.metadata.name, port, backends)
+    return _service(network, network.metadata.name, "http", names.HTTP_PORT, backends)
 
 
 def base_url(network: InferenceNetwork) -> str:
-    host = f"{network.metadata.name}.{network.metadata.namespace}.svc"
-    return f"{_scheme(network)}://{host}:{names.HTTP_PORT}/v1"
-
-
-def _scheme(network: InferenceNetwork) -> str:
-    return "https" if network.spec.tls_secret else "http"
+    scheme, identity = "https" if network.spec.tls_secret else "http", network.metadata
+    return f"{scheme}://{identity.name}.{identity.namespace}.svc:{names.HTTP_PORT}/v1"
 
 
 def grpc_service(network: InferenceNetwork, backends: Backends) -> Body:
     """gRPC has a Service of its own, so that exposing the API exposes nothing else."""
     name = names.scheduler_name(network.metadata.name, backends.release)
-    return _service(
-        network, name, {"name": "grpc", "port": names.SCHEDULER_PORT, "targetPort": "grpc"}, backends
-    )
+    return _service(network, name, "grpc", names.SCHEDULER_PORT, backends)
 
 
-def _service(network: InferenceNetwork, name: str, port: Body, backends: Backends) -> Body:
+def _service(network: InferenceNetwork, name: str, protocol: str, port: int, backends: Backends) -> Body:
     selector = names.scheduler_labels(network.metadata.name, backends.release)
     spec = {
         "selector": selector | ({names.POD_LABEL: backends.pod} if backends.pod else {}),
         "publishNotReadyAddresses": backends.even_unready,
-        "ports": [port],
+        "ports": [{"name": protocol, "port": port, "targetPort": protocol}],
     }
     return child(network, SERVICE, name, {names.RELEASE_LABEL: backends.release}, spec=spec)
 

@@ -28,6 +28,7 @@ from din_operator.settings import RuntimeSettings
 
 # Neither the bytes that an executor has loaded nor the passing of a grace period asks for a pass.
 _POLL_SECONDS = 2.0
+_READ_BACK_SECONDS = 0.5  # nor does a write to a Secret
 
 
 def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime) -> Plan:
@@ -73,8 +74,8 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
         authority=rotation.status,
     )
     # Another try at a split lists the whole cluster, which is not done every few seconds.
-    is_quiet = (ready.reason.is_good or obstacle) and not writes.store
-    return Plan(status, writes, min(rotation.again_in, RESYNC_SECONDS if is_quiet else _POLL_SECONDS))
+    wait = RESYNC_SECONDS if ready.reason.is_good or obstacle else _POLL_SECONDS
+    return Plan(status, writes, _READ_BACK_SECONDS if writes.store else min(wait, rotation.again_in))
 
 
 def _plan_key(seen: ObservedNetwork) -> Writes:

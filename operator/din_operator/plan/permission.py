@@ -21,7 +21,10 @@ from din_operator.settings import RuntimeSettings
 
 # Mounted anywhere else, a volume could take the place of the image's own code.
 MODEL_FOLDERS = ("/data", "/mnt", "/model", "/models")
-_CONTROL_PLANE_TAINTS = ("node-role.kubernetes.io/control-plane", "CriticalAddonsOnly")
+_CONTROL_PLANE_TAINTS = (
+    *(f"node-role.kubernetes.io/{role}" for role in ("control-plane", "master", "etcd")),
+    "CriticalAddonsOnly",
+)
 _HUB_TOKEN = re.compile(rb"hf_\w+\s*")
 
 Secrets = dict[str, Body]
@@ -32,9 +35,7 @@ def objection_to_network(
 ) -> Verdict | None:
     spec = network.spec
     return (
-        _identity(network.metadata.name, secrets)
-        or _keys(network, secrets)
-        or _certificate(network, secrets)
+        _mounted_secrets(network, secrets)
         or _model(spec.model, secrets, settings)
         or _executor_settings(spec, spec.image, settings)
     )
@@ -44,9 +45,7 @@ def objection_to_scheduler(scheduler: Scheduler, secrets: Secrets) -> Verdict | 
     """Only to what reaches its pod, so that a lost one is replaced while executors' fields are refused."""
     network, settings = scheduler.network, scheduler.settings
     return (
-        _identity(network.metadata.name, secrets)
-        or _keys(network, secrets)
-        or _certificate(network, secrets)
+        _mounted_secrets(network, secrets)
         or _model(scheduler.source, secrets, settings)
         or _image(scheduler.image if scheduler.image == network.spec.image else None, settings)
         or _tolerations(network.spec.tolerations, settings)
@@ -59,6 +58,13 @@ def objection_to_executor(executor: Executor, secrets: Secrets, settings: Runtim
         _identity(spec.network, secrets)
         or _model(executor.model.source, secrets, settings)
         or _executor_settings(spec, executor.image, settings)
+    )
+
+
+def _mounted_secrets(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
+    """Its own two may be missing: they are made before any pod."""
+    return (
+        _identity(network.metadata.name, secrets) or _keys(network, secrets) or _certificate(network, secrets)
     )
 
 

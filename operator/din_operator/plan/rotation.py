@@ -22,7 +22,6 @@ from din_operator.settings import RuntimeSettings
 ROTATE_AFTER = timedelta(days=30)
 # A certificate is worthless once its authority is dropped, so a long life only lets the operator be away.
 LIFETIME = timedelta(days=365)
-_READ_BACK_SECONDS = 0.5  # no watch tells of a write to a Secret
 _CERTIFICATE = re.compile(rb"-----BEGIN [^-]+-----[^-]+-----END [^-]+-----")
 
 
@@ -60,7 +59,7 @@ def plan_rotation(seen: ObservedNetwork, settings: RuntimeSettings, now: datetim
     secret = identity_secret(network, wanted)
     if existing:
         secret["metadata"]["resourceVersion"] = existing["metadata"]["resourceVersion"]
-    return Rotation(status, Writes(store=[secret]), _READ_BACK_SECONDS)
+    return Rotation(status, Writes(store=[secret]))
 
 
 def _request(seen: ObservedNetwork) -> str:
