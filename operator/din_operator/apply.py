@@ -35,10 +35,21 @@ async def apply_plan(api: Api, cache: Cache, resource: Resource, plan: Plan, now
 
 
 async def _write_children(api: Api, cache: Cache, writes: Writes) -> None:
-    for body in writes.store:  # first, so that nothing else that is refused lets a certificate expire
-        _announce("storing", body)
-        await (api.replace(body) if "resourceVersion" in body["metadata"] else _create(api, cache, body))
-    for body in writes.apply:  # so that a Service turns away from a pod before that is stopped
+    """A rotation and the rest do not wait for each other, whichever is refused."""
+    rotations = [body for body in writes.store if "resourceVersion" in body["metadata"]]
+    try:
+        for body in writes.store:
+            _announce("storing", body)
+            if body not in rotations:
+                await _create(api, cache, body)
+        await _write_the_rest(api, cache, writes)
+    finally:
+        for body in rotations:
+            await api.replace(body)
+
+
+async def _write_the_rest(api: Api, cache: Cache, writes: Writes) -> None:
+    for body in writes.apply:  # first, so that a Service turns away from a pod before that is stopped
         await _refuse_to_adopt(api, body)
         _announce("applying", body)
         await cache.catch_up(await api.apply(body))

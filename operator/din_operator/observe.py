@@ -11,7 +11,7 @@ from din_operator.api import Api
 from din_operator.cache import Cache, FamilyKey
 from din_operator.kinds import NODE, POD
 from din_operator.listener import Listener
-from din_operator.manifests.identity import keyring_of
+from din_operator.manifests.identity import stored_identity
 from din_operator.plan.observed import Family, ObservedGroup, ObservedNetwork, Survey
 from din_operator.plan.rotation import LIFETIME
 from din_operator.secret_reader import SecretReader
@@ -22,8 +22,8 @@ async def observe_family(
 ) -> Family:
     network = cache.family(key).network
     found = await reader.read(key, network, read_anew)
-    keyring = keyring_of(network, found) if network else None
-    words = await listener.words(key, cache.members(key, POD), keyring.used if keyring else None)
+    stored = stored_identity(network, found) if network else None
+    words = await listener.words(key, cache.members(key, POD), stored.used if stored else None)
     # The network is the one whose Secrets were read. An edit since then has asked for another pass.
     return replace(cache.family(key), network=network, secrets=found, words=words)
 

@@ -2,16 +2,19 @@
 
 import posixpath
 import re
+from pathlib import Path
 
 import pytest
+import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from din.spec.resources import ExecutorSettings
+from din.spec.resources import ExecutorSettings, InferenceNetwork
 from din_operator.kinds import GROUP
-from din_operator.manifests.runtime_pod import _LEAVE_A_DEAD_NODE
-from tests.operator.world import PROFILE, World, node, option, secret, uids
+from din_operator.plan.permission import objection_to_network
+from tests.operator.world import PROFILE, SETTINGS, World, node, option, secret, uids
 
+EXAMPLES = Path(__file__).parents[2] / "examples"
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 
 
@@ -109,7 +112,7 @@ def assert_grants_nothing_more(pod):
     assert not any("hostPort" in port for port in container["ports"])
     assert re.fullmatch(r"(cpu|cuda)([:@][^/]+)?", container["image"])
     assert set(container["resources"]["requests"]) <= {"cpu", "memory", "rdma/hca"}
-    assert all(each in _LEAVE_A_DEAD_NODE or each["key"] == "spot" for each in spec["tolerations"])
+    assert all(each["key"] == "spot" or each["tolerationSeconds"] == 5 for each in spec["tolerations"])
 
     variables = {each["name"]: each for each in container["env"]}
     ours = {"HOME", "USER", "HF_HOME", "HF_TOKEN", "POD_IP", "DIN_IDENTITY"}
@@ -158,6 +161,15 @@ def test_what_is_ordinary_is_served(choice):
     world = tenancy(**{field: values[choice] for field, (values, _) in NETWORK_FIELDS.items()})
     world.settle()
     assert world.condition().status == "True"
+
+
+@pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
+def test_no_example_is_refused(example):
+    network = InferenceNetwork.model_validate(next(yaml.safe_load_all(example.read_bytes())))
+    assert (
+        objection_to_network(network, {"hub-token": secret("hub-token", {"token": b"hf_a"})}, SETTINGS)
+        is None
+    )
 
 
 @pytest.mark.parametrize(("field", "value"), ESCALATIONS, ids=str)

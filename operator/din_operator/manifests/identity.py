@@ -14,20 +14,20 @@ _NEXT_FILES = tuple(f"next-{name}" for name in FILES)  # which no pod mounts
 
 
 @dataclass(frozen=True)
-class Keyring:
+class StoredIdentity:
     used: Identity
     changed_at: datetime
     request: str  # the network's annotation for a rotation, as it was when the last one began
     next: Identity | None = None  # trusted already, and not yet used
 
 
-def identity_secret(network: InferenceNetwork, keyring: Keyring) -> Body:
-    values = _fields(FILES, keyring.used) | (_fields(_NEXT_FILES, keyring.next) if keyring.next else {})
+def identity_secret(network: InferenceNetwork, stored: StoredIdentity) -> Body:
+    values = _fields(FILES, stored.used) | (_fields(_NEXT_FILES, stored.next) if stored.next else {})
     name = names.identity_secret_name(network.metadata.name)
     secret = child(network, SECRET, name, type=names.IDENTITY_TYPE, data=secret_data(values))
     secret["metadata"]["annotations"] = {
-        names.CHANGED_ANNOTATION: keyring.changed_at.isoformat(),
-        names.ROTATE_ANNOTATION: keyring.request,
+        names.CHANGED_ANNOTATION: stored.changed_at.isoformat(),
+        names.ROTATE_ANNOTATION: stored.request,
     }
     return secret
 
@@ -37,7 +37,7 @@ def is_identity(secret: Body) -> bool:
     return secret.get("type") == names.IDENTITY_TYPE
 
 
-def keyring_of(network: InferenceNetwork, secrets: dict[str, Body]) -> Keyring | None:
+def stored_identity(network: InferenceNetwork, secrets: dict[str, Body]) -> StoredIdentity | None:
     """None unless it was made for this very network, and not for an earlier one of its name."""
     secret = secrets.get(names.identity_secret_name(network.metadata.name))
     if secret is None or not is_identity(secret) or controller_uid(secret) != network.metadata.uid:
@@ -46,7 +46,9 @@ def keyring_of(network: InferenceNetwork, secrets: dict[str, Body]) -> Keyring |
         Identity(*(secret_value(secret, key) for key in keys)) for keys in (FILES, _NEXT_FILES)
     )
     request = annotation(secret, names.ROTATE_ANNOTATION)
-    return Keyring(used, _changed_at(secret), request, next=following if following.certificate else None)
+    return StoredIdentity(
+        used, _changed_at(secret), request, next=following if following.certificate else None
+    )
 
 
 def _fields(keys: tuple[str, ...], identity: Identity) -> dict[str, bytes]:

@@ -14,7 +14,7 @@ from din.spec.status import AuthorityStatus, RotationPhase
 from din.transport.certificates import Identity, flaw, validity
 from din_operator import names
 from din_operator.kinds import timestamp
-from din_operator.manifests.identity import Keyring, identity_secret, is_identity, keyring_of
+from din_operator.manifests.identity import StoredIdentity, identity_secret, is_identity, stored_identity
 from din_operator.plan.changes import RESYNC_SECONDS, Writes
 from din_operator.plan.observed import ObservedNetwork
 from din_operator.settings import RuntimeSettings
@@ -37,24 +37,22 @@ def plan_rotation(seen: ObservedNetwork, settings: RuntimeSettings, now: datetim
     if existing and not is_identity(existing):
         return Rotation()
 
-    keyring, step = (
-        keyring_of(network, seen.family.secrets),
-        timedelta(seconds=settings.rotation_step_seconds),
-    )
-    status = _status(keyring) if keyring and not flaw(keyring.used, now) else None
-    if keyring is None or status is None:
-        wanted = _recovered(seen, keyring, now)
+    stored = stored_identity(network, seen.family.secrets)
+    step = timedelta(seconds=settings.rotation_step_seconds)
+    status = _status(stored) if stored and not flaw(stored.used, now) else None
+    if stored is None or status is None:
+        wanted = _recovered(seen, stored, now)
     elif status.phase is RotationPhase.SETTLED:
-        is_old = now >= validity(keyring.used.certificate)[0] + ROTATE_AFTER
-        if not is_old and _request(seen) in ("", keyring.request):
+        is_old = now >= validity(stored.used.certificate)[0] + ROTATE_AFTER
+        if not is_old and _request(seen) in ("", stored.request):
             return Rotation(status)
-        wanted = _trusting_another(seen, keyring, now)
-    elif now < keyring.changed_at + step:
-        return Rotation(status, again_in=(keyring.changed_at + step - now).total_seconds())
+        wanted = _trusting_another(seen, stored, now)
+    elif now < stored.changed_at + step:
+        return Rotation(status, again_in=(stored.changed_at + step - now).total_seconds())
     elif status.phase is RotationPhase.TRUSTING:
-        wanted = _switched(keyring, now) or _trusting_another(seen, keyring, now)
+        wanted = _switched(stored, now) or _trusting_another(seen, stored, now)
     else:
-        wanted = Keyring(_trusting_only_its_own(keyring.used, now), now, keyring.request)
+        wanted = StoredIdentity(_trusting_only_its_own(stored.used, now), now, stored.request)
 
     secret = identity_secret(network, wanted)
     if existing:
@@ -66,20 +64,20 @@ def _request(seen: ObservedNetwork) -> str:
     return seen.network.metadata.annotations.get(names.ROTATE_ANNOTATION, "")
 
 
-def _recovered(seen: ObservedNetwork, keyring: Keyring | None, now: datetime) -> Keyring:
+def _recovered(seen: ObservedNetwork, stored: StoredIdentity | None, now: datetime) -> StoredIdentity:
     """What is missing, spoiled or expired leaves nothing to take steps from."""
-    return (keyring and _switched(keyring, now)) or Keyring(seen.new_identity(now), now, _request(seen))
+    return (stored and _switched(stored, now)) or StoredIdentity(seen.new_identity(now), now, _request(seen))
 
 
-def _trusting_another(seen: ObservedNetwork, keyring: Keyring, now: datetime) -> Keyring:
-    own, new = _trusting_only_its_own(keyring.used, now), seen.new_identity(now)
-    return Keyring(replace(own, trusted=own.trusted + new.trusted), now, _request(seen), next=new)
+def _trusting_another(seen: ObservedNetwork, stored: StoredIdentity, now: datetime) -> StoredIdentity:
+    own, new = _trusting_only_its_own(stored.used, now), seen.new_identity(now)
+    return StoredIdentity(replace(own, trusted=own.trusted + new.trusted), now, _request(seen), next=new)
 
 
-def _switched(keyring: Keyring, now: datetime) -> Keyring | None:
+def _switched(stored: StoredIdentity, now: datetime) -> StoredIdentity | None:
     """None unless a sound certificate is waiting."""
-    used = keyring.next and replace(keyring.next, trusted=keyring.used.trusted)
-    return Keyring(used, now, keyring.request) if used and not flaw(used, now) else None
+    used = stored.next and replace(stored.next, trusted=stored.used.trusted)
+    return StoredIdentity(used, now, stored.request) if used and not flaw(used, now) else None
 
 
 def _trusting_only_its_own(identity: Identity, now: datetime) -> Identity:
@@ -91,9 +89,9 @@ def _authorities(identity: Identity) -> list[bytes]:
     return [each + b"\n" for each in _CERTIFICATE.findall(identity.trusted)]
 
 
-def _status(keyring: Keyring) -> AuthorityStatus:
-    phase = RotationPhase.SWITCHING if len(_authorities(keyring.used)) > 1 else RotationPhase.SETTLED
-    issued, expires = map(timestamp, validity(keyring.used.certificate))
+def _status(stored: StoredIdentity) -> AuthorityStatus:
+    phase = RotationPhase.SWITCHING if len(_authorities(stored.used)) > 1 else RotationPhase.SETTLED
+    issued, expires = map(timestamp, validity(stored.used.certificate))
     return AuthorityStatus(
-        phase=RotationPhase.TRUSTING if keyring.next else phase, issued_at=issued, expires_at=expires
+        phase=RotationPhase.TRUSTING if stored.next else phase, issued_at=issued, expires_at=expires
     )
