@@ -9,8 +9,9 @@ from tokenizers import Tokenizer as Backend
 from tokenizers import decoders, models, normalizers
 from transformers import PreTrainedTokenizerFast
 
+from din.access.detokenizer import Detokenizer
 from din.access.stops import StopFilter
-from din.access.tokenizer import Detokenizer, Tokenizer
+from din.access.tokenizer import Tokenizer
 from din.errors import DinError
 from din.execution.checkpoint import open_checkpoint
 from tests.support.models import SMOLLM
@@ -81,3 +82,8 @@ def test_every_end_token_of_the_generation_config_stops(checkpoint, tmp_path):
 def test_a_checkpoint_without_a_tokenizer(tmp_path):
     with pytest.raises(DinError, match="bare has no tokenizer"):
         Tokenizer("bare", tmp_path)
+
+
+@given(text=texts)
+def test_the_tokens_bytes_join_to_the_text(tokenizer, text):
+    assert b"".join(map(tokenizer.spell, tokenizer.encode(text))).decode() in (text, f" {text}")

@@ -24,16 +24,19 @@ class Scheduling(RuleBasedStateMachine):
         self.simulation = Simulation(*RANGES[:3], pages=pages, idle_pages=idle_pages)
         self.batcher = self.simulation.batcher
         for count in range(requests):
-            self.submit(31 + 20 * count, 35, shared=70, wrong_every=count * 3)
+            self.submit(31 + 20 * count, 35, shared=70, wrong_every=count * 3, scored=count == 2)
 
     @rule(
         prompt=st.integers(1, 90),
         output=st.integers(1, 38),
         shared=st.sampled_from([90, 40, 0]),
         wrong_every=st.integers(0, 20),
+        tenant=st.sampled_from(["", "", "other"]),
+        priority=st.sampled_from([0, 0, 1]),
+        scored=st.booleans(),
     )
-    def submit(self, prompt, output, shared, wrong_every):
-        self.simulation.submit(prompt, output, shared, wrong_every)
+    def submit(self, prompt, output, shared, wrong_every, tenant="", priority=0, scored=False):
+        self.simulation.submit(prompt, output, shared, wrong_every, tenant, priority, scored)
 
     @rule(choices=st.lists(picks, min_size=3, max_size=25))
     def deliver(self, choices):

@@ -97,8 +97,11 @@ def test_the_context_to_the_last_token(network):
         ({"prompt": [5, VOCABULARY]}, "token id 301 is outside the vocabulary"),
         ({"prompt": [-1]}, "token id -1 is outside"),
         ({"prompt": [10**30]}, "is outside"),
-        ({"prompt": ["two", "prompts"]}, "prompt: give one prompt"),
-        ({"prompt": [1.5]}, "prompt: give one prompt"),
+        ({"prompt": ["text", [1]]}, "prompt: give text, a list of token ids"),
+        ({"prompt": [1.5]}, "prompt: give text, a list of token ids"),
+        ({"prompt": [[5], []]}, "the prompt is empty"),
+        ({"prompt": [[5]] * 1025}, "at most 1024 prompts"),
+        ({"prompt": [[5]] * 9, "n": 128}, "n times the number of prompts may be at most 1024"),
         ({"prompt": None}, "prompt: Field required"),
         ({"prompt": "t7 " * 10**6}, "far more than the context"),
         ({"prompt": "\ud800"}, "Invalid JSON"),
@@ -110,9 +113,23 @@ def test_the_context_to_the_last_token(network):
         ({"max_tokens": 0}, "max_tokens"),
         ({"max_tokens": "many"}, "max_tokens"),
         ({"stop": ["x"] * 100}, "stop"),
-        ({"n": 2}, "n: this parameter is not supported"),
-        ({"logprobs": 0}, "logprobs: this parameter is not supported"),
-        ({"frequency_penalty": 0.5}, "frequency_penalty: this parameter is not supported"),
+        ({"stop": "x" * 1025}, "stop.0: String should have at most 1024"),
+        ({"n": 129}, "n: Input should be less than or equal to 128"),
+        ({"logprobs": 21}, "logprobs: Input should be less than or equal to 20"),
+        ({"logprobs": 20, "n": 128, "max_tokens": 400}, "1075200 logprobs, and the limit is 1048576"),
+        ({"frequency_penalty": 2.5}, "frequency_penalty"),
+        ({"repetition_penalty": 0}, "repetition_penalty"),
+        ({"logit_bias": {"301": 1}}, "logit_bias: token id 301 is outside the vocabulary"),
+        ({"logit_bias": {"-1": 1}}, "logit_bias: token id -1 is outside the vocabulary"),
+        ({"logit_bias": {"word": 1}}, "logit_bias.word"),
+        ({"logit_bias": {"5": float("nan")}}, "logit_bias.5"),
+        ({"logit_bias": dict.fromkeys(range(4097), 1)}, "at most 4096 tokens may have a bias"),
+        ({"stop_token_ids": [301]}, "stop_token_ids: token id 301 is outside"),
+        ({"min_tokens": 5, "max_tokens": 4}, "min_tokens is more than max_tokens"),
+        ({"min_tokens": 501}, "the request needs 513"),
+        ({"best_of": 2}, "best_of: this parameter is not supported"),
+        ({"suffix": "end"}, "suffix: this parameter is not supported"),
+        ({"stream_options": {"usage": True}}, "stream_options.usage: this parameter is not supported"),
         ({"temprature": 0}, "temprature: this parameter is not supported"),
     ],
     ids=lambda value: str(value)[:30].encode(errors="replace").decode(),
@@ -139,10 +156,16 @@ def test_a_bad_completion_gets_a_400_that_names_the_cause(network, change, messa
             "only parts of type text",
         ),
         (
-            {"messages": [{"role": "tool", "content": ""}]},
+            {"messages": [{"role": "user", "name": "nobody", "content": ""}]},
             400,
-            "template refuses these messages: tools are not",
+            "template refuses these messages: nobody may not speak",
         ),
+        ({"messages": [{"role": "user"}]}, 400, "a user message needs content"),
+        ({"messages": HELLO * 10_001}, 400, "at most 10000 messages"),
+        ({"messages": [{"role": "assistant", "audio": {"id": "1"}}]}, 400, "audio is not supported"),
+        ({"messages": HELLO, "top_logprobs": 2}, 400, "top_logprobs needs logprobs"),
+        ({"messages": HELLO, "chat_template_kwargs": {"chat_template": "t9"}}, 400, "not set chat_template"),
+        (b'{"messages": [], "user": %s}' % (b"[" * 300 + b"]" * 300), 400, "recursion limit exceeded"),
         ({"messages": HELLO, "model": "gpt-4"}, 404, "'gpt-4' is not served here"),
     ],
     ids=lambda value: str(value)[:30],
@@ -215,16 +238,8 @@ def test_with_layers_missing_callers_are_told_which(checkpoint):
             assert "no executor serves layers 2-3 (held: 0-1)" in reply.error["message"]
 
 
-def test_tool_calls_in_a_conversation_and_endless_conversations_are_refused(network):
-    with pytest.raises(openai.BadRequestError, match="tool calls are not supported"):
-        chat(network, [*HELLO, {"role": "assistant", "content": "", "tool_calls": [{"id": "1"}]}])
-    assert chat(network, [*HELLO, {"role": "assistant", "content": "", "tool_calls": []}], max_tokens=1)
-    reply = call(f"{network.url}/v1/chat/completions", {"messages": HELLO * 10_001})
-    assert (reply.status, "at most 10000" in reply.text) == (400, True)
-
-
 def test_a_client_that_falls_silent_in_its_body_is_answered(network, monkeypatch):
-    monkeypatch.setattr("din.access.api.SILENCE_SECONDS", 0.05)
+    monkeypatch.setattr("din.access.exchange.SILENCE_SECONDS", 0.05)
     address = urlsplit(network.url)
     with socket.create_connection((address.hostname, address.port)) as client:
         client.sendall(b"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n\r\n{")

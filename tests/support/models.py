@@ -13,7 +13,7 @@ BOS, EOS = 1, 2
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEMPLATE = (
     "t1 {% for message in messages %}"
-    "{% if message.role == 'tool' %}{{ raise_exception('tools are not allowed') }}{% endif %}"
+    "{% if message.name == 'nobody' %}{{ raise_exception('nobody may not speak') }}{% endif %}"
     "t3 {{ message.content }} t4 {% endfor %}{% if add_generation_prompt %}t5{% endif %}"
 )
 

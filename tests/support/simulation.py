@@ -10,15 +10,21 @@ from itertools import count
 from din.scheduling.batcher import Batcher
 from din.scheduling.pages import PagePool
 from din.scheduling.replica import Replica
-from din.scheduling.request import Request
+from din.scheduling.request import Request, Scoring
 from din.spec.layers import LayerRange
-from din.transport.steps import MAX_GUESSES, PAGE_TOKENS, pages_for
+from din.transport.din_pb2 import Score
+from din.transport.steps import MAX_GUESSES, MAX_STEP_SEQUENCES, PAGE_TOKENS, pages_for
 
 LAYERS = 4
 
 
 def reference(prompt, length):
-    tokens, states = list(prompt), [0] * LAYERS
+    return [*prompt, *outputs(prompt, length)[len(prompt) - 1 :]]
+
+
+def outputs(prompt, length):
+    """The last layer's value at each position: a score, and after the prompt the next token too."""
+    tokens, states, values = list(prompt), [0] * LAYERS, []
     for position in range(length - 1):
         value = tokens[position]
         for layer in range(LAYERS):
@@ -26,7 +32,8 @@ def reference(prompt, length):
             value = hash((layer, states[layer])) % 1009
         if position + 1 == len(tokens):
             tokens.append(value)
-    return tokens
+        values.append(value)
+    return values
 
 
 class FakeExecutor:
@@ -88,10 +95,12 @@ class Simulation:
         )
         return replica
 
-    def submit(self, prompt_length, output, shared=0, wrong_every=None):
+    def submit(self, prompt_length, output, shared=0, wrong_every=None, tenant="", priority=0, scored=False):
         """The first `shared` tokens are those of all prompts. With `wrong_every` it has a guesser."""
         prompt = [i if i < shared else (len(self.prompts) + 1) * 7 + i for i in range(prompt_length)]
-        request = Request(list(prompt), prompt_length + output)
+        request = Request(list(prompt), prompt_length + output, tenant=tenant, priority=priority)
+        if scored:
+            request.scoring = Scoring(1, 0)
         if wrong_every:
             request.guesser = Oracle(request, wrong_every)
         self.prompts[request] = prompt
@@ -114,7 +123,12 @@ class Simulation:
     def deliver(self, link):
         step, rows = self.links[link].popleft()
         if link[1] == "scheduler":
-            self.batcher.complete(step.id, [rows[draw.sequence][-1 - draw.behind] for draw in step.draws])
+            assert len(step.draws) <= MAX_STEP_SEQUENCES
+            values = [rows[draw.sequence][-1 - draw.behind] for draw in step.draws]
+            scored = [
+                value for value, draw in zip(values, step.draws, strict=True) if draw.HasField("alternatives")
+            ]
+            self.batcher.complete(step.id, values, [Score(logprob=value) for value in scored])
             return
         executor = self.executors[link[1]]
         if step.epoch >= executor.epoch:
@@ -133,7 +147,12 @@ class Simulation:
                 self.schedule()
 
     def is_right(self, request):
-        return request.tokens == reference(self.prompts[request], max(len(request.tokens), 1))
+        prompt, scores = self.prompts[request], request.scoring.scores if request.scoring else []
+        if request.scoring and len(request.tokens) > len(prompt) and len(scores) != len(request.tokens) - 1:
+            return False
+        return request.tokens == reference(prompt, len(request.tokens)) and [
+            score.logprob for score in scores
+        ] == outputs(prompt, len(scores) + 1)
 
     def pages_used(self):
         return sum(replica.pool.size - replica.pool.free for replica in self.batcher.replicas)

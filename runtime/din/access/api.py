@@ -1,29 +1,36 @@
 """The HTTP routes."""
 
-import asyncio
 import time
-from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import aclosing
-from typing import Any
+from functools import partial
 
 from fastapi import FastAPI, Request, Response
-from fastapi.responses import JSONResponse, StreamingResponse
+from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
-from pydantic import ValidationError
+from pydantic_core import to_json
 from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect
+from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
-from din.access.bodies import ChatBody, CompletionBody
+from din.access import audit
+from din.access.admission import Queue, Visit
+from din.access.bodies import Body, ChatBody, CompletionBody, DetokenizeBody, TokenizeBody
 from din.access.errors import ApiError
+from din.access.exchange import Exchange
 from din.access.guard import Guard
 from din.access.keys import Keyring
+from din.access.messages import Json
+from din.access.openapi import describe_api
 from din.access.replies import Reply
-from din.access.served import Piece, ServedModel
+from din.access.served import ServedModel
 
-MAX_BODY_BYTES = 8 * 2**20
-# A client that falls silent in the middle of its body would else keep a scheduler from ever stopping.
-SILENCE_SECONDS = 30
+POSTS: dict[str, type[Body]] = {
+    "/v1/chat/completions": ChatBody,
+    "/v1/completions": CompletionBody,
+    "/tokenize": TokenizeBody,
+    "/detokenize": DetokenizeBody,
+}
 
 
 class Api:
@@ -31,25 +38,64 @@ class Api:
         """Requests may call the model by any of `names`. `missing` says why none can be served."""
         self.model: ServedModel | None = None  # once it is open
         self.await_model: Callable[[], Awaitable[None]] | None = None  # else early requests get a 503
-        self._names = names
-        self._missing = missing
+        self._names, self._keys, self._missing = names, keys, missing
+        self._queue = Queue(1024, lambda: self.model.batcher.running if self.model else ())
         self._created = int(time.time())
-        self.app = app = FastAPI(openapi_url=None)
-        app.add_route("/v1/chat/completions", self._chat, ["POST"])
-        app.add_route("/v1/completions", self._complete, ["POST"])
-        app.add_route("/v1/models", self._list_models)
+        self.app = app = FastAPI(
+            openapi_url=None, routes=[Route(path, self, methods=["POST"]) for path in POSTS]
+        )
+        gets = {
+            "/v1/models": self._list_models,
+            "/health": self._health,
+            "/metrics": self._metrics,
+            "/admin/keys": self._list_keys,
+        }
+        for path, endpoint in gets.items():
+            app.add_route(path, endpoint)
         app.add_route("/v1/models/{name:path}", self._show_model)
-        app.add_route("/health", self._health)
-        app.add_route("/metrics", self._metrics)
-        for kind in (ApiError, HTTPException, ClientDisconnect, Exception):
+        app.add_route("/openapi.json", partial(_describe, list(gets)))
+        for kind in (ApiError, HTTPException):
             app.add_exception_handler(kind, _explain)
         app.add_middleware(Guard, keys=keys)
 
-    async def _chat(self, request: Request) -> Response:
-        return await self._answer(await _read(request, ChatBody))
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Any of the POSTs."""
+        self._queue._length = self.model.queue_length if self.model else 1024
+        visit, path = Visit(self._queue, scope["user"]), scope["path"]
+        exchange = Exchange(visit, scope, receive, send)
+        try:
+            await exchange.run(self._post(exchange, POSTS[path]))
+        finally:
+            usage = visit.end()
+            if self.model:
+                self.model.metrics.count(exchange.status, usage)
+            if not self._keys.anyone:
+                audit.record(visit, path, scope["client"] and scope["client"][0], exchange.status, usage)
 
-    async def _complete(self, request: Request) -> Response:
-        return await self._answer(await _read(request, CompletionBody))
+    async def _post(self, exchange: Exchange, kind: type[Body]) -> None:
+        exchange.visit.begin()
+        await exchange.unless_left(self._answer(exchange, await exchange.read(kind)))
+
+    async def _answer(self, exchange: Exchange, body: Body) -> None:
+        name, visit = self._known(body.model or self._names[0]), exchange.visit
+        if self.await_model:
+            await self.await_model()
+        model = self._open_model()
+        match body:
+            case TokenizeBody():
+                await exchange.send_whole(to_json(await visit.work(partial(model.tokenize, body))))
+            case DetokenizeBody():
+                await exchange.send_whole(to_json(await visit.work(partial(model.detokenize, body))))
+            case ChatBody() | CompletionBody():
+                await model.prepare(body, visit)
+                reply = Reply(body, name, visit, model.tokenizer.spell)
+                async with aclosing(model.generate(visit)) as pieces:
+                    if not body.stream:
+                        await exchange.send_whole(await reply.whole(pieces))
+                        return
+                    async for piece in pieces:
+                        await exchange.stream(reply.chunk(piece))
+                await exchange.end_stream(reply.last_chunks())
 
     async def _list_models(self, request: Request) -> Response:
         return JSONResponse({"object": "list", "data": [self._card(name) for name in self._names]})
@@ -64,11 +110,12 @@ class Api:
     async def _metrics(self, request: Request) -> Response:
         return Response(self._open_model().metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
-    async def _answer(self, body: ChatBody | CompletionBody) -> Response:
-        reply = Reply(self._known(body.model or self._names[0]), isinstance(body, ChatBody))
-        if self.await_model:
-            await self.await_model()
-        return _Answer(body, reply, self._open_model().generate(body))
+    async def _list_keys(self, request: Request) -> Response:
+        keys = [
+            each.key.model_dump(exclude={"key"}) | {"usage": vars(each.usage)}
+            for each in self._keys.callers()
+        ]
+        return JSONResponse({"object": "list", "data": keys})
 
     def _open_model(self) -> ServedModel:
         if self.model is None:
@@ -81,69 +128,19 @@ class Api:
             raise ApiError(404, message, "model", "model_not_found")
         return name
 
-    def _card(self, name: str) -> dict[str, Any]:
-        return {"id": name, "object": "model", "created": self._created, "owned_by": "din"}
+    def _card(self, name: str) -> Json:
+        card = {"id": name, "object": "model", "created": self._created, "owned_by": "din"}
+        return card | {"max_model_len": self.model and self.model.context}
 
 
-class _Answer(Response):
-    """Frees the request as soon as its client leaves, whether it is queued, in prefill or streaming."""
-
-    def __init__(
-        self, body: ChatBody | CompletionBody, reply: Reply, pieces: AsyncGenerator[Piece, None]
-    ) -> None:
-        self._body, self._reply, self._pieces = body, reply, pieces
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        # With the body read, the only message left to receive is the disconnection.
-        answering, leaving = (
-            asyncio.ensure_future(self._send(scope, receive, send)),
-            asyncio.ensure_future(receive()),
-        )
-        try:
-            await asyncio.wait([answering, leaving], return_when=asyncio.FIRST_COMPLETED)
-            if answering.done():
-                answering.result()
-        finally:
-            answering.cancel()
-            leaving.cancel()
-
-    async def _send(self, scope: Scope, receive: Receive, send: Send) -> None:
-        async with aclosing(self._pieces) as pieces:
-            if not self._body.stream:
-                await JSONResponse(await self._reply.whole(pieces))(scope, receive, send)
-                return
-            # The headers wait for the first piece, so that an error before it has its own status.
-            events = self._reply.events(
-                await anext(pieces), pieces, bool(self._body.stream_options.include_usage)
-            )
-            headers = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
-            await StreamingResponse(events, headers=headers, media_type="text/event-stream").stream_response(
-                send
-            )
-
-
-async def _read[Body: (ChatBody, CompletionBody)](request: Request, kind: type[Body]) -> Body:
-    data = bytearray()
-    try:
-        async with asyncio.timeout(SILENCE_SECONDS) as silence:
-            async for chunk in request.stream():
-                silence.reschedule(asyncio.get_running_loop().time() + SILENCE_SECONDS)
-                data += chunk
-                if len(data) > MAX_BODY_BYTES:
-                    raise ApiError(413, f"the body is larger than {MAX_BODY_BYTES // 2**20} MiB")
-    except TimeoutError:
-        raise ApiError(408, f"no more of the body came for {SILENCE_SECONDS} s") from None
-    try:
-        return kind.model_validate_json(data.removeprefix(b"\xef\xbb\xbf"))
-    except ValidationError as error:
-        raise ApiError.invalid(error) from None
+async def _describe(gets: list[str], request: Request) -> Response:
+    return JSONResponse(describe_api(POSTS, gets))
 
 
 async def _explain(request: Request, error: Exception) -> Response:
     if isinstance(error, ApiError):
         return error.response()
-    if isinstance(error, HTTPException):
-        return ApiError(error.status_code, f"{error.detail}: {request.method} {request.url.path}").response()
-    if isinstance(error, ClientDisconnect):
-        return ApiError(400, "the client left before the end of the body").response()
-    return ApiError(500, "the scheduler failed; its log has the cause").response()
+    assert isinstance(error, HTTPException)
+    refusal = ApiError(error.status_code, f"{error.detail}: {request.method} {request.scope['path']}")
+    refusal.headers |= error.headers or {}
+    return refusal.response()

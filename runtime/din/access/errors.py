@@ -1,5 +1,7 @@
 """Errors in OpenAI's shape."""
 
+import logging
+from traceback import format_tb
 from typing import Any
 
 from pydantic import ValidationError
@@ -7,12 +9,29 @@ from starlette.responses import JSONResponse
 
 RETRY_AFTER_SECONDS = 5
 
+log = logging.getLogger(__name__)
+
 
 class ApiError(Exception):
-    def __init__(self, status: int, message: str, param: str | None = None, code: str | None = None) -> None:
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        param: str | None = None,
+        code: str | None = None,
+        retry_after: int | None = None,
+    ) -> None:
         super().__init__(message)
         self.status = status
-        kind = "server_error" if status >= 500 else "invalid_request_error"
+        self.headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
+        self.headers |= {"Retry-After": str(retry_after)} if retry_after else {}
+        kind = (
+            "server_error"
+            if status >= 500
+            else "rate_limit_error"
+            if status == 429
+            else "invalid_request_error"
+        )
         # A message may quote the request, and a lone surrogate there cannot be encoded.
         message = message.encode(errors="replace").decode()
         self.body: dict[str, Any] = {
@@ -21,17 +40,29 @@ class ApiError(Exception):
 
     @classmethod
     def unavailable(cls, reason: str) -> "ApiError":
-        return cls(503, f"the model cannot be served now: {reason}", code="model_unavailable")
+        return cls(
+            503,
+            f"the model cannot be served now: {reason}",
+            code="model_unavailable",
+            retry_after=RETRY_AFTER_SECONDS,
+        )
 
     @classmethod
     def invalid(cls, error: ValidationError) -> "ApiError":
         problem = error.errors(include_input=False, include_url=False)[0]
-        param = ".".join(map(str, problem["loc"]))
+        param = ".".join(str(part)[:100] for part in problem["loc"])
         message = (
             "this parameter is not supported" if problem["type"] == "extra_forbidden" else problem["msg"]
         )
         return cls(400, f"{param or 'the body'}: {message.removeprefix('Value error, ')}", param or None)
 
+    @classmethod
+    def unexpected(cls, error: Exception) -> "ApiError":
+        """Logs where it happened, but not its message, which may quote a prompt."""
+        log.error(
+            "a request failed with %s in\n%s", type(error).__name__, "".join(format_tb(error.__traceback__))
+        )
+        return cls(500, "the scheduler failed; its log has the cause")
+
     def response(self) -> JSONResponse:
-        headers = {401: {"WWW-Authenticate": "Bearer"}, 503: {"Retry-After": str(RETRY_AFTER_SECONDS)}}
-        return JSONResponse(self.body, self.status, headers.get(self.status))
+        return JSONResponse(self.body, self.status, self.headers)

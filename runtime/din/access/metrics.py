@@ -6,6 +6,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, generate_la
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from din.access.keys import Usage
 from din.scheduling.batcher import Batcher
 
 
@@ -15,14 +16,16 @@ class Metrics(Collector):
         self._registry = CollectorRegistry()
         self._registry.register(self)
         self._tokens = Counter("din_tokens", "Tokens of ended requests", ["kind"], registry=self._registry)
+        self._responses = Counter("din_responses", "Ended requests", ["status"], registry=self._registry)
         self.first_token_seconds = Histogram(
             "din_time_to_first_token_seconds", "From a request to its first token", registry=self._registry
         )
 
-    def count(self, prompt: int, cached: int, completion: int) -> None:
-        self._tokens.labels("prompt").inc(prompt)
-        self._tokens.labels("cached").inc(cached)
-        self._tokens.labels("completion").inc(completion)
+    def count(self, status: int, usage: Usage) -> None:
+        self._responses.labels(status).inc()
+        self._tokens.labels("prompt").inc(usage.prompt_tokens)
+        self._tokens.labels("cached").inc(usage.cached_tokens)
+        self._tokens.labels("completion").inc(usage.completion_tokens)
 
     def render(self) -> bytes:
         return generate_latest(self._registry)

@@ -1,67 +1,131 @@
 """Answers in OpenAI's shapes, whole or as server-sent events."""
 
 import time
-import uuid
+from collections import defaultdict
 from collections.abc import AsyncIterator
-from typing import Any
+from dataclasses import dataclass, field
 
 from pydantic_core import to_json
 
-from din.access.errors import ApiError
-from din.access.served import Piece
+from din.access import logprobs
+from din.access.admission import Visit
+from din.access.bodies import ChatBody, CompletionBody
+from din.access.calls import CallPiece
+from din.access.choice import Piece
+from din.access.messages import Json
 
-Json = dict[str, Any]
+DONE = b"data: [DONE]\n\n"
+
+
+@dataclass
+class _Gathered:
+    texts: list[str] = field(default_factory=list)
+    calls: list[list[CallPiece]] = field(default_factory=list)
+    logprobs: Json | None = None
+    finish_reason: str | None = None
 
 
 class Reply:
-    def __init__(self, model: str, chat: bool) -> None:
-        self._chat = chat
+    def __init__(
+        self, body: ChatBody | CompletionBody, model: str, visit: Visit, spell: logprobs.Spell
+    ) -> None:
+        self._chat = chat = isinstance(body, ChatBody)
+        self._body, self._visit, self._spell = body, visit, spell
+        self._begun: set[int] = set()
         self._head = {
-            "id": f"{'chatcmpl' if chat else 'cmpl'}-{uuid.uuid4().hex}",
+            "id": f"{'chatcmpl' if chat else 'cmpl'}-{visit.id}",
             "object": "chat.completion.chunk" if chat else "text_completion",
             "created": int(time.time()),
             "model": model,
         }
 
-    async def whole(self, pieces: AsyncIterator[Piece]) -> Json:
-        every = [piece async for piece in pieces]
-        text, last = "".join(piece.text for piece in every), every[-1]
-        content = {"message": {"role": "assistant", "content": text}} if self._chat else {"text": text}
+    async def whole(self, pieces: AsyncIterator[Piece]) -> bytes:
+        gathered: dict[int, _Gathered] = defaultdict(_Gathered)
+        async for piece in pieces:
+            self._gather(piece, gathered[piece.choice])
+        choices = [
+            {
+                "index": index,
+                **self._content(each),
+                "logprobs": each.logprobs,
+                "finish_reason": each.finish_reason,
+            }
+            for index, each in sorted(gathered.items())
+        ]
         kind = {"object": "chat.completion"} if self._chat else {}
-        return self._head | kind | {"choices": [_choice(content, last)], "usage": _usage(last)}
+        return to_json(self._head | kind | {"choices": choices, "usage": self._usage()})
 
-    async def events(
-        self, first: Piece, rest: AsyncIterator[Piece], include_usage: bool
-    ) -> AsyncIterator[bytes]:
-        piece, extra = first, {"usage": None} if include_usage else {}
-        yield self._chunk(piece, {"role": "assistant"}, extra)
-        try:
-            async for piece in rest:
-                yield self._chunk(piece, {}, extra)
-        except ApiError as error:
-            yield _event(error.body)
-            return
-        usage = _event(self._head | {"choices": [], "usage": _usage(piece)}) if include_usage else b""
-        yield usage + b"data: [DONE]\n\n"
+    def chunk(self, piece: Piece) -> bytes:
+        content: Json = {"text": piece.text}
+        if self._chat:
+            role = {} if piece.choice in self._begun else {"role": "assistant"}
+            self._begun.add(piece.choice)
+            calls = {"tool_calls": _call_deltas(piece)} if piece.calls else {}
+            content = {"delta": role | {"content": piece.text or (None if calls else "")} | calls}
+        choice = {"index": piece.choice, **content, "logprobs": self._logprobs(piece)}
+        chunk: Json = self._head | {"choices": [choice | {"finish_reason": piece.finish_reason}]}
+        if (options := self._body.stream_options).include_usage:
+            chunk["usage"] = self._usage() if options.continuous_usage_stats else None
+        return event(chunk)
 
-    def _chunk(self, piece: Piece, role: Json, extra: Json) -> bytes:
-        content = {"delta": role | {"content": piece.text}} if self._chat else {"text": piece.text}
-        return _event(self._head | {"choices": [_choice(content, piece)]} | extra)
+    def last_chunks(self) -> bytes:
+        if self._body.stream_options.include_usage:
+            return event(self._head | {"choices": [], "usage": self._usage()}) + DONE
+        return DONE
+
+    def _gather(self, piece: Piece, into: _Gathered) -> None:
+        into.texts.append(piece.text)
+        into.finish_reason = piece.finish_reason
+        for call in piece.calls:
+            if call.id:
+                into.calls.append([])
+            into.calls[call.number].append(call)
+        scores = self._logprobs(piece)
+        if into.logprobs is None:
+            into.logprobs = scores
+        elif scores:
+            for name in filter(scores.get, scores):
+                into.logprobs[name] += scores[name]
+
+    def _content(self, choice: _Gathered) -> Json:
+        text = "".join(choice.texts)
+        if not self._chat:
+            return {"text": text}
+        message: Json = {"role": "assistant", "content": text, "refusal": None}
+        if choice.calls:
+            message |= {"content": text or None, "tool_calls": [_call(pieces) for pieces in choice.calls]}
+        return {"message": message}
+
+    def _logprobs(self, piece: Piece) -> Json | None:
+        if self._body.alternatives is None:
+            return None
+        return (logprobs.for_chat if self._chat else logprobs.for_completion)(piece.scored, self._spell)
+
+    def _usage(self) -> Json:
+        usage = self._visit.usage()
+        return {
+            "prompt_tokens": usage.prompt_tokens,
+            "completion_tokens": usage.completion_tokens,
+            "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+            "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        }
 
 
-def _choice(content: Json, piece: Piece) -> Json:
-    return {"index": 0, **content, "logprobs": None, "finish_reason": piece.ending and piece.ending.value}
-
-
-def _usage(piece: Piece) -> Json:
-    return {
-        "prompt_tokens": piece.prompt_tokens,
-        "completion_tokens": piece.completion_tokens,
-        "total_tokens": piece.prompt_tokens + piece.completion_tokens,
-        "prompt_tokens_details": {"cached_tokens": piece.cached_tokens},
-    }
-
-
-def _event(data: Json) -> bytes:
+def event(data: Json) -> bytes:
     # Some clients split lines at U+2028 and U+0085 too, so those must not appear as they are.
     return b"data: " + to_json(data, ensure_ascii=True) + b"\n\n"
+
+
+def _call_deltas(piece: Piece) -> list[Json]:
+    """One for each call that the piece touches."""
+    by_number: dict[int, list[CallPiece]] = defaultdict(list)
+    for call in piece.calls:
+        by_number[call.number].append(call)
+    return [{"index": number} | _call(pieces) for number, pieces in by_number.items()]
+
+
+def _call(pieces: list[CallPiece]) -> Json:
+    first, function = pieces[0], {"arguments": "".join(piece.arguments for piece in pieces)}
+    if first.id:
+        return {"id": first.id, "type": "function", "function": {"name": first.name} | function}
+    return {"function": function}

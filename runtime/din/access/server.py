@@ -9,6 +9,7 @@ from pathlib import Path
 import uvicorn
 from starlette.types import ASGIApp
 
+from din.access.connection import BoundedConnection
 from din.access.keys import Keyring, generate_key, needs_key
 from din.access.rereading import Reread
 from din.errors import DinError
@@ -51,8 +52,9 @@ class HttpPort:
         resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         tls = self._tls
         config = uvicorn.Config(
-            app, log_config=None, access_log=False, lifespan="off", ws="none", proxy_headers=False,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS, ssl_context_factory=(lambda *_: tls) if tls else None,
+            app, http=BoundedConnection, log_config=None, access_log=False, lifespan="off", ws="none",
+            proxy_headers=False, timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            ssl_context_factory=(lambda *_: tls) if tls else None,
         )  # fmt: skip
         self._server = uvicorn.Server(config)
         self._server.should_exit = self._stopping

@@ -11,14 +11,14 @@ class StopFilter:
         self.held = ""
         self.stopped = False
 
-    def feed(self, text: str) -> str:
-        """The text that is safe to send."""
+    def feed(self, text: str, armed: bool = True) -> str:
+        """The text that is safe to send. A stop string that ends in it counts only if it is `armed`."""
         if not self._stops:
             return text
-        text = self.held + text
+        old, text = len(self.held), self.held + text
         # The stop string that is complete first wins, however the text was cut into pieces.
-        found = [(at + len(stop), at) for stop in self._stops if (at := text.find(stop)) >= 0]
-        if found:
+        places = ((text.find(stop, max(0, old - len(stop) + 1)), stop) for stop in self._stops)
+        if armed and (found := [(at + len(stop), at) for at, stop in places if at >= 0]):
             self.held, self.stopped = "", True
             return text[: min(found)[1]]
         safe = min(_partial_match(text, stop) for stop in self._stops)

@@ -3,19 +3,19 @@
 import time
 from typing import TYPE_CHECKING
 
-import numpy as np
 import safetensors.torch
 import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
-from din.execution.batch import BadInput, Batch, Integers
+from din.execution.batch import BadInput, Batch
+from din.execution.drawing import draw_tokens, drawn_rows
 from din.execution.kernels import compile_kernels
 from din.execution.parcels import WIRE_DTYPES, unwrap, wrap
 from din.execution.sampling import sample
 from din.execution.stage import Stage
 from din.execution.transfers import to_device
-from din.transport.din_pb2 import Draw, Result, Step
+from din.transport.din_pb2 import Draw, Result, Score, Step
 from din.transport.steps import MAX_STEP_TOKENS, PAGE_TOKENS, Parcel, pages_for
 
 if TYPE_CHECKING:
@@ -50,7 +50,9 @@ class Runner:
     def step(self, parcel: Parcel) -> Parcel | Result:
         """The parcel for the next hop or, on the last, the tokens drawn."""
         began, stage, step = time.perf_counter(), self.stage, parcel.step
-        batch, tokens = self._batch(step), []
+        batch = self._batch(step)
+        tokens: list[int] = []
+        scores: list[Score] = []
         if step.replay:
             output = self._kept[self._slots(batch)]
         else:
@@ -58,12 +60,13 @@ class Runner:
             if not stage.is_last:
                 self._kept[self._slots(batch)] = output
             elif step.draws:
-                tokens = sample(output, step.draws, (batch.positions[_drawn_rows(step, batch)] + 1).tolist())
+                positions = batch.positions[drawn_rows(step.draws, batch)] + 1
+                tokens, scores = draw_tokens(output, step.draws, positions.tolist())
         # This waits for a GPU, so that its time counts.
         onward = wrap(step, output) if len(step.hops) > 1 else None
         step.compute_times_ms.append(1000 * (time.perf_counter() - began))
         if onward is None:
-            return Result(step=step.id, tokens=tokens, compute_times_ms=step.compute_times_ms)
+            return Result(step=step.id, tokens=tokens, scores=scores, compute_times_ms=step.compute_times_ms)
 
         del step.hops[0], step.token_ids[:]
         step.replay = False
@@ -108,7 +111,7 @@ class Runner:
     def _compute(self, parcel: Parcel, batch: Batch) -> Tensor:
         stage = self.stage
         inputs = self._checked(unwrap(parcel), stage.layers.start, batch.size)
-        rows = _drawn_rows(parcel.step, batch) if stage.is_last and parcel.step.draws else None
+        rows = drawn_rows(parcel.step.draws, batch) if stage.is_last and parcel.step.draws else None
         if self._graphs and self._graphs.covers(batch):
             return self._graphs.run(inputs, batch, rows)
         return stage.run(inputs, batch, self._caches, stage.layers.start, rows)
@@ -131,9 +134,3 @@ class Runner:
         elif min(ids := inputs.tolist()) < 0 or max(ids) >= self.stage.profile.vocabulary:
             raise BadInput(f"token ids must be from 0 to {self.stage.profile.vocabulary - 1}")
         return inputs
-
-
-def _drawn_rows(step: Step, batch: Batch) -> Integers:
-    sequences, behind = np.array([(draw.sequence, draw.behind) for draw in step.draws]).T
-    rows: Integers = batch.last_rows[sequences] - behind
-    return rows

@@ -5,11 +5,13 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count, islice
 
+from din.scheduling.fairness import displaced_by, in_turn, last_in_turn
 from din.scheduling.filling import fill_step
 from din.scheduling.replica import Holding, Replica
 from din.scheduling.request import Ending, Need, Request
 from din.scheduling.routes import cheapest_route, longest_request
 from din.scheduling.step import Entry, Path, Step
+from din.transport.din_pb2 import Score
 from din.transport.steps import INVALID_TOKEN, MAX_STEP_SEQUENCES, PAGE_TOKENS, pages_for
 
 # What it costs to put one more request on a replica. Routes take the least.
@@ -101,17 +103,18 @@ class Batcher:
                 members = [(request, request.need()) for request, _ in members]
         return steps
 
-    def complete(self, step_id: int, tokens: Sequence[int]) -> list[Request]:
+    def complete(self, step_id: int, tokens: Sequence[int], scores: Iterable[Score] = ()) -> list[Request]:
         """Takes a step's result, and returns the requests that got a token or ended."""
         if self._skips_tokens(step_id):
             self.abandon_steps()
-        drawn, changed = iter(tokens), []
+        drawn, scores, changed = iter(tokens), iter(scores), []
         for entry in self._land(step_id):
-            own = list(islice(drawn, entry.draws + len(entry.guesses)))
+            own = list(islice(drawn, entry.results))
+            own_scores = list(islice(scores, entry.results)) if entry.request.scoring else []
             if entry.need.holdings[0].released:  # it was cancelled or preempted meanwhile
                 continue
-            self._take(entry, own or [INVALID_TOKEN] * entry.draws)
-            if entry.draws:
+            self._take(entry, own or [INVALID_TOKEN] * entry.results, own_scores)
+            if entry.draws or entry.request.ending:
                 changed.append(entry.request)
         return changed
 
@@ -136,14 +139,17 @@ class Batcher:
         others = (each for each in self.replicas if each is not replica and not each.avoided)
         return longest_request(others, self.layer_count) > 0
 
-    def _take(self, entry: Entry, drawn: list[int]) -> None:
+    def _take(self, entry: Entry, drawn: list[int], scores: list[Score]) -> None:
         """A draw counts only if every guess before it was right."""
         request, ending, right = entry.request, None, 0
-        for token in drawn:
+        known, given = len(request.tokens), len(entry.scored)
+        for token in [INVALID_TOKEN] if INVALID_TOKEN in drawn[:given] else drawn[given:]:
             ending = Ending.FAILED if token == INVALID_TOKEN else request.append(token)
             if ending or token not in entry.guesses[right : right + 1]:
                 break
             right += 1
+        if request.scoring:
+            request.scoring.scores += scores[: given + len(request.tokens) - known]
         self.guesses += len(entry.guesses)
         self.right_guesses += right
         computed = entry.end - len(entry.guesses) + right
@@ -194,12 +200,12 @@ class Batcher:
         return all(grown)
 
     def _grow(self, request: Request) -> bool:
-        """Takes pages from younger requests if need be, so the oldest always gets on."""
+        """Takes pages from those whose turn is later if need be, so the first always gets on."""
         wanted, satisfied = pages_for(len(request.tokens)), True
         for holding in request.route:
             pool, missing = holding.replica.pool, wanted - len(holding.pages)
             while pool.free + pool.returning < missing:
-                victim = next(r for r in reversed(self.requests) if holding.replica in _replicas(r.route))
+                victim = last_in_turn([r for r in self.requests if holding.replica in _replicas(r.route)])
                 self._preempt(victim)
                 if victim is request:
                     return True
@@ -214,16 +220,23 @@ class Batcher:
         self._keep_only(request, [])
 
     def _admit(self) -> None:
-        """Routes waiting requests in order of age, until one finds no room."""
-        for request in self.requests:
-            if request in self.running or len(request.tokens) > self.longest or self._route(request):
-                continue
-            # What younger requests kept through a loss must not lock the older one out.
-            hoarders = [r for r in self.requests if r.route and r not in self.running]
-            if not self.running and not self.in_flight and hoarders:
-                self._preempt(hoarders[-1])
-                self._admit()
+        """Routes waiting requests in turn, until one finds no room."""
+        if len(self.running) == len(self.requests):
             return
+        waiting = [r for r in self.requests if r not in self.running and len(r.tokens) <= self.longest]
+        for request in in_turn(waiting, self.running):
+            while not self._route(request):
+                if not (victim := self._in_the_way_of(request)):
+                    return
+                self._preempt(victim)
+
+    def _in_the_way_of(self, request: Request) -> Request | None:
+        if not self.running and not self.in_flight:
+            # What other requests kept through a loss must not lock this one out.
+            return next((r for r in reversed(self.requests) if r.route), None)
+        if any(replica.pool.returning for replica in self.replicas):
+            return None
+        return displaced_by(request, [r for r in self.requests if r in self.running])
 
     def _route(self, request: Request) -> bool:
         kept, wanted = {holding.replica: holding for holding in request.route}, pages_for(len(request.tokens))

@@ -11,6 +11,7 @@ from din.planner.profile import ModelProfile
 from din.scheduling.batcher import Batcher
 from din.scheduling.generation import Generation
 from din.scheduling.guesses import Guesser
+from din.scheduling.masking import Masker
 from din.scheduling.replica import Replica
 from din.scheduling.request import Ending, Request
 from din.scheduling.step import Step
@@ -45,25 +46,23 @@ class Engine:
         self._outage_ends = time.monotonic() + REATTACH_SECONDS  # when requests stop waiting for a route
         self._loop = asyncio.get_running_loop()
         self._timers: dict[Callable[[], None], asyncio.Handle] = {}
+        self._masker = Masker(lambda: self._soon(self._schedule), self._refuse_grammar)
 
     def expect_executors(self) -> None:
         """After another scheduler, requests wait for its executors as they would for lost ones."""
         self._outage_ends = time.monotonic() + self._settings.recovery.wait_seconds
 
-    def submit(self, request: Request) -> Generation:
-        generation = self._generations[request] = Generation(request)
-        if self._settings.speculation is Speculation.NGRAM:
+    def submit(self, request: Request, changed: asyncio.Event) -> None:
+        """`changed` is set whenever the request gets a token or ends."""
+        self._generations[request] = Generation(request, changed)
+        if self._settings.speculation is Speculation.NGRAM and not request.grammar:
             request.guesser = Guesser(request.tokens)
         self.batcher.add(request)
         self._soon(self._schedule)
         self._soon(self._tick, TICK_SECONDS if self.batcher.longest else 0)
-        return generation
 
     def cancel(self, request: Request) -> None:
-        if request.ending is None:
-            self.batcher.finish(request, Ending.CANCELLED)
-            self._notify([request])
-            self._soon(self._schedule)
+        self._end(request, Ending.CANCELLED)
 
     def add_replica(self, replica: Replica) -> None:
         had_route = self.batcher.longest > 0
@@ -72,8 +71,7 @@ class Engine:
             # These came when the size of the cache was not known.
             for request in [r for r in self.batcher.requests if not r.furthest and len(r.tokens) > longest]:
                 reason = f"the KV cache holds {longest} tokens, but the prompt has {len(request.tokens)}"
-                self.batcher.finish(request, Ending.TOO_LONG, reason)
-                self._notify([request])
+                self._end(request, Ending.TOO_LONG, reason)
         self._soon(self._schedule)
 
     def remove_replica(self, replica: Replica, reason: str) -> None:
@@ -90,9 +88,11 @@ class Engine:
 
     def complete(self, result: din_pb2.Result) -> None:
         if step := self.batcher.in_flight.get(result.step):
-            changed = self.batcher.complete(result.step, result.tokens)
+            changed = self.batcher.complete(result.step, result.tokens, result.scores)
+            if guided := [request for request in changed if request.grammar and not request.ending]:
+                self._masker.follow(guided)
             self._schedule()  # first, so that the stages work while the tokens go out
-            self._notify(changed)
+            self._notify([request for request in changed if request in self._generations])
             for replica in self._timings.observe(step, result.compute_times_ms):
                 self.trip(replica, "its steps keep missing their deadline")
 
@@ -159,9 +159,16 @@ class Engine:
         give_up_at = now + self._settings.recovery.wait_seconds if self.batcher.longest else self._outage_ends
         for request in requests:
             if request.ending is None and self._generations[request].is_hopeless(now, give_up_at):
-                self.batcher.finish(request, Ending.UNAVAILABLE, reason)
-                self._notify([request])
-                self._soon(self._schedule)
+                self._end(request, Ending.UNAVAILABLE, reason)
+
+    def _refuse_grammar(self, request: Request, reason: str) -> None:
+        self._end(request, Ending.TOO_COMPLEX, reason)
+
+    def _end(self, request: Request, ending: Ending, error: str = "") -> None:
+        if request.ending is None:
+            self.batcher.finish(request, ending, error)
+            self._notify([request])
+            self._soon(self._schedule)
 
     def _notify(self, requests: list[Request]) -> None:
         for request in requests:

@@ -2,6 +2,7 @@
 
 import math
 
+from din.scheduling.fairness import share_out
 from din.scheduling.replica import FIXED_SHARE
 from din.scheduling.request import Need, Request
 from din.scheduling.step import Entry, Path
@@ -14,11 +15,13 @@ OVERHEAD_SHARE = 1 / 32
 
 
 def fill_step(members: list[tuple[Request, Need]], share: int, path: Path) -> list[Entry]:
-    """Decoding goes first, so that a long prompt holds nobody up. Prompts get the rest, oldest first."""
+    """Decoding goes first, so that a long prompt holds nobody up. Prompts share the rest."""
     ready = [
         (request, need)
         for request, need in members
-        if need.start < need.goal and all(need.goal <= len(h.pages) * PAGE_TOKENS for h in need.holdings)
+        if need.start < need.goal
+        and request.allowed is not None
+        and all(need.goal <= len(h.pages) * PAGE_TOKENS for h in need.holdings)
     ]
     decoding = [(request, need) for request, need in ready if need.goal - need.start == 1][:share]
     narrowest = min(path.replicas, key=lambda replica: replica.step_tokens)
@@ -35,10 +38,19 @@ def fill_step(members: list[tuple[Request, Need]], share: int, path: Path) -> li
     size = _step_size(narrowest.step_tokens, len(path.replicas), sum(need.goal for _, need in prompts))
     used = sum(entry.tokens for entry in entries)
     budget = min(max(size - used, size // 2), MAX_STEP_TOKENS - used)
+    shares = (
+        share_out({request: need.goal - need.start for request, need in prompts}, budget) if prompts else {}
+    )
     for request, need in prompts:
-        if tokens := min(budget, need.goal - need.start):
-            entries.append(Entry(request, need, tokens, need.start + tokens == len(request.tokens)))
-            budget -= tokens
+        if tokens := shares.get(request):
+            scored = request.to_score(need.start, need.start + tokens)
+            if len(scored) > spare_draws:  # each takes a row of logits, and the request has one of its own
+                scored = scored[: spare_draws + 1]
+                tokens = scored.stop - need.start
+            spare_draws = max(0, spare_draws - len(scored))
+            entries.append(
+                Entry(request, need, tokens, need.start + tokens == len(request.tokens), (), scored)
+            )
     return entries
 
 

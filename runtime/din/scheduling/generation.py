@@ -1,18 +1,14 @@
 """A request while the engine has it."""
 
 import asyncio
-from collections.abc import AsyncIterator
 
 from din.scheduling.request import Request
 
 
 class Generation:
-    """Iterating gives the tokens drawn since the last time, until the request ends."""
-
-    def __init__(self, request: Request) -> None:
+    def __init__(self, request: Request, changed: asyncio.Event) -> None:
         self.request = request
-        self.prompt_length = len(request.tokens)
-        self.changed = asyncio.Event()
+        self.changed = changed
         self._stuck: tuple[int, float] | None = None  # how far it had got, and when it is given up
 
     def is_hopeless(self, now: float, give_up_at: float) -> bool:
@@ -20,15 +16,3 @@ class Generation:
         if self._stuck is None or self._stuck[0] != self.request.furthest:
             self._stuck = (self.request.furthest, give_up_at)
         return now >= self._stuck[1]
-
-    async def __aiter__(self) -> AsyncIterator[list[int]]:
-        read = self.prompt_length
-        while True:
-            await self.changed.wait()
-            self.changed.clear()
-            tokens, ended = self.request.tokens[read:], self.request.ending is not None
-            read += len(tokens)
-            if tokens:
-                yield tokens
-            if ended:
-                return

@@ -9,11 +9,12 @@ from itertools import takewhile
 from din.transport.steps import PAGE_TOKENS
 
 
-def extend_names(names: list[bytes], tokens: Sequence[int]) -> None:
-    """Adds the names of the pages that the tokens now fill."""
+def extend_names(names: list[bytes], tokens: Sequence[int], tenant: str = "") -> None:
+    """Adds the names of the pages that the tokens now fill. Tenants share none, and so cannot time any."""
     for start in range(len(names) * PAGE_TOKENS, len(tokens) - PAGE_TOKENS + 1, PAGE_TOKENS):
         content = array("i", tokens[start : start + PAGE_TOKENS]).tobytes()
-        names.append(hashlib.blake2b((names[-1] if names else b"") + content, digest_size=16).digest())
+        before = names[-1] if names else hashlib.blake2b(tenant.encode(), digest_size=32).digest()
+        names.append(hashlib.blake2b(before + content, digest_size=16).digest())
 
 
 class PagePool:

@@ -7,11 +7,13 @@ Prefill, decoding, resuming after preemption and rebuilding a lost stage are all
 from dataclasses import dataclass, field
 from enum import StrEnum
 from itertools import takewhile
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 from din.scheduling.guesses import Guesser
 from din.scheduling.pages import extend_names
 from din.scheduling.replica import Holding
+from din.scheduling.steering import Steering
+from din.transport.din_pb2 import Score
 from din.transport.steps import PAGE_TOKENS
 
 
@@ -22,6 +24,16 @@ class Ending(StrEnum):
     FAILED = "failed"
     UNAVAILABLE = "unavailable"
     TOO_LONG = "too long"
+    TOO_COMPLEX = "too complex"
+
+
+class TooComplex(Exception):
+    """A grammar has gone past the work or memory that it may take."""
+
+
+class Grammar(Protocol):
+    def allowed_after(self, token: int) -> bytes:
+        """A bit for each token that may follow. Raises `TooComplex`."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +43,18 @@ class Sampling:
     top_k: int = 0
     min_p: float = 0.0
     seed: int = 0
+
+
+@dataclass
+class Scoring:
+    first: int  # the position of the first token to score, which may be in the prompt
+    alternatives: int
+    scores: list[Score] = field(default_factory=list)
+
+    @property
+    def due(self) -> int:
+        """The position whose logits give the next score."""
+        return self.first + len(self.scores) - 1
 
 
 class Need(NamedTuple):
@@ -52,6 +76,12 @@ class Request:
     max_length: int
     sampling: Sampling = Sampling()
     stop_tokens: frozenset[int] = frozenset()
+    tenant: str = ""
+    priority: int = 0  # lower goes first
+    steering: Steering | None = None
+    scoring: Scoring | None = None
+    grammar: Grammar | None = None
+    allowed: bytes | None = b""  # the grammar's mask for the next token; None while that is worked out
     route: list[Holding] = field(default_factory=list)  # in layer order; has gaps while it waits
     ahead: int = 0  # tokens in flight
     furthest: int = 0  # the most that has ever been computed
@@ -62,13 +92,13 @@ class Request:
     page_names: list[bytes] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
-        extend_names(self.page_names, self.tokens)
+        extend_names(self.page_names, self.tokens, self.tenant)
 
     def reuse_pages(self) -> None:
-        """Only while nothing of it is in flight. The last token is always computed, for its logits."""
+        """Only while nothing of it is in flight. A token whose logits are wanted is always computed."""
         before = min(holding.computed for holding in self.route)
         for holding in self.route:
-            holding.reuse(self.page_names, len(self.tokens) - 1)
+            holding.reuse(self.page_names, self.scoring.due if self.scoring else len(self.tokens) - 1)
         after = min(holding.computed for holding in self.route)
         self.reused += max(0, after - max(before, self.furthest))
         self.furthest = max(self.furthest, after)
@@ -87,10 +117,20 @@ class Request:
         goal = after[0].computed if after and after[0].computed > computed else level
         return Need(route[first - 1] if first else None, behind, computed + self.ahead, goal)
 
+    def to_score(self, start: int, end: int) -> range:
+        """Which of these positions precede a known token that is still to be scored."""
+        return (
+            range(max(start, self.scoring.due), min(end, len(self.tokens) - 1)) if self.scoring else range(0)
+        )
+
     def append(self, token: int) -> Ending | None:
         self.tokens.append(token)
         if not len(self.tokens) % PAGE_TOKENS:
-            extend_names(self.page_names, self.tokens)
+            extend_names(self.page_names, self.tokens, self.tenant)
+        if self.steering:
+            self.steering.hear(token)
+        if self.grammar:
+            self.allowed = None
         if self.guesser:
             self.guesser.hear(token)
         if token in self.stop_tokens:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -29,10 +30,27 @@ class Entry(NamedTuple):
     tokens: int  # with the guesses
     draws: bool
     guesses: Sequence[int] = ()  # they follow the request's own tokens, and a token is drawn after each
+    scored: range = range(0)  # the positions whose logits score a token of the prompt
 
     @property
     def end(self) -> int:
         return self.need.start + self.tokens
+
+    @property
+    def results(self) -> int:
+        return len(self.scored) + self.draws + len(self.guesses)
+
+    def add_draws(self, message: din_pb2.Step, sequence: int) -> None:
+        request, scoring = self.request, self.request.scoring
+        asks = partial(message.draws.add, sequence=sequence, alternatives=scoring and scoring.alternatives)
+        for position in self.scored:
+            asks(behind=self.end - 1 - position, given=request.tokens[position + 1])
+        for guessed in range(self.draws + len(self.guesses)):
+            draw = asks(behind=len(self.guesses) - guessed, **vars(request.sampling))
+            if request.steering:
+                request.steering.write(draw.steering, self.guesses[:guessed])
+            if request.allowed:
+                draw.steering.allowed = request.allowed
 
 
 @dataclass(eq=False)
@@ -59,6 +77,5 @@ class Step:
                 message.token_ids.extend(entry.guesses)
             for hop, holding in zip(hops, entry.need.hops, strict=True):
                 hop.pages.extend(holding.pages[: pages_for(entry.end)])
-            for behind in reversed(range(entry.draws + len(entry.guesses))):
-                message.draws.add(sequence=index, behind=behind, **vars(entry.request.sampling))
+            entry.add_draws(message, index)
         return message

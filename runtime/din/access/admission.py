@@ -1,0 +1,137 @@
+"""What a key may ask for: its place in the queue and its limits for each minute."""
+
+import asyncio
+import math
+import time
+import uuid
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+
+from din.access.choice import Choice
+from din.access.errors import RETRY_AFTER_SECONDS, ApiError
+from din.access.keys import Caller, Usage
+from din.scheduling.request import Request
+
+# A request takes a further place in the queue for so much of its body, and later of each prompt.
+PLACE_BYTES = 2**15
+PLACE_TOKENS = 2**12
+# What is set aside for an answer with no stated length, until its real one is known.
+USUAL_ANSWER_TOKENS = 256
+# A smaller body is worked on in less time than it takes to hand it to a thread.
+INLINE_BYTES = 4096
+THREADS_PER_KEY = 2
+
+
+class Queue:
+    """Counts what is open and not running. One key may fill half of it, the next half the rest, and so on."""
+
+    def __init__(self, length: int, running: Callable[[], Iterable[Request]]) -> None:
+        self.open: Counter[str] = Counter()
+        # Each key has its own, so that its costly requests wait only for one another.
+        self.threads: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(THREADS_PER_KEY))
+        self._length = length
+        self._running = running
+
+    def has_room(self, tenant: str, held: int, wanted: int) -> bool:
+        """For a request that has `held` places. There is always room if its key has nothing else waiting."""
+        own, everyones = self.open[tenant] - held, self.open.total() - held
+        if not own or own + everyones + 2 * wanted <= 2 * self._length:
+            return True
+        running = Counter(request.tenant for request in self._running())
+        own, everyones = own - running[tenant], everyones - running.total()
+        return own <= 0 or own + everyones + 2 * wanted <= 2 * self._length
+
+
+class Visit:
+    """One call, from its headers to the end of its answer."""
+
+    def __init__(self, queue: Queue, caller: Caller) -> None:
+        self.id = uuid.uuid4().hex
+        self.caller = caller
+        self.arrived = time.monotonic()
+        self.choices: list[Choice] = []
+        self._queue = queue
+        self._places = self._body_bytes = self._set_aside = self._n = 0
+
+    def begin(self) -> None:
+        self._refuse_until("requests", self.caller.requests.wait(1, self.arrived))
+        self._refuse_until("tokens", self.caller.tokens.wait(1, self.arrived))
+        self._hold(1)
+        self.caller.requests.spend(1, self.arrived)
+
+    def hold_body(self, size: int) -> None:
+        self._body_bytes = size
+        self._hold(1 + size // PLACE_BYTES)
+
+    def priority_for(self, asked: int | None) -> int:
+        key = self.caller.key
+        if asked is not None and asked < key.priority and not key.admin:
+            message = f"the key {key.name} may not ask for a priority below {key.priority}"
+            raise ApiError(403, message, "priority", "priority_not_allowed")
+        return key.priority if asked is None else asked
+
+    async def work[T](self, job: Callable[[], T], is_heavy: bool = False) -> T:
+        if not is_heavy and self._body_bytes <= INLINE_BYTES:
+            return job()
+        return await asyncio.get_running_loop().run_in_executor(self._queue.threads[self.caller.name], job)
+
+    def admit(self, choices: list[Choice], n: int, max_tokens: int | None) -> None:
+        """`n` of the choices share each prompt."""
+        prompts, allowance = sum(choice.prompt_length for choice in choices[::n]), self.caller.tokens
+        tokens = prompts + len(choices) * (USUAL_ANSWER_TOKENS if max_tokens is None else max_tokens)
+        if allowance.per_minute:
+            if (least := tokens if max_tokens is not None else prompts) > allowance.per_minute:
+                message = f"this needs {least} tokens, and the key may use {allowance.per_minute} a minute"
+                raise ApiError(400, message, code="request_too_large")
+            tokens = min(tokens, allowance.per_minute)
+            self._refuse_until("tokens", allowance.wait(tokens, time.monotonic()))
+        self._hold(
+            self._body_bytes // PLACE_BYTES + sum(1 + each.prompt_length // PLACE_TOKENS for each in choices)
+        )
+        allowance.spend(tokens, time.monotonic())
+        self.choices, self._n, self._set_aside = choices, n, tokens
+
+    def usage(self) -> Usage:
+        """A prompt counts once for all its choices, and only as far as it was computed."""
+        usage = Usage(1, completion_tokens=sum(choice.made for choice in self.choices))
+        for first in range(0, len(self.choices), self._n or 1):
+            same = self.choices[first : first + self._n]
+            usage.prompt_tokens += min(same[0].prompt_length, max(each.request.furthest for each in same))
+            usage.cached_tokens += same[0].request.reused
+        return usage
+
+    def end(self) -> Usage:
+        self._hold(0)
+        usage = self.usage()
+        # A client that does not read its answer has still had it made.
+        unread = sum(
+            len(each.request.tokens) - each.prompt_length - each.made
+            for each in self.choices
+            if not each.finished
+        )
+        usage.completion_tokens += unread
+        spent = usage.prompt_tokens + usage.completion_tokens
+        self.caller.tokens.spend(spent - self._set_aside, time.monotonic())
+        self.caller.usage.add(usage)
+        return usage
+
+    def headers(self) -> dict[str, str]:
+        now, caller = time.monotonic(), self.caller
+        return (
+            {"x-request-id": self.id}
+            | caller.requests.headers("requests", now)
+            | caller.tokens.headers("tokens", now)
+        )
+
+    def _refuse_until(self, unit: str, seconds: float) -> None:
+        if seconds:
+            message = f"{self.caller.name} has used its {unit} for the minute; try again in {seconds:.1f} s"
+            raise ApiError(429, message, code="rate_limit_exceeded", retry_after=math.ceil(seconds))
+
+    def _hold(self, places: int) -> None:
+        name = self.caller.name
+        if places > self._places and not self._queue.has_room(name, self._places, places):
+            raise ApiError(429, "the queue is full", code="queue_full", retry_after=RETRY_AFTER_SECONDS)
+        self._queue.open[name] += places - self._places
+        self._places = places
