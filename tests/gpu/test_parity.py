@@ -8,10 +8,12 @@ import torch
 from benchmarks.runners import Runners
 from din.execution import runner
 from din.execution.architecture import MODEL_TYPES
+from din.execution.drawing import draw_tokens
 from din.execution.model import open_model
 from din.execution.parcels import unwrap
 from din.execution.sampling import sample
 from din.execution.stage import Stage
+from din.scheduling.steering import Penalties, Steering
 from din.spec.choices import DType
 from din.transport.din_pb2 import Draw, Step
 from din.transport.steps import MAX_STEP_SEQUENCES, Parcel, pages_for
@@ -128,3 +130,23 @@ def test_a_seed_draws_the_same_tokens_as_on_a_cpu():
     logits = 3 * torch.randn(16, 5000, generator=torch.manual_seed(0))
     draws = [Draw(temperature=n % 4 / 2, top_p=0.9, top_k=n % 3 * 20, seed=n) for n in range(16)]
     assert sample(logits.to(DEVICE), draws, range(16)) == sample(logits, draws, range(16))
+
+
+def test_steering_and_scores_equal_the_cpus():
+    logits, draws = (
+        torch.randn(4, 301, generator=torch.Generator().manual_seed(0)),
+        [Draw() for _ in range(4)],
+    )
+    Steering(range(200), {7: 0.5}, Penalties(repetition=9)).write(draws[1].steering, [])
+    draws[2].steering.allowed = b"\x11" * 40
+    draws[2].alternatives = draws[3].alternatives = draws[3].given = 3
+    (tokens, scores), (right_tokens, right_scores) = (
+        draw_tokens(each, draws, range(4)) for each in (logits.to(DEVICE, copy=True), logits)
+    )
+    assert (tokens, [each.top_tokens for each in scores]) == (
+        right_tokens,
+        [each.top_tokens for each in right_scores],
+    )
+    assert [each.logprob for each in scores] == pytest.approx(
+        [each.logprob for each in right_scores], abs=1e-4
+    )

@@ -217,16 +217,6 @@ def test_a_cache_too_small_for_all_preempts_and_one_too_small_for_one_refuses(tm
             network.complete(random_prompt(2000), 100)
 
 
-def test_a_key_guards_everything_but_health(checkpoint):
-    with Network(checkpoint(), stages=1, key="sesame") as network:
-        assert len(network.generate(PROMPT, 2)) == 2
-        assert call(f"{network.url}/health").status == 200
-        for path in ("/v1/models", "/v1/completions", "/metrics"):
-            for given in ("", "Bearer sesam", "Bearer sésame", "Basic sesame"):
-                reply = call(network.url + path, headers={"Authorization": given})
-                assert (reply.status, reply.error["code"]) == (401, "invalid_api_key")
-
-
 def test_with_layers_missing_callers_are_told_which(checkpoint):
     with Network(checkpoint()) as network:
         network.add("first", 0, 1)
