@@ -157,7 +157,8 @@ def test_a_plain_mlp_under_each_kind_of_parallelism():
         rows = list(step.encode(term=0).token_ids)
         data_parallel[rows] = copies.pop(*step.path.replicas)(x[rows])
     relayed = [
-        unwrap(*from_frames(to_frames(wrap(Step(), packed.fc1(micro).relu())))) for micro in x.split(2)
+        unwrap(*from_frames(to_frames(wrap(Step(), packed.fc1(micro).relu())), width=0))
+        for micro in x.split(2)
     ]
     pipelined = torch.cat([packed.fc2(hidden) for hidden in relayed])
     for result in (*on_ranks(3, tensor_parallel), data_parallel, pipelined):

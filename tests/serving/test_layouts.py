@@ -130,7 +130,7 @@ def test_rank_0_turns_away_strangers_and_ranks_of_another_stage():
             meeting.call(join_address(*address), din_pb2.Greeting(rank=1, ranks=2, fingerprint="b"))
         calling = pool.submit(meeting.call, join_address(*address), din_pb2.Greeting(rank=1, **own))
         [(greeting, line)] = gathering.result()
-        line.send_bytes(din_pb2.Welcome(memory=5).SerializeToString())
+        line.send(din_pb2.Welcome(memory=5).SerializeToString())
         assert (greeting.rank, calling.result()[0].memory) == (1, 5)
 
 

@@ -4,7 +4,7 @@ import json
 import re
 import time
 import urllib.request
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from http.client import HTTPException
 from typing import Any, NamedTuple
 from urllib.error import HTTPError
@@ -37,7 +37,7 @@ class Answer(NamedTuple):
 class Endpoint:
     url: str  # without /v1
     model: str | None = None
-    key: str | None = None
+    key: str | None = field(default=None, repr=False)
 
     def is_healthy(self) -> bool:
         try:
@@ -71,6 +71,8 @@ class Endpoint:
         return Answer(*counts, pieces or [events[-1][0]])
 
     def _lines(self, path: str, body: Body | None) -> list[tuple[float, bytes]]:
+        if self.key and not self.key.isprintable():  # http.client would quote it
+            raise DinError("the API key has a line break or a control character")
         headers = {"Content-Type": "application/json"}
         headers |= {"Authorization": f"Bearer {self.key}"} if self.key else {}
         data, began = json.dumps(body).encode() if body else None, time.perf_counter()
@@ -81,6 +83,7 @@ class Endpoint:
                 return [(time.perf_counter() - began, line) for line in reply]
         except HTTPError as error:
             said = error.read(500).decode(errors="replace")
-            raise DinError(f"{self.url}{path} answered {error.code}: {said}") from None
+            problem = f"{self.url}{path} answered {error.code}: {said}"
         except (OSError, HTTPException, ValueError) as error:
-            raise DinError(f"no answer from {self.url}: {getattr(error, 'reason', error)}") from None
+            problem = f"no answer from {self.url}: {getattr(error, 'reason', error)}"
+        raise DinError(problem.replace(self.key, "***") if self.key else problem)

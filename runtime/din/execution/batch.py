@@ -5,6 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
+from din.transport.din_pb2 import Step
 from din.transport.steps import MAX_STEP_TOKENS, PAGE_TOKENS
 
 Integers = NDArray[np.int64]
@@ -12,6 +13,13 @@ Integers = NDArray[np.int64]
 
 class BadInput(ValueError):
     """What came over the wire does not fit the model. Nothing has been computed from it."""
+
+
+def check_route(step: Step, is_last: bool) -> None:
+    if not step.hops:
+        raise BadInput("a step has no hop")
+    if is_last and (step.replay or len(step.hops) > 1):
+        raise BadInput("the last stage keeps no activations, and passes none on")
 
 
 class Batch:

@@ -8,10 +8,11 @@ import torch
 import torch.distributed as dist
 
 from din.execution.parcels import WIRE_DTYPES, unwrap
-from din.execution.process_groups import host_store, join_store, new_group
+from din.execution.process_groups import new_group
+from din.execution.stores import SharedStore
 from din.planner.ranks import Rank
 from din.transport.din_pb2 import Step
-from din.transport.steps import MAX_ACTIVATION_BYTES, Parcel
+from din.transport.steps import BadFrame, Parcel, checked_size
 
 SENDER, RECEIVER = 0, 1
 # A transfer starts only when its step has been announced, so this bounds the transfer alone.
@@ -25,9 +26,8 @@ class CollectiveLink:
     def __init__(self, host: str, device: torch.device, invitation: str = "") -> None:
         """The sender makes the invitation, and the receiver is given it."""
         self._end = RECEIVER if invitation else SENDER
-        self._store, self.invitation = (
-            (join_store(invitation), invitation) if invitation else host_store(host)
-        )
+        self._shared = SharedStore(host, invitation)
+        self.invitation = self._shared.address
         self._host, self._device = host, device
         self._group: Any = None
 
@@ -36,27 +36,29 @@ class CollectiveLink:
         on_host = self._device.type == "cpu"
         self._transfer(dist.isend, unwrap(parcel._replace(tensor=None) if on_host else parcel))
 
-    def receive(self, step: Step) -> Parcel:
+    def receive(self, step: Step, width: int) -> Parcel:
+        if not checked_size(step, width):
+            raise BadFrame("a step on a collective link has no activations")
         self._meet()
         header = step.activations
-        dtype = WIRE_DTYPES[header.dtype]
-        if not torch.Size(header.shape).numel() * dtype.itemsize == header.size <= MAX_ACTIVATION_BYTES:
-            raise ValueError(f"a step has {header.size} bytes of activations, of shape {header.shape}")
-        activations = torch.empty(*header.shape, dtype=dtype, device=self._device)
+        activations = torch.empty(*header.shape, dtype=WIRE_DTYPES[header.dtype], device=self._device)
         self._transfer(dist.irecv, activations)
         return Parcel(step, memoryview(b""), activations)
 
     def _meet(self) -> None:
         """NCCL needs a different GPU at each end. Any other pair goes through host memory."""
-        if self._group is None:
-            on_gpu = self._device.type == "cuda"
+        if self._group is not None:
+            return
+        with self._shared:
+            store, on_gpu = self._shared.store, self._device.type == "cuda"
             own = str(torch.cuda.get_device_properties(self._device).uuid) if on_gpu else ""
-            self._store.set(f"gpu{self._end}", own)
-            if not on_gpu or self._store.get(f"gpu{1 - self._end}").decode() in ("", own):
+            store.set(f"gpu{self._end}", own)
+            if not on_gpu or store.get(f"gpu{1 - self._end}").decode() in ("", own):
                 self._device = torch.device("cpu")
-            self._group = new_group(
-                self._store, Rank(self._end, 2), self._host, self._device, TRANSFER_TIMEOUT
-            )
+            self._group = new_group(store, Rank(self._end, 2), self._host, self._device, TRANSFER_TIMEOUT)
+            # NCCL connects on first use.
+            operation = dist.isend if self._end == SENDER else dist.irecv
+            self._transfer(operation, torch.zeros(1, device=self._device))
 
     def _transfer(self, operation: Any, tensor: torch.Tensor) -> None:
         with _known_ranks_lock:  # only for a moment, or the group would never be freed

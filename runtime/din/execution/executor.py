@@ -8,9 +8,9 @@ from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
 
-from din.errors import DinError
-from din.execution.batch import BadInput
+from din.execution.batch import BadInput, check_route
 from din.execution.collective_link import CollectiveLink
+from din.execution.failures import log_failure, summary
 from din.execution.kernels.base import Arithmetic
 from din.execution.model import Model
 from din.execution.options import ExecutorOptions
@@ -108,8 +108,12 @@ class Executor(Worker):
                 outcome.set_result((self._runner.forward(data, layer), 1000 * (time.perf_counter() - began)))
             except Exception as error:
                 outcome.set_exception(error)
-                if self._spoils_team(error):
+                if isinstance(error, RankLost):
                     raise
+                if not isinstance(error, BadInput):
+                    log_failure("a Forward call", error)
+                if self._spoils_team(error):
+                    raise self._cannot_go_on(error) from None
 
         self._jobs.put(job)
         return outcome
@@ -192,17 +196,18 @@ class Executor(Worker):
             return
         self._newest = (step.term, step.epoch)
         try:
+            check_route(step, self._stage.is_last)
             if self._team and not step.replay:
                 self._team.order(Order(step=step), bytes_of(parcel))
             outcome = self._runner.step(parcel)
         except RankLost:
             raise  # its requests go on when the stage is back
         except Exception as error:
-            log.exception("a step failed")
-            self._report(Report(failure=Failure(step=step.id, message=f"{type(error).__name__}: {error}")))
+            log_failure("a step", error)
+            self._report(Report(failure=Failure(step=step.id, message=summary(error))))
             self._failures += 1
             if self._spoils_team(error) or self._failures >= terms.step_failures:
-                raise DinError(f"layers {self.layers} cannot go on after {error!r}") from None
+                raise self._cannot_go_on(error) from None
             return
         self._failures = 0
         if isinstance(outcome, Result):

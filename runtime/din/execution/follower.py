@@ -1,8 +1,8 @@
 """A rank after the first. It computes its share of whatever rank 0 computes."""
 
-from contextlib import suppress
-
+from din.errors import DinError
 from din.execution.batch import BadInput
+from din.execution.failures import log_failure
 from din.execution.kernels.base import Arithmetic
 from din.execution.ranks.team import Following
 from din.execution.worker import Worker
@@ -30,9 +30,16 @@ class Follower(Worker):
     def _work(self) -> None:
         assert self._team is not None
         self._hold(self.layers)
-        for order, payload in self._team.orders():
-            with suppress(BadInput):  # rank 0 refuses it too, and says so
+        for order, payload in self._team.orders(self.width):
+            try:
                 self._obey(order, payload)
+            except BadInput:
+                continue  # rank 0 refuses it too, and says so
+            except DinError:
+                raise
+            except Exception as error:
+                log_failure("an order", error)
+                raise self._cannot_go_on(error) from None
 
     def _obey(self, order: Order, payload: memoryview) -> None:
         assert self._runner is not None

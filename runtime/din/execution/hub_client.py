@@ -1,11 +1,12 @@
 """The Hub's client, set up for DIN, and its errors in plain words."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants, errors, snapshot_download
+from huggingface_hub import constants, errors, get_token, snapshot_download
 from tqdm import tqdm
 
 from din.errors import DinError
@@ -34,12 +35,20 @@ class _HiddenBar(tqdm):  # type: ignore[misc]
 def explaining_hub_errors(model: str, revision: str | None) -> Iterator[None]:
     try:
         yield
-    except DinError:
-        raise
+    except DinError as error:
+        raise DinError(_without_secrets(str(error))) from None
     except Exception as error:
         # The client wraps the Hub's answer in a "not in the cache" error.
         cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None
-        raise DinError(_explain(cause or error, model, revision)) from None
+        raise DinError(_without_secrets(_explain(cause or error, model, revision))) from None
+
+
+def _without_secrets(text: str) -> str:
+    """A download is redirected to a URL with a signature, and a mirror's may have a password."""
+    text = re.sub(r"(?<=://)[^\s/]*@", "", text)
+    text = re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", text)
+    text = re.sub(r"(?<=Bearer )[^'\"]*", "***", text)  # a header that cannot be sent is quoted
+    return text.replace(token, "***") if (token := get_token()) else text
 
 
 def _explain(error: BaseException, model: str, revision: str | None) -> str:

@@ -9,12 +9,11 @@ import torch
 
 from din.execution.parcels import wrap
 from din.transport.din_pb2 import LinkTiming, Step
-from din.transport.steps import MAX_STEP_TOKENS, Parcel
+from din.transport.steps import MAX_STEP_TOKENS, REFERENCE_BYTES, Parcel
 
 if TYPE_CHECKING:
     from din.execution.executor import Executor
 
-REFERENCE_BYTES = 256 * 1024
 DECODING_TOKENS = (1, 16)
 WARM_UP_TRIPS = 5
 FORWARD_RUNS = 5

@@ -5,9 +5,9 @@ from torch import Tensor
 
 from din.execution.transfers import to_host
 from din.transport.din_pb2 import Step, TensorHeader
-from din.transport.steps import Parcel
+from din.transport.steps import ITEM_BYTES, Parcel
 
-WIRE_DTYPES = {"float32": torch.float32, "bfloat16": torch.bfloat16, "float16": torch.float16}
+WIRE_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in ITEM_BYTES}
 
 
 def wrap(step: Step, activations: Tensor) -> Parcel:
@@ -18,7 +18,7 @@ def wrap(step: Step, activations: Tensor) -> Parcel:
 
 
 def unwrap(parcel: Parcel) -> Tensor:
-    """The token ids, or the activations."""
+    """The token ids, or the activations, whose header `checked_size` has passed."""
     step, header = parcel.step, parcel.step.activations
     if not step.HasField("activations"):
         return torch.tensor(list(step.token_ids), dtype=torch.int64)

@@ -11,24 +11,8 @@ import torch.distributed as dist
 
 from din.errors import DinError
 from din.planner.ranks import Rank
-from din.transport.channels import bind, join_address, split_address
 
-MEETING_TIMEOUT = timedelta(seconds=60)
 library: Any = dist  # its type stubs lack most of what a group of our own needs
-
-
-def host_store(host: str) -> tuple[Any, str]:
-    """Where a group's members exchange their addresses, and its own address."""
-    listener = bind(host, 0)
-    port = listener.getsockname()[1]
-    store = library.TCPStore(
-        host, port, None, True, MEETING_TIMEOUT, wait_for_workers=False, master_listen_fd=listener.detach()
-    )
-    return store, join_address(host, port)
-
-
-def join_store(address: str) -> Any:
-    return library.TCPStore(*split_address(address), timeout=MEETING_TIMEOUT)
 
 
 def new_group(store: Any, rank: Rank, host: str, device: torch.device, timeout: timedelta) -> Any:

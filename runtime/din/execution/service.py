@@ -6,12 +6,15 @@ from typing import TYPE_CHECKING
 
 import grpc
 
+from din.errors import DinError
 from din.execution.batch import BadInput
 from din.execution.collective_link import CollectiveLink
+from din.execution.failures import summary
+from din.execution.forward_data import check_forward_data
 from din.execution.link_timing import time_link
 from din.execution.ranks.all_reduce import RankLost
 from din.transport import din_pb2, din_pb2_grpc
-from din.transport.steps import Parcel, from_frames
+from din.transport.steps import BadFrame, Parcel, from_frames
 
 if TYPE_CHECKING:
     from din.execution.executor import Executor
@@ -35,11 +38,14 @@ class ExecutorService(din_pb2_grpc.InferenceServiceServicer):
         if not self._executor.can_compute():
             context.abort(grpc.StatusCode.UNAVAILABLE, f"layers {layers} are not loaded")
         try:
+            check_forward_data(request.data, self._executor.width)
             data, milliseconds = self._executor.forward(request.data, request.layer_id).result()
         except BadInput as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except RankLost as error:
             context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
+        except Exception as error:  # gRPC would log it and send it as it is
+            context.abort(grpc.StatusCode.INTERNAL, summary(error))
         return din_pb2.ForwardResponse(data=data, request_id=request.request_id, compute_time_ms=milliseconds)
 
     def Relay(
@@ -51,7 +57,7 @@ class ExecutorService(din_pb2_grpc.InferenceServiceServicer):
                     self._executor.accept(parcel)
                 else:
                     yield din_pb2.Receipt()
-        except ValueError as error:
+        except (BadFrame, DinError) as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except RuntimeError as error:  # from a collective link
             context.abort(grpc.StatusCode.UNAVAILABLE, str(error))
@@ -69,6 +75,6 @@ class ExecutorService(din_pb2_grpc.InferenceServiceServicer):
         if (first := next(frames, None)) is None:
             return iter(())
         if not first.invitation:
-            return from_frames(chain([first], frames))
+            return from_frames(chain([first], frames), self._executor.width)
         link = CollectiveLink(self._executor.host, self._executor.device, first.invitation)
-        return (link.receive(frame.step) for frame in frames)
+        return (link.receive(frame.step, self._executor.width) for frame in frames)

@@ -6,8 +6,10 @@ from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
 
 from din import machine
+from din.errors import DinError
 from din.execution import hardware
 from din.execution.checkpoint import Progress
+from din.execution.failures import summary
 from din.execution.kernels import compile_kernels
 from din.execution.kernels.base import Arithmetic
 from din.execution.linear import choose_arithmetic
@@ -37,6 +39,7 @@ class Worker(ABC):
         self._options = options
         self._model = model
         self._runner: Runner | None = None
+        self.width = 0  # the model's hidden size, once that is open
         self._server = new_server(SERVER_THREADS)
         health = HealthService({"": self.is_alive, SERVICE_NAME: self.is_serving})
         health.add_to(self._server)
@@ -82,6 +85,7 @@ class Worker(ABC):
         model = self._model or open_model(
             options.model, options.revision, options.dtype, options.quantization
         )
+        self.width = model.profile.hidden_size
         arithmetic, add_up = (
             choose_arithmetic(model.profile.dtype, self.device, model.profile.quantization),
             None,
@@ -116,6 +120,9 @@ class Worker(ABC):
         runner.warm_up()
         machine.return_freed_memory()
         return runner
+
+    def _cannot_go_on(self, error: Exception) -> DinError:
+        return DinError(f"layers {self.layers} cannot go on after {summary(error)}")
 
     def give_up(self, reason: str) -> None:
         with suppress(InvalidStateError):

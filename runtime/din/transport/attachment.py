@@ -12,7 +12,7 @@ from din.transport.channels import open_channel
 from din.transport.din_pb2 import RegisterRequest, RegisterResponse, Report
 from din.transport.din_pb2_grpc import InferenceServiceStub
 from din.transport.identity import own_source
-from din.transport.steps import Parcel, from_frames
+from din.transport.steps import BadFrame, Parcel, from_frames
 
 RETRY_SECONDS = 0.25
 REGISTER_TIMEOUT_SECONDS = 2.0
@@ -65,6 +65,8 @@ class Attachment:
         while not self._closed.is_set():
             try:
                 reason = self._attach() if self._executor.is_alive() else "this executor is hung"
+            except BadFrame as error:
+                reason = str(error)
             except grpc.RpcError as error:
                 mismatch = own_source().mismatch(error.details())
                 reason = mismatch or error.details() or error.code().name
@@ -97,6 +99,7 @@ class Attachment:
                 self.terms, self.attached = reply, True
                 self.send(Report(node_id=self._registration.node_id))
                 self.send(self._state)
-            for parcel in from_frames(stub.Attach(iter(self._outbox.get, None))):
+            frames = stub.Attach(iter(self._outbox.get, None))
+            for parcel in from_frames(frames, width=0):  # a scheduler has no activations
                 self._executor.accept(parcel)
         return "the scheduler ended the stream"

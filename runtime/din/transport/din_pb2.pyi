@@ -346,6 +346,19 @@ class Welcome(_message.Message):
     store: str
     def __init__(self, refusal: _Optional[str] = ..., memory: _Optional[int] = ..., shared_file: _Optional[str] = ..., store: _Optional[str] = ...) -> None: ...
 
+class Entries(_message.Message):
+    __slots__ = ("values",)
+    class ValuesEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: bytes
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[bytes] = ...) -> None: ...
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    values: _containers.ScalarMap[str, bytes]
+    def __init__(self, values: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
+
 class Order(_message.Message):
     __slots__ = ("step", "forward", "hold", "leave")
     STEP_FIELD_NUMBER: _ClassVar[int]

@@ -410,7 +410,7 @@ class InferenceService:
 
 
 class MembershipStub:
-    """A scheduler serves this too when `din serve --machines` starts it. din.transport.roster has the JSON.
+    """For `din serve --machines`, whose scheduler answers all but Enrol. din.transport.roster has their JSON.
     """
 
     def __init__(self, channel):
@@ -437,11 +437,11 @@ class MembershipStub:
 
 
 class MembershipServicer:
-    """A scheduler serves this too when `din serve --machines` starts it. din.transport.roster has the JSON.
+    """For `din serve --machines`, whose scheduler answers all but Enrol. din.transport.roster has their JSON.
     """
 
     def Enrol(self, request, context):
-        """Trades a certificate request for a certificate of the network.
+        """Trades a certificate request for a certificate, on a port of its own. See din.transport.enrolment.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -488,7 +488,7 @@ def add_MembershipServicer_to_server(servicer, server):
 
  # This class is part of an EXPERIMENTAL API.
 class Membership:
-    """A scheduler serves this too when `din serve --machines` starts it. din.transport.roster has the JSON.
+    """For `din serve --machines`, whose scheduler answers all but Enrol. din.transport.roster has their JSON.
     """
 
     @staticmethod

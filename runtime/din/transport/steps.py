@@ -1,5 +1,6 @@
 """How a step's block tables and activations are laid out on the wire."""
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -11,7 +12,12 @@ MAX_STEP_SEQUENCES = 256
 MAX_GUESSES = 11  # of one sequence in a step
 INVALID_TOKEN = -1  # drawn where the logits were not finite
 PIECE_BYTES = 2**20
-MAX_ACTIVATION_BYTES = 2**30
+REFERENCE_BYTES = 256 * 1024  # a size at which every link is timed, whatever the model
+ITEM_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
+
+
+class BadFrame(ValueError):
+    """The stream cannot be read any further."""
 
 
 class Parcel(NamedTuple):
@@ -26,6 +32,29 @@ def pages_for(tokens: int) -> int:
     return -(-tokens // PAGE_TOKENS)
 
 
+def largest_tensor(width: int) -> int:
+    """The bytes of a full step's activations, in a model with this hidden size."""
+    return MAX_STEP_TOKENS * width * max(ITEM_BYTES.values())
+
+
+def checked_size(step: Step, width: int) -> int:
+    """The bytes that follow this step, to be asked before any memory is set aside for them."""
+    if not step.HasField("activations"):
+        return 0
+    header = step.activations
+    shape, size = header.shape[:3], header.size
+    if header.dtype not in ITEM_BYTES:
+        raise BadFrame(f"activations must be of {', '.join(ITEM_BYTES)}")
+    if len(shape) not in (1, 2) or min(shape) < 1 or math.prod(shape) * ITEM_BYTES[header.dtype] != size:
+        raise BadFrame(f"{size} bytes are not {header.dtype} activations of shape {shape}")
+    if not step.hops:  # it only times the link
+        if size > max(REFERENCE_BYTES, largest_tensor(width)):
+            raise BadFrame(f"{size} bytes are more than any step has")
+    elif shape != [tokens := sum(step.counts), width] or tokens > MAX_STEP_TOKENS:
+        raise BadFrame(f"activations of shape {shape} are not [{tokens}, {width}], or exceed a step's limit")
+    return size
+
+
 def to_frames(parcel: Parcel) -> Iterator[Frame]:
     """Copies one piece at a time, so that sending never holds a second copy of the whole."""
     step, payload, _ = parcel
@@ -34,20 +63,22 @@ def to_frames(parcel: Parcel) -> Iterator[Frame]:
         yield Frame(piece=bytes(payload[start : start + PIECE_BYTES]))
 
 
-def from_frames(frames: Iterable[Frame]) -> Iterator[Parcel]:
+def from_frames(frames: Iterable[Frame], width: int) -> Iterator[Parcel]:
     """Gathers each step's pieces into one buffer, which the tensor then uses in place."""
     step, payload, filled = None, memoryview(b""), 0
     for frame in frames:
         if frame.HasField("step") == (step is not None):
-            raise ValueError("a step's frames are out of order")
+            raise BadFrame("a step's frames are out of order")
         if step is None:
             step = frame.step
-            if step.activations.size > MAX_ACTIVATION_BYTES:
-                raise ValueError(f"a step has {step.activations.size} bytes of activations")
-            payload, filled = memoryview(bytearray(step.activations.size)), 0
+            payload, filled = memoryview(bytearray(checked_size(step, width))), 0
         piece = frame.piece
+        if filled + len(piece) > len(payload):
+            raise BadFrame("a step's pieces are longer than its activations")
         payload[filled : filled + len(piece)] = piece
         filled += len(piece)
         if filled == len(payload):
             yield Parcel(step, payload)
             step = None
+    if step is not None:
+        raise BadFrame("the stream ended within a step")

@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -18,6 +17,7 @@ from din.execution.kernels.base import Arithmetic, Rows
 from din.execution.kernels.cpu_exchange import Exchange
 from din.execution.process_groups import new_group
 from din.execution.ranks.share import AddUp
+from din.execution.stores import SharedStore
 from din.planner.ranks import Rank
 from din.spec.quantity import format_memory
 
@@ -56,15 +56,15 @@ def through_memory(name: str, rank: Rank, check: Callable[[], None]) -> AddUp:
     return exchange.add_up
 
 
-def through_group(store: Any, rank: Rank, host: str, arithmetic: Arithmetic) -> AddUp:
-    group = new_group(store, rank, host, arithmetic.device, PATIENCE)
-
+def through_group(shared: SharedStore, rank: Rank, host: str, arithmetic: Arithmetic) -> AddUp:
     def add_up(rows: Rows) -> None:
         try:
             dist.all_reduce(arithmetic.kernels.tensor(rows), group=group)
         except RuntimeError as error:
             raise RankLost(f"an all-reduce failed in rank {rank.number}: {error}") from None
 
-    # NCCL connects on first use, and would not wait for a rank that loads for a minute longer.
-    add_up(arithmetic.kernels.rows(torch.zeros(1, 1, device=arithmetic.device)))
+    with shared:
+        group = new_group(shared.store, rank, host, arithmetic.device, PATIENCE)
+        # NCCL connects on first use, and would not wait for a rank that loads for a minute longer.
+        add_up(arithmetic.kernels.rows(torch.zeros(1, 1, device=arithmetic.device)))
     return add_up

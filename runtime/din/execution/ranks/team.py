@@ -8,26 +8,41 @@ import socket
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
-from multiprocessing.connection import Connection
+
+from google.protobuf.message import DecodeError
 
 from din.execution.kernels.base import Arithmetic
-from din.execution.process_groups import host_store, join_store
 from din.execution.ranks import all_reduce, meeting
 from din.execution.ranks.all_reduce import RankLost
 from din.execution.ranks.share import AddUp
+from din.execution.stores import SharedStore
 from din.planner.ranks import Rank
-from din.transport.channels import split_address
+from din.transport.channels import MAX_MESSAGE_BYTES, split_address
 from din.transport.din_pb2 import Greeting, Order, Peer, Welcome
+from din.transport.lines import Line
+from din.transport.steps import BadFrame, checked_size
 
 LEADER_LOST = "rank 0 of this stage is lost"
 # When the line closes, an order to leave may still lie unread in it.
 PARTING_SECONDS = 0.5
+MAX_ORDER_BYTES = MAX_MESSAGE_BYTES + 16  # any message from gRPC, and the field that holds it
+
+
+def read_order(line: Line, width: int) -> tuple[Order, memoryview]:
+    try:
+        order = Order.FromString(bytes(line.receive(MAX_ORDER_BYTES)))
+    except DecodeError:
+        raise BadFrame("a message is not an order") from None
+    size = checked_size(order.step, width)
+    if len(payload := line.receive(size) if size else memoryview(b"")) != size:
+        raise BadFrame("a step's activations are cut short")
+    return order, payload
 
 
 class Team:
     add_up: AddUp
 
-    def __init__(self, memory: int, lines: list[Connection], on_lost: Callable[[str], None]) -> None:
+    def __init__(self, memory: int, lines: list[Line], on_lost: Callable[[str], None]) -> None:
         self.memory = memory  # the least that any rank has, so that all have the same KV pages
         self._lines = lines
         self._on_lost = on_lost
@@ -37,8 +52,7 @@ class Team:
     def hang_up(self) -> None:
         self._parting = True
         for line in self._lines:
-            with suppress(OSError), socket.fromfd(line.fileno(), socket.AF_INET, socket.SOCK_STREAM) as twin:
-                twin.shutdown(socket.SHUT_RDWR)
+            line.hang_up()
 
     def _check(self) -> None:
         if self._loss:
@@ -72,31 +86,29 @@ class Leading(Team):
                 self.add_up = all_reduce.through_memory(name, rank, self._check)
         else:
             host, _ = split_address(own.peer.address)
-            store, address = host_store(host)
-            self._send(Welcome(memory=self.memory, store=address).SerializeToString())
-            self.add_up = all_reduce.through_group(store, rank, host, arithmetic)
+            shared = SharedStore(host)
+            self._send(Welcome(memory=self.memory, store=shared.address).SerializeToString())
+            self.add_up = all_reduce.through_group(shared, rank, host, arithmetic)
 
     def order(self, order: Order, payload: memoryview | None = None) -> None:
-        self._send(order.SerializeToString())
-        if payload:
-            self._send(payload)
+        self._send(order.SerializeToString(), *([payload] if payload else []))
 
     def dismiss(self) -> None:
         self._parting = True
         with suppress(RankLost):
             self.order(Order(leave=True))
 
-    def _send(self, message: bytes | memoryview) -> None:
+    def _send(self, *messages: bytes | memoryview) -> None:
         for number, line in enumerate(self._lines, 1):
             try:
-                line.send_bytes(message)
+                line.send(*messages)
             except OSError:
                 raise RankLost(self._loss or f"rank {number} of this stage is lost") from None
 
-    def _listen(self, greeting: Greeting, line: Connection, on_drain: Callable[[], None]) -> None:
-        with suppress(OSError, EOFError):
+    def _listen(self, greeting: Greeting, line: Line, on_drain: Callable[[], None]) -> None:
+        with suppress(OSError):
             while True:
-                line.recv_bytes(0)  # all that a follower ever says is that it would like to stop
+                line.receive(0)  # all that a follower ever says is that it would like to stop
                 on_drain()
         self._lose(f"rank {greeting.rank} of this stage ({greeting.peer.node_id}) is lost")
 
@@ -113,24 +125,23 @@ class Following(Team):
             self.add_up = all_reduce.through_memory(welcome.shared_file, rank, self._check)
         else:
             host, _ = split_address(own.peer.address)
-            self.add_up = all_reduce.through_group(join_store(welcome.store), rank, host, arithmetic)
+            self.add_up = all_reduce.through_group(SharedStore(host, welcome.store), rank, host, arithmetic)
 
-    def orders(self) -> Iterator[tuple[Order, memoryview]]:
+    def orders(self, width: int) -> Iterator[tuple[Order, memoryview]]:
         """Each with its activations, until rank 0 says to leave."""
         try:
-            while not (order := Order.FromString(self._line.recv_bytes())).leave:
-                payload = memoryview(bytearray(order.step.activations.size))
-                if payload:
-                    self._line.recv_bytes_into(payload)
-                yield order, payload
-        except (OSError, EOFError):
+            while not (received := read_order(self._line, width))[0].leave:
+                yield received
+        except OSError:
             raise RankLost(LEADER_LOST) from None
+        except BadFrame as error:
+            raise RankLost(f"rank 0 of this stage is out of step: {error}") from None
         self._parting = True
         self._dismissed.set()
 
     def ask_to_drain(self) -> None:
         with suppress(OSError):
-            self._line.send_bytes(b"")
+            self._line.send(b"")
 
     def _watch(self) -> None:
         """The computing thread may be waiting in an all-reduce, where it cannot see the line close."""
