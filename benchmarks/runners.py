@@ -48,5 +48,5 @@ class Runners:
         for runner in self.each:
             if isinstance(outcome := runner.step(parcel), Result):
                 return {number: [token] for number, token in zip(tokens, outcome.tokens, strict=True)}
-            [parcel] = from_frames(to_frames(outcome))
+            [parcel] = from_frames(to_frames(outcome), runner.stage.hidden_size)
         raise AssertionError("the last stage gives a result")
