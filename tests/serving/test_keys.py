@@ -6,6 +6,7 @@ import logging
 import socket
 import ssl
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from datetime import UTC, datetime, timedelta
 from urllib.parse import urlsplit
 
@@ -239,11 +240,11 @@ def test_endless_headers_are_refused_before_any_key_is_read(network):
 
 
 def test_a_client_that_reads_nothing_holds_up_nobody(keyless):
-    body = json.dumps({"prompt": random_prompt(400), "echo": True, "logprobs": 20, "n": 40, "stream": True})
+    body = json.dumps({"prompt": random_prompt(400), "echo": True, "logprobs": 20, "n": 3, "stream": True})
+    head = f"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+    keyless.scheduler.http._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     with connect(keyless) as deaf:
-        deaf.sendall(
-            f"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n{body}".encode()
-        )
+        deaf.sendall((head + body).encode())
         assert deaf.recv(12) == b"HTTP/1.1 200"
         assert len(keyless.generate(PROMPT, 20)) == 20
         eventually(lambda: keyless.pages_used() == 0)
@@ -264,8 +265,9 @@ def test_https_follows_its_files(checkpoint, tmp_path):
 
     def status(trust):
         connection = http.client.HTTPSConnection(urlsplit(network.url).netloc, context=trust)
-        connection.request("GET", "/health")
-        return connection.getresponse().status
+        with closing(connection):
+            connection.request("GET", "/health")
+            return connection.getresponse().status
 
     first = renew()
     with Network(checkpoint(), stages=1, http=options) as network:
@@ -275,7 +277,7 @@ def test_https_follows_its_files(checkpoint, tmp_path):
             status(first)
         assert status(second) == 200
         options.tls_key.write_text("half written")
-        client = network.client.copy(http_client=openai.DefaultHttpxClient(verify=second))
-        assert client.completions.create(model="alias", prompt=PROMPT, max_tokens=1).choices
+        with network.client.copy(api_key="k", http_client=openai.DefaultHttpxClient(verify=second)) as client:
+            assert client.completions.create(model="alias", prompt=PROMPT, max_tokens=1).choices
     with pytest.raises(DinError, match="are not a certificate and its key"):
         HttpPort(options)
