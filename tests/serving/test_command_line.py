@@ -117,8 +117,13 @@ def test_a_port_in_use(checkpoint):
         assert f"gRPC on 127.0.0.1:{port}: the port is in use" in only_error(*arguments)
 
 
-def test_an_unknown_model():
-    assert "/no/model is neither a folder nor a Hub id" in only_error("serve", "/no/model", "--port", 0)
+def test_an_unknown_model_and_a_user_without_a_home(tmp_path):
+    (file := tmp_path / "no folder").touch()
+    with Din("serve", "/no/model", "--port", 0, environment={"XDG_STATE_HOME": str(file)}) as server:
+        assert server.wait() == 1
+    notice, _, error = server.output.splitlines()
+    assert notice.startswith("Only its own processes can call its gRPC")
+    assert error.startswith("error: /no/model is neither a folder nor a Hub id")  # as its scheduler told it
 
 
 def test_more_stages_than_layers(checkpoint):

@@ -53,7 +53,9 @@ def test_machines_join_are_lost_return_and_leave(checkpoint, expected):
 
         with b.din("join", address, "--token", "wrong") as stranger:
             assert stranger.wait() == 1
-        assert re.fullmatch(f"error: cannot join {address}: .* the same DIN_TOKEN\n", stranger.output)
+        assert re.fullmatch(
+            f"error: cannot join {address}: .* the token and the address must .*\n", stranger.output
+        )
 
         first.await_line(r"Waiting for machines: too little memory.* one more machine with \d+ MiB would do")
         joined = {

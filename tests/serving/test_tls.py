@@ -99,5 +99,5 @@ def test_an_executor_with_another_token_says_so_and_stops(checkpoint, monkeypatc
     with Network(checkpoint()) as network:
         monkeypatch.setenv("DIN_TOKEN", "another")
         reason = network.add("stranger", 0, 3, wait=False).bereft.result(60)
-        assert reason.endswith("is of another network: both need the same DIN_TOKEN")
+        assert "is of another network: both need the same DIN_TOKEN" in reason
         eventually(lambda: network.has_exited("stranger"))

@@ -17,7 +17,7 @@ from din.transport.channels import LOOPBACK, open_aio_channel, reserve_port
 from din.transport.din_pb2 import Letter
 from din.transport.din_pb2_grpc import MembershipStub
 from din.transport.enrolment import Registrar
-from din.transport.identity import own_identity, token_source
+from din.transport.identity import enrolment_source, own_identity
 from tests.support.identities import DAY, authority, member
 
 NETWORK = authority()
@@ -42,10 +42,10 @@ def test_only_the_token_gets_a_certificate():
             assert (identity.trusted, scheduler) == (NETWORK.certificate, f"{LOOPBACK}:7")
             assert flaw(identity, datetime.now(UTC)) is None
             # To this caller the registrar is a false one.
-            with pytest.raises(DinError, match="of another network: both need the same DIN_TOKEN"):
+            with pytest.raises(DinError, match="of another network: the token and the address must be"):
                 await ask_for_identity(address, "another")
 
-            door = token_source("sésame").current()
+            door = enrolment_source("sésame").current()
             stranger = replace(member(NETWORK), trusted=door.trusted)
             for caller, code in [(stranger, "UNAVAILABLE"), (door, "INVALID_ARGUMENT")]:
                 async with open_aio_channel(address, caller) as channel:

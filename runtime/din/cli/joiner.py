@@ -21,7 +21,7 @@ from din.transport.channels import join_address, open_aio_channel, split_address
 from din.transport.din_pb2 import Letter
 from din.transport.din_pb2_grpc import MembershipStub
 from din.transport.enrolment import ANSWER_SECONDS, enrol
-from din.transport.identity import token_source
+from din.transport.identity import enrolment_source
 from din.transport.roster import HEARTBEAT_SECONDS, Invitation, Plan, Post, Presence, Roster, own_version
 
 RETRY_SECONDS = 0.25
@@ -32,7 +32,7 @@ async def ask_for_identity(address: str, token: str) -> tuple[Identity, str] | N
     try:
         identity, port = await enrol(address, token)
     except grpc.aio.AioRpcError as error:
-        if mismatch := token_source(token).mismatch(error.details()):
+        if mismatch := enrolment_source(token).mismatch(error.details()):
             raise DinError(f"cannot join {address}: {mismatch}") from None
         _raise_if_refused(address, error)
         return None

@@ -1,6 +1,7 @@
 """`din serve`: a scheduler and this machine's executors."""
 
 import asyncio
+import os
 import re
 from collections.abc import Callable, Mapping
 
@@ -19,6 +20,8 @@ from din.spec.machines import Gpus, MachineSpec
 from din.spec.resources import NetworkSpec
 from din.transport.channels import split_address
 from din.transport.description import Description
+from din.transport.identity import IDENTITY_VARIABLE, own_source
+from din.transport.tokens import TOKEN_VARIABLE, generate_token
 
 
 class Serve(Supervisor):
@@ -37,6 +40,17 @@ class Serve(Supervisor):
         }
         self._generated_key = ""
         self._opened = False
+
+    def run(self) -> None:
+        try:
+            own_source()
+        except DinError as error:
+            if os.environ.get(IDENTITY_VARIABLE):
+                raise
+            # As in a container whose user has no home.
+            os.environ[TOKEN_VARIABLE] = generate_token()
+            self._display.say(f"Only its own processes can call its gRPC: {error}")
+        super().run()
 
     async def _supervise(self, tasks: asyncio.TaskGroup) -> None:
         self._memory = machine.usable_memory()

@@ -8,7 +8,7 @@ from din.execution.batch import BadInput
 from din.execution.header import LENGTH_BYTES, data_offset
 from din.transport.steps import MAX_STEP_TOKENS, largest_tensor
 
-MAX_HEADER_BYTES = 2**12
+MAX_HEADER_BYTES = 2**16
 
 
 class _Entry(BaseModel):

@@ -16,7 +16,7 @@ from din.transport.certificates import Authority, Identity, grant, new_key, requ
 from din.transport.channels import listen, new_aio_server, open_aio_channel
 from din.transport.din_pb2 import Letter
 from din.transport.din_pb2_grpc import MembershipServicer, MembershipStub, add_MembershipServicer_to_server
-from din.transport.identity import LIFETIME, token_source
+from din.transport.identity import LIFETIME, enrolment_source
 
 ANSWER_SECONDS = 10.0
 
@@ -39,7 +39,7 @@ class Registrar(MembershipServicer):
         self._scheduler_port = scheduler_port
         self._server = new_aio_server()
         add_MembershipServicer_to_server(self, self._server)
-        self.port = listen(self._server, host, port, token_source(token))
+        self.port = listen(self._server, host, port, enrolment_source(token))
 
     async def run(self) -> None:
         await self._server.start()
@@ -64,7 +64,7 @@ async def enrol(address: str, token: str) -> tuple[Identity, int]:
     """With the scheduler's port. The key is made here, and stays here."""
     key = new_key()
     application = _Application(request=request_for(key, socket.gethostname() or "machine"))
-    async with open_aio_channel(address, token_source(token).current()) as channel:
+    async with open_aio_channel(address, enrolment_source(token).current()) as channel:
         letter = await MembershipStub(channel).Enrol(
             Letter(json=application.model_dump_json()), timeout=ANSWER_SECONDS
         )

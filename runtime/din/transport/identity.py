@@ -99,7 +99,7 @@ def own_source() -> Source:
     if folder := os.environ.get(IDENTITY_VARIABLE):
         return _folder_source(Path(folder))
     token = tokens.own_token()
-    return token_source(token) if token else _user_source(tokens.users_secret_file())
+    return _own_token_source(token) if token else _user_source(tokens.users_secret_file())
 
 
 def own_identity() -> Identity:
@@ -107,8 +107,17 @@ def own_identity() -> Identity:
 
 
 @cache
-def token_source(token: str) -> Source:
-    return Seeded(tokens.seed_of_token(token), f"both need the same {tokens.TOKEN_VARIABLE}")
+def enrolment_source(token: str) -> Source:
+    remedy = "the token and the address must be those that `din serve` printed for `din join`, or was given"
+    return Seeded(tokens.seed_of_token(token), remedy)
+
+
+@cache
+def _own_token_source(token: str) -> Source:
+    remedy = (
+        f"both need the same {tokens.TOKEN_VARIABLE}, or the {IDENTITY_VARIABLE} that `din serve` printed"
+    )
+    return Seeded(tokens.seed_of_token(token), remedy)
 
 
 @cache
