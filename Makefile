@@ -37,6 +37,9 @@ bench: setup
 	benchmarks/wide.sh
 	$(BIN)/python -m benchmarks.bandwidth
 	$(BIN)/python -m benchmarks.footprint
+	$(BIN)/python -m benchmarks.overload
+	$(BIN)/python -m benchmarks.tls
+	$(BIN)/python -m benchmarks.clients
 	$(BIN)/python -m benchmarks.pauses
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/din bench parallel

@@ -34,12 +34,14 @@ POSTS: dict[str, type[Body]] = {
 
 
 class Api:
-    def __init__(self, names: Sequence[str], keys: Keyring, missing: Callable[[], str | None]) -> None:
+    def __init__(
+        self, names: Sequence[str], keys: Keyring, queue_length: int, missing: Callable[[], str | None]
+    ) -> None:
         """Requests may call the model by any of `names`. `missing` says why none can be served."""
         self.model: ServedModel | None = None  # once it is open
         self.await_model: Callable[[], Awaitable[None]] | None = None  # else early requests get a 503
         self._names, self._keys, self._missing = names, keys, missing
-        self._queue = Queue(1024, lambda: self.model.batcher.running if self.model else ())
+        self._queue = Queue(queue_length, lambda: self.model.batcher.running if self.model else ())
         self._created = int(time.time())
         self.app = app = FastAPI(
             openapi_url=None, routes=[Route(path, self, methods=["POST"]) for path in POSTS]
@@ -60,7 +62,6 @@ class Api:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Any of the POSTs."""
-        self._queue._length = self.model.queue_length if self.model else 1024
         visit, path = Visit(self._queue, scope["user"]), scope["path"]
         exchange = Exchange(visit, scope, receive, send)
         try:

@@ -13,7 +13,6 @@ from din.access.metrics import Metrics
 from din.access.preparing import MAX_PROMPT_TOKENS, Preparer
 from din.access.tokenizer import Tokenizer
 from din.scheduling.network import Network
-from din.spec.scheduling import SchedulerSettings
 
 # An answer that has had the event loop for this long lets the others have it.
 TURN_SECONDS = 0.002
@@ -22,8 +21,7 @@ INLINE_CHOICES = 4
 
 
 class ServedModel:
-    def __init__(self, network: Network, tokenizer: Tokenizer, settings: SchedulerSettings) -> None:
-        self.queue_length = settings.queue_length
+    def __init__(self, network: Network, tokenizer: Tokenizer) -> None:
         self.metrics = Metrics(network.engine.batcher)
         self.tokenizer = tokenizer
         self.context = network.profile.context

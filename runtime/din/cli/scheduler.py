@@ -67,7 +67,7 @@ class Scheduler:
         if options.probe_port:
             self._servers.append(self.service.health.for_aio_probes(options.grpc_host, options.probe_port))
         names = list(dict.fromkeys([options.model, options.name or options.model]))
-        self._api = Api(names, self.http.keys, self._missing)
+        self._api = Api(names, self.http.keys, options.settings.queue_length, self._missing)
         if options.lease:
             self._api.await_model = self.service.until_leading
 
@@ -105,7 +105,7 @@ class Scheduler:
         network = self.service.lead(profile)
         if succeeds_another:
             network.engine.expect_executors()
-        self._api.model = ServedModel(network, tokenizer, self._options.settings)
+        self._api.model = ServedModel(network, tokenizer)
         if self._joining:
             await self._joining.run(network)
         await (lease.keep() if lease else asyncio.Future())
