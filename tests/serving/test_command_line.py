@@ -140,6 +140,15 @@ def test_an_executor_sizes_its_cache_from_its_memory_or_says_that_it_has_too_lit
         hardware.cache_pages(profile, LayerRange(2, 4), 2**40)
 
 
+def test_a_manifest_that_asks_for_https_is_not_served_without_it(tmp_path):
+    manifest = tmp_path / "network.yaml"
+    manifest.write_text(
+        "apiVersion: din.dev/v1alpha1\nkind: InferenceNetwork\nmetadata: {name: chat}\n"
+        "spec: {model: {id: org/tiny}, tlsSecret: {name: chat-tls}}\n"
+    )
+    assert "give --tls-certificate" in str(CliRunner().invoke(app, ["serve", "-f", str(manifest)]).exception)
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -107,6 +107,8 @@ def serve(
     from din.cli.serve import Serve
 
     spec, name = network_from(context)
+    if spec.tls_secret and not tls_certificate:
+        raise DinError(f"{file} asks for HTTPS: outside a cluster, give --tls-certificate and --tls-key")
     http = {"host": host, "port": port, "keys": keys, "tls-certificate": tls_certificate, "tls-key": tls_key}
     if machines is None:
         if grpc_host or grpc_port is not None:
