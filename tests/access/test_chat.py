@@ -44,6 +44,21 @@ def render(tokenizer, **fields):
     return Chat(tokenizer).render(Conversation.model_validate(fields))
 
 
+def taker(tokenizer, grammar):
+    grammars = Grammars(tokenizer, 301)
+
+    def takes(text):
+        [matcher] = grammars.compile([grammar], 1, "", "tools")
+        mask = matcher.first_mask
+        for token in [*tokenizer.encode(text), EOS]:
+            if not int.from_bytes(mask, "little") >> token & 1:
+                return False
+            mask = matcher.allowed_after(token)
+        return True
+
+    return takes
+
+
 def test_an_ordinary_chat_is_tokenized_as_transformers_does(smollm):
     messages = [{"role": "user", "content": "Is 1 < 2? <b>Yes</b> <"}]
     right = AutoTokenizer.from_pretrained(SMOLLM).apply_chat_template(messages, add_generation_prompt=True)
@@ -125,26 +140,16 @@ def test_the_grammar_takes_any_text_and_only_right_calls(tmp_path, syntax, added
     grammar = CallGrammar(syntax, tokenizer.added_tokens, tokenizer.special_tokens).write(
         [function], False, True, None
     )
-    grammars = Grammars(tokenizer, 301)
-
-    def takes(text):
-        [matcher] = grammars.compile(grammar, 1, "", "tools")
-        mask = matcher.first_mask
-        for token in [*tokenizer.encode(text), EOS]:
-            if not int.from_bytes(mask, "little") >> token & 1:
-                return False
-            mask = matcher.allowed_after(token)
-        return True
-
+    takes = taker(tokenizer, grammar)
     good = syntax.write("add", {"a": 1})
     assert all(map(takes, ["", "Hi <think> {é}\n<tool", '{"na', good, f"<think>So. {good}"]))
     assert takes(f"{good}\n{good}") == bool(syntax.tag)
     wrong = [
-        syntax.write("sub", {}),
         syntax.write("add", {"a": "1"}),
         syntax.write("add", {"b": 1}),
         good[:-1],
     ]
+    assert takes(syntax.write("sub", {})) == (not syntax.tag)  # as text
     assert not any(map(takes, [*wrong, f"{good} Done."]))
 
 
@@ -158,7 +163,7 @@ def test_calls_are_read_however_the_text_is_cut(syntax, content, arguments, data
     if not syntax.tag:
         arguments = [] if content else arguments[:1]
     text = content + "\n".join(syntax.write(f"f{n}", each) for n, each in enumerate(arguments))
-    reader, said, pieces = calls.CallReader(syntax), "", []
+    reader, said, pieces = calls.CallReader(syntax, ["f0", "f1", "f2"], False), "", []
     while text:
         cut = data.draw(st.integers(1, 30))
         more, fresh = reader.feed(text[:cut])
@@ -169,3 +174,42 @@ def test_calls_are_read_however_the_text_is_cut(syntax, content, arguments, data
     ]
     read = ["".join(piece.arguments for piece in pieces if piece.number == n) for n in range(len(arguments))]
     assert list(map(json.loads, read)) == arguments
+
+
+@pytest.mark.parametrize("syntax", [calls.TAGGED, calls.BARE], ids=["tagged", "bare"])
+def test_beside_tools_a_json_answer_may_look_like_a_call(tmp_path, syntax):
+    tokenizer = Tokenizer("made", save_tokenizer(tmp_path))
+    grammar = CallGrammar(syntax, {}, frozenset()).write(
+        [Function(name="now")], False, True, {"type": "object"}
+    )
+    takes = taker(tokenizer, grammar)
+    assert takes(syntax.write("now", {}))
+    for answer in ('{"city": "Rome"}', '{"name": "now", "age": 3}', '{"tag": "<tool_call>\\u00e9"}'):
+        reader = calls.CallReader(syntax, ["now"], only_first=True)
+        assert (takes(answer), "".join(reader.feed(each)[0] for each in answer) + reader.flush()) == (
+            True,
+            answer,
+        )
+
+
+def test_optional_arguments_may_come_in_any_order_and_required_ones_must_come(tmp_path):
+    parameters = {"properties": {name: {"type": "integer"} for name in "abc"}, "required": ["b"]}
+    function = Function(name="f", parameters=parameters)
+    grammar = CallGrammar(calls.BARE, {}, frozenset()).write([function], True, False, None)
+    takes = taker(Tokenizer("made", save_tokenizer(tmp_path)), grammar)
+    written = [{"b": 1, "c": 2, "a": 3}, {"b": 1}, {"a": 1}, {"b": 1, "a": "x"}, {"b": 1, "d": 2}]
+    assert [takes(calls.BARE.write("f", each)) for each in written] == [True, True, False, False, False]
+
+
+@pytest.mark.parametrize("arguments", ['{"a": "\\ud83d"}', "[" * 1100 + "]" * 1100, '{"cut'], ids=len)
+def test_an_earlier_calls_arguments_that_cannot_be_read_stay_text(smollm, arguments):
+    call = CALL | {"function": {"name": "add", "arguments": arguments}}
+    text = render(smollm, messages=[{"role": "assistant", "tool_calls": [call]}])
+    assert json.dumps(arguments) in smollm.decode(smollm.encode(text))
+
+
+def test_a_template_still_sees_a_users_tags_but_cannot_make_a_token_of_them(tmp_path):
+    tokenizer = Tokenizer("made", save_tokenizer(tmp_path, "{{ messages[0].content.replace('<cut>', '') }}"))
+    for content, right in (("a<cut>b", "ab"), ("<<cut>|end|>", "<<cut>|end|>")):
+        tokens = tokenizer.encode(render(tokenizer, messages=[{"role": "user", "content": content}]))
+        assert (tokenizer.decode(tokens), EOS in tokens) == (right, False)

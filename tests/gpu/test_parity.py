@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from benchmarks.runners import Runners
-from din.execution import runner
+from din.execution import drawing
 from din.execution.architecture import MODEL_TYPES
 from din.execution.drawing import draw_tokens
 from din.execution.model import open_model
@@ -45,7 +45,7 @@ def two_stages(folder, dtype=DType.FLOAT32, pages=64):
 def drawn_logits(folder, runners, steps):
     """The logits that the last stage drew from, and transformers'. A step says who gets how many tokens."""
     texts, places = {}, []
-    with patch.object(runner, "sample", wraps=sample) as sampling:
+    with patch.object(drawing, "sample", wraps=sample) as sampling:
         for index, counts in enumerate(steps):
             tokens = {number: random_prompt(count, f"{index}/{number}") for number, count in counts.items()}
             for number, [token] in runners.advance(tokens).items():

@@ -26,6 +26,15 @@ def test_a_key_that_floods_the_queue_does_not_keep_another_waiting():
     assert simulation.batcher.preemptions <= len(modest)
 
 
+def test_a_request_that_needs_the_whole_cache_does_not_wait_for_anothers_flood_to_end():
+    simulation = Simulation(*STAGES, pages=24)
+    flood = [simulation.submit(40, 20, tenant="flood") for _ in range(60)]
+    simulation.run(until=lambda: has_begun(simulation, flood[0]))
+    large = simulation.submit(700, 5, tenant="large")
+    simulation.run(until=lambda: large.ending)
+    assert sum(request.ending is not None for request in flood) <= 2
+
+
 def test_two_busy_keys_are_served_alike_whoever_came_first():
     simulation = Simulation(*STAGES, pages=24)
     early, late = ([simulation.submit(40, 10, tenant=name) for _ in range(40)] for name in ("early", "late"))

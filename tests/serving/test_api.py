@@ -151,7 +151,7 @@ def test_a_bad_completion_gets_a_400_that_names_the_cause(network, change, messa
         ({"messages": []}, 400, "messages"),
         ({"messages": [{"role": "robot", "content": ""}]}, 400, "messages.0.role"),
         (
-            {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
+            {"messages": [{"role": "user", "content": [{"type": "image_url", "text": ""}]}]},
             400,
             "only parts of type text",
         ),
@@ -160,6 +160,8 @@ def test_a_bad_completion_gets_a_400_that_names_the_cause(network, change, messa
             400,
             "template refuses these messages: nobody may not speak",
         ),
+        ({"messages": HELLO, "tool_choice": {"type": "custom"}}, 400, "tool_choice: Input tag 'custom'"),
+        ({"messages": HELLO, "stream_options": dict.fromkeys(range(999), 1)}, 400, "stream_options.0: this"),
         ({"messages": [{"role": "user"}]}, 400, "a user message needs content"),
         ({"messages": HELLO * 10_001}, 400, "at most 10000 messages"),
         ({"messages": [{"role": "assistant", "audio": {"id": "1"}}]}, 400, "audio is not supported"),

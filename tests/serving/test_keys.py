@@ -106,15 +106,18 @@ def test_keys_change_without_a_restart_and_a_bad_change_loses_none(network, capl
     [
         ("", "holds no API key"),
         ("web: secret", "must be a list of keys"),
-        ("- {name: a}", "key 0.key: Field required"),
-        ("- {name: a, key: k, tokensPerMinute: 0}", "key 0.tokensPerMinute"),
+        ("- {name: a}", "entry 1: key: Field required"),
+        ("- {name: a, key: k, tokensPerMinute: 0}", "entry 1: tokensPerMinute"),
+        ("- {name: a, key: k, key:secret}", "entry 1 may have only the fields name, key, requestsPerMinute"),
+        ("- {name: a, key: *secret}", "is not valid YAML at line 1"),
         ("[{name: a, key: k}, {name: b, key: k}]", "the key of a is another's too"),
     ],
 )
 def test_bad_keys_are_refused_at_the_start(tmp_path, text, message):
     (tmp_path / "keys.yaml").write_text(text)
-    with pytest.raises(DinError, match=message):
+    with pytest.raises(DinError, match=message) as refusal:
         HttpPort(HttpOptions(keys=tmp_path / "keys.yaml"))
+    assert "secret" not in str(refusal.value).replace(str(tmp_path), "")
 
 
 def test_a_key_past_its_requests_is_told_when_to_come_back(network):
@@ -239,8 +242,9 @@ def test_endless_headers_are_refused_before_any_key_is_read(network):
         assert client.recv(99).startswith(b"HTTP/1.1 400")
 
 
-def test_a_client_that_reads_nothing_holds_up_nobody(keyless):
-    body = json.dumps({"prompt": random_prompt(400), "echo": True, "logprobs": 20, "n": 3, "stream": True})
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_client_that_reads_nothing_keeps_its_place_and_holds_up_nobody(keyless, stream):
+    body = json.dumps({"prompt": random_prompt(400), "echo": True, "logprobs": 20, "n": 3, "stream": stream})
     head = f"POST /v1/completions HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
     keyless.scheduler.http._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
     with connect(keyless) as deaf:
@@ -248,6 +252,8 @@ def test_a_client_that_reads_nothing_holds_up_nobody(keyless):
         assert deaf.recv(12) == b"HTTP/1.1 200"
         assert len(keyless.generate(PROMPT, 20)) == 20
         eventually(lambda: keyless.pages_used() == 0)
+        eventually(lambda: keyless.scheduler._api._queue.open.total() == 3)
+    eventually(lambda: keyless.scheduler._api._queue.open.total() == 0)
 
 
 def test_https_follows_its_files(checkpoint, tmp_path):

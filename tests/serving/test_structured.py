@@ -229,9 +229,16 @@ def test_what_cannot_be_enforced_is_refused(network, options, message):
         chat(network, **options)
 
 
-def test_only_a_strict_tool_needs_every_keyword_enforced(network):
-    parameters = {"type": "object", "properties": {"tags": {"type": "array", "uniqueItems": True}}}
-    function = {"name": "tag", "parameters": parameters}
+@pytest.mark.parametrize(
+    ("keywords", "message"), [({"uniqueItems": True}, "uniqueItems"), ({"pattern": "^(?!a)"}, "look-around")]
+)
+def test_only_a_strict_tool_needs_every_keyword_enforced(network, keywords, message):
+    function = {"name": "tag", "parameters": {"type": "object", "properties": {"tags": keywords}}}
     assert chat(network, tools=[{"type": "function", "function": function}], max_tokens=1).choices
-    with pytest.raises(openai.BadRequestError, match="uniqueItems"):
+    with pytest.raises(openai.BadRequestError, match=message):
         chat(network, tools=[{"type": "function", "function": function | {"strict": True}}])
+
+
+def test_an_echo_completes_the_character_that_its_prompt_began(network):
+    *prompt, last = json.loads(call(f"{network.url}/tokenize", {"prompt": "aé"}).text)["tokens"]
+    assert network.complete(prompt, 1, echo=True, logit_bias={last: 100}).choices[0].text == "aé"

@@ -21,6 +21,12 @@ USUAL_ANSWER_TOKENS = 256
 # A smaller body is worked on in less time than it takes to hand it to a thread.
 INLINE_BYTES = 4096
 THREADS_PER_KEY = 2
+# Parsing holds the interpreter, on any thread. A key's large bodies may have this share of its time.
+PARSING_SHARE = 0.1
+
+
+def _places(tokens: int) -> int:
+    return 1 + tokens // PLACE_TOKENS
 
 
 class Queue:
@@ -30,6 +36,7 @@ class Queue:
         self.open: Counter[str] = Counter()
         # Each key has its own, so that its costly requests wait only for one another.
         self.threads: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(THREADS_PER_KEY))
+        self.parsing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._length = length
         self._running = running
 
@@ -38,7 +45,9 @@ class Queue:
         own, everyones = self.open[tenant] - held, self.open.total() - held
         if not own or own + everyones + 2 * wanted <= 2 * self._length:
             return True
-        running = Counter(request.tenant for request in self._running())
+        running: Counter[str] = Counter()
+        for request in self._running():
+            running[request.tenant] += _places(len(request.tokens))
         own, everyones = own - running[tenant], everyones - running.total()
         return own <= 0 or own + everyones + 2 * wanted <= 2 * self._length
 
@@ -71,6 +80,17 @@ class Visit:
             raise ApiError(403, message, "priority", "priority_not_allowed")
         return key.priority if asked is None else asked
 
+    async def parse[T](self, job: Callable[[], T]) -> T:
+        if self._body_bytes <= PLACE_BYTES:
+            return job()
+        await (turn := self._queue.parsing[self.caller.name]).acquire()
+        began = time.thread_time()
+        try:
+            return job()
+        finally:
+            rest = (time.thread_time() - began) * (1 / PARSING_SHARE - 1)
+            asyncio.get_running_loop().call_later(rest, turn.release)
+
     async def work[T](self, job: Callable[[], T], is_heavy: bool = False) -> T:
         if not is_heavy and self._body_bytes <= INLINE_BYTES:
             return job()
@@ -86,9 +106,7 @@ class Visit:
                 raise ApiError(400, message, code="request_too_large")
             tokens = min(tokens, allowance.per_minute)
             self._refuse_until("tokens", allowance.wait(tokens, time.monotonic()))
-        self._hold(
-            self._body_bytes // PLACE_BYTES + sum(1 + each.prompt_length // PLACE_TOKENS for each in choices)
-        )
+        self._hold(max(self._places, sum(_places(each.prompt_length) for each in choices)))
         allowance.spend(tokens, time.monotonic())
         self.choices, self._n, self._set_aside = choices, n, tokens
 

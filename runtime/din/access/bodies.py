@@ -12,7 +12,7 @@ MAX_STOP_LENGTH = 1024
 MAX_N = 128
 MAX_CHOICES = 1024  # n for each prompt
 MAX_ALTERNATIVES = 20
-MAX_BIASES = 4096
+MAX_BIASED_TOKENS = 4096
 MAX_TOOLS = 512
 
 # Clients send these with the value that changes nothing. Any other value is refused.
@@ -24,11 +24,15 @@ NEUTRAL_VALUES: dict[str, list[Any]] = {
     "function_call": ["none"],
     "store": [False],
     "verbosity": ["medium"],
-    "skip_special_tokens": [True],
+    "length_penalty": [1],
+    "bad_words": [[]],
+    **{name: [True] for name in ("skip_special_tokens", "spaces_between_special_tokens")},
+    **{name: [False] for name in ("echo", "add_special_tokens", "continue_final_message", "use_beam_search")},
+    **{name: [False] for name in ("include_stop_str_in_output", "return_token_ids")},
 }
 # These never change an answer.
 BOOKKEEPING = {
-    *("user", "metadata", "service_tier", "safety_identifier", "prediction"),
+    *("user", "metadata", "service_tier", "safety_identifier", "prediction", "request_id"),
     *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
 }
 
@@ -49,14 +53,13 @@ class Body(Strict):
     def _drop_what_changes_nothing(cls, fields: Any) -> Any:
         if not isinstance(fields, dict):
             return fields
-        kept = {
+        return {
             name: value
             for name, value in fields.items()
-            if value is not None and name not in BOOKKEEPING and value not in NEUTRAL_VALUES.get(name, ())
+            if value is not None
+            and name not in BOOKKEEPING
+            and (value not in NEUTRAL_VALUES.get(name, ()) or name in cls.model_fields)
         }
-        # One is enough to refuse it, and an error for each of a million would take seconds.
-        unknown = next((name for name in kept if name not in cls.__pydantic_fields__), None)
-        return {name: kept[name] for name in (*cls.__pydantic_fields__, unknown) if name in kept}
 
 
 class Draws(Strict):
@@ -98,8 +101,8 @@ class GenerationBody(Body, Draws):
     @field_validator("logit_bias", mode="before")
     @classmethod
     def _not_too_many(cls, biases: Any) -> Any:
-        if isinstance(biases, dict) and len(biases) > MAX_BIASES:
-            raise ValueError(f"at most {MAX_BIASES} tokens may have a bias")
+        if isinstance(biases, dict) and len(biases) > MAX_BIASED_TOKENS:
+            raise ValueError(f"at most {MAX_BIASED_TOKENS} tokens may have a bias")
         return biases
 
     def draws(self, defaults: Draws) -> Draws:

@@ -4,35 +4,31 @@ import json
 import re
 import secrets
 import string
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from din.access.stops import StopFilter
 
-NAME_KEY = '{"name": "'
 _STRUCTURE = re.compile(r'\\.?|["{}]', re.DOTALL)
 
 
 @dataclass(frozen=True)
 class CallSyntax:
-    tag: str  # opens a call. Without one, a call is the whole answer and starts with its name.
+    tag: str  # opens a call. Without one, a call is the whole answer.
     end_tag: str
     arguments_key: str
-
-    @property
-    def trigger(self) -> str:
-        return self.tag or NAME_KEY
 
     @property
     def closing(self) -> str:
         return f"}}\n{self.end_tag}" if self.tag else "}"
 
     def heading(self, name: str) -> str:
-        """All between the trigger and the arguments."""
-        return (f"\n{NAME_KEY}" if self.tag else "") + f'{name}", "{self.arguments_key}": '
+        """All between the tag and the arguments."""
+        return "\n" * bool(self.tag) + f'{{"name": "{name}", "{self.arguments_key}": '
 
     def write(self, name: str, arguments: Any) -> str:
-        return self.trigger + self.heading(name) + json.dumps(arguments, ensure_ascii=False) + self.closing
+        return self.tag + self.heading(name) + json.dumps(arguments, ensure_ascii=False) + self.closing
 
 
 TAGGED = CallSyntax("<tool_call>", "</tool_call>", "arguments")  # Hermes, Qwen, SmolLM3
@@ -51,11 +47,14 @@ class CallPiece(NamedTuple):
 class CallReader:
     """The grammar fixes every character of a call outside its arguments, which are a JSON object."""
 
-    def __init__(self, syntax: CallSyntax) -> None:
+    def __init__(self, syntax: CallSyntax, names: Sequence[str], only_first: bool) -> None:
+        """With `only_first`, an answer that does not begin with a call has none."""
         self.calls = 0
-        self._syntax = syntax
+        self.syntax = syntax
+        triggers = [syntax.tag] if syntax.tag else [syntax.heading(name) + "{" for name in names]
+        self._only_first = only_first or not syntax.tag
         self._heading = re.compile(rf'([^"]+)", "{syntax.arguments_key}": ')
-        self._watch = StopFilter([syntax.trigger])
+        self._watch = StopFilter(triggers)
         self._in_content = True
         self._unread = ""
         self._depth: int | None = None  # of braces; None outside the arguments
@@ -66,7 +65,7 @@ class CallReader:
         content = ""
         if self._in_content:
             seen, content = self._watch.held + text, self._watch.feed(text)
-            if content and not self._syntax.tag:
+            if content and self._only_first:
                 self._watch = StopFilter([])
                 return seen, []
             if not self._watch.stopped:

@@ -5,6 +5,8 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
+from pydantic_core import from_json
+
 from din.access.bodies import Conversation
 from din.access.calls import BARE, TAGGED, CallSyntax
 from din.access.errors import ApiError
@@ -14,7 +16,8 @@ from din.access.tokenizer import Tokenizer
 # For a model whose template knows no tools, or writes calls in a way that is not read here.
 INSTRUCTIONS = (
     "You can call these functions:\n<tools>\n{tools}\n</tools>\n\n"
-    "To call one, answer in this form, and you will be given its result:\n{example}"
+    "To call one, answer in this form, and you will be given its result:\n{example}\n\n"
+    "If you need no function, or have the results already, answer in plain text."
 )
 
 
@@ -26,14 +29,14 @@ class Chat:
         self._takes_system = "probe" in _try(tokenizer, [_said("system", "probe"), _said("user", "?")], [])
 
     def render(self, chat: Conversation) -> str:
-        protect = self._tokenizer.protect
-        messages = protect([_for_template(message) for message in chat.messages])
-        offered = chat.tools if chat.tool_choice != "none" else []
-        tools = protect([tool.model_dump(exclude_none=True) for tool in offered])
-        if not self._native:
-            messages, tools = self._in_plain_messages(messages, tools), []
-        variables = protect(chat.chat_template_kwargs)
-        return self._tokenizer.render_chat(messages, tools, variables, chat.add_generation_prompt)
+        def template(messages: list[Json], tools: list[Json], variables: Json) -> str:
+            if not self._native:
+                messages, tools = self._in_plain_messages(messages, tools), []
+            return self._tokenizer.render_chat(messages, tools, variables, chat.add_generation_prompt)
+
+        messages = [_for_template(message) for message in chat.messages]
+        tools = [tool.model_dump(exclude_none=True) for tool in chat.tools if chat.tool_choice != "none"]
+        return self._tokenizer.literal.render(template, messages, tools, chat.chat_template_kwargs)
 
     def _in_plain_messages(self, messages: list[Json], tools: list[Json]) -> list[Json]:
         plain = []
@@ -56,8 +59,8 @@ class Chat:
 def _for_template(message: Message) -> Json:
     fields = message.model_dump(exclude_none=True, exclude={"refusal"})
     for call in fields.get("tool_calls", []):
-        with suppress(ValueError, RecursionError):  # a call that was cut short stays text
-            call["function"]["arguments"] = json.loads(call["function"]["arguments"])
+        with suppress(ValueError):  # a call that was cut short stays text
+            call["function"]["arguments"] = from_json(call["function"]["arguments"] or "{}")
     if not message.tool_calls:
         fields.pop("tool_calls", None)
     role = "system" if message.role == "developer" else message.role
@@ -65,8 +68,9 @@ def _for_template(message: Message) -> Json:
 
 
 def _with_calls_written(message: Json) -> Json:
-    calls = [TAGGED.write(**call["function"]) for call in message.pop("tool_calls", [])]
-    return message | {"content": "\n".join(filter(None, [message["content"], *calls]))}
+    calls = [TAGGED.write(**call["function"]) for call in message.get("tool_calls", [])]
+    rest = {name: value for name, value in message.items() if name != "tool_calls"}
+    return rest | {"content": "\n".join(filter(None, [message["content"], *calls]))}
 
 
 def _native_syntax(tokenizer: Tokenizer) -> CallSyntax | None:

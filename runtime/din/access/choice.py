@@ -1,11 +1,11 @@
 """One of an answer's choices: the tokens of its request go in, and pieces of the answer come out."""
 
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from din.access.calls import CallPiece, CallReader, CallSyntax
+from din.access.calls import CallPiece, CallReader
 from din.access.detokenizer import Detokenizer
 from din.access.errors import ApiError
 from din.access.logprobs import Scored
@@ -35,7 +35,7 @@ class Wording:
     min_tokens: int = 0
     echo: bool = False
     only_echo: bool = False  # the scheduler always draws a token, which is then dropped
-    calls: CallSyntax | None = None
+    new_call_reader: Callable[[], CallReader] | None = None
 
 
 class Choice:
@@ -48,7 +48,7 @@ class Choice:
         # A text completion continues its prompt, so a leading space matters. A chat's answer starts afresh.
         self._detokenizer = Detokenizer(wording.tokenizer, [] if wording.is_chat else request.tokens)
         self._stops = StopFilter(wording.stops)
-        self._calls = CallReader(wording.calls) if wording.calls else None
+        self._calls = wording.new_call_reader() if wording.new_call_reader else None
         self._written = self._sent = 0  # characters before the stop filter, and after it
         self._unsent: list[Scored] = []
 
@@ -84,7 +84,7 @@ class Choice:
         return self._piece(text, None)
 
     def _text_of(self, token: int) -> str:
-        tokenizer, syntax = self._wording.tokenizer, self._wording.calls
+        tokenizer, syntax = self._wording.tokenizer, self._calls.syntax if self._calls else None
         if syntax and token in tokenizer.special_tokens and tokenizer.piece(token) == syntax.tag:
             return syntax.tag
         return self._detokenizer.add(token)
@@ -128,6 +128,8 @@ class Choice:
                     text += tokenizer.piece(token)
             self._written += len(text)
             yield Piece(self._index, text if given is None else "", (), scored)
+        if given is None:
+            self._detokenizer = detokenizer  # it may hold the first bytes of the answer's first character
         self._sent = self._written = self._written if given is None else len(given)
 
 

@@ -10,11 +10,12 @@ class Detokenizer:
 
     def __init__(self, tokenizer: Tokenizer, before: list[int]) -> None:
         self._decode, self._silent = tokenizer.decode, tokenizer.special_tokens
+        self._piece = tokenizer.piece
         endings = (before[-count:] for count in range(1, 5))
         self._start_from(next((end for end in endings if REPLACEMENT not in self._decode(end)), []))
 
     def add(self, token: int) -> str:
-        if token in self._silent:
+        if token in self._silent or not self._piece(token):  # the vocabulary may be padded
             return ""
         self._window.append(token)
         fresh = self._decode(self._window)[len(self._given) :]

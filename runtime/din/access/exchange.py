@@ -18,6 +18,7 @@ MAX_BODY_BYTES = 8 * 2**20
 # A client that falls silent in the middle of its body would else keep a scheduler from ever stopping.
 SILENCE_SECONDS = 30
 LINGER_SECONDS = 2
+SLICE_BYTES = 2**16
 CLIENT_LEFT = 499
 
 _JSON = {"content-type": "application/json"}
@@ -67,7 +68,9 @@ class Exchange:
             self._more_body = message.get("more_body", False)
             self._hold(len(data))
         try:
-            return kind.model_validate_json(data.removeprefix(b"\xef\xbb\xbf"))
+            return await self.visit.parse(
+                lambda: kind.model_validate_json(data.removeprefix(b"\xef\xbb\xbf"))
+            )
         except ValidationError as error:
             raise ApiError.invalid(error) from None
 
@@ -85,7 +88,12 @@ class Exchange:
 
     async def send_whole(self, body: bytes, status: int = 200, headers: dict[str, str] | None = None) -> None:
         await self._start(status, _JSON | {"content-length": str(len(body))} | (headers or {}))
-        await self._send({"type": "http.response.body", "body": body, "more_body": self._more_body})
+        # In slices, so that an answer keeps its place in the queue until most of it has been taken.
+        for start in range(0, len(body), SLICE_BYTES):
+            more = self._more_body or start + SLICE_BYTES < len(body)
+            await self._send(
+                {"type": "http.response.body", "body": body[start : start + SLICE_BYTES], "more_body": more}
+            )
         self.status = status
         if self._more_body:
             await self._pass_over_body()

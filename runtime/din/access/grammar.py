@@ -6,6 +6,8 @@ import subprocess
 import sys
 import threading
 from collections import OrderedDict
+from collections.abc import Sequence
+from contextlib import suppress
 
 from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 
@@ -47,15 +49,22 @@ class Grammars:
         self._compiled: OrderedDict[bytes, Matcher] = OrderedDict()
         self._lock = threading.Lock()
 
-    def compile(self, grammar: str, copies: int, tenant: str, param: str) -> list[Matcher]:
-        if len(grammar) > min(MAX_GRAMMAR_BYTES, MAX_COPIED_BYTES // copies):
+    def compile(self, grammars: Sequence[str], copies: int, tenant: str, param: str) -> list[Matcher]:
+        """The first of the grammars that can be enforced."""
+        fitting = [
+            each for each in grammars if len(each) <= min(MAX_GRAMMAR_BYTES, MAX_COPIED_BYTES // copies)
+        ]
+        if not fitting:
             limits = f"{MAX_GRAMMAR_BYTES // 2**10} KiB, and {MAX_COPIED_BYTES // 2**20} MiB over all choices"
             raise ApiError(400, f"{param}: the schemas may take {limits}", param)
         # Kept for each tenant apart, or the time taken would tell one of another's schemas.
-        name = hashlib.sha256(f"{tenant}\n{grammar}".encode()).digest()
+        name = hashlib.sha256(f"{tenant}\n{fitting[0]}".encode()).digest()
         with self._lock:
             matcher = self._compiled.get(name)
-        matcher = matcher or self._compile(grammar, param)
+        for grammar in fitting[:-1]:
+            with suppress(ApiError):
+                matcher = matcher or self._compile(grammar, param)
+        matcher = matcher or self._compile(fitting[-1], param)
         with self._lock:
             self._compiled[name] = matcher
             self._compiled.move_to_end(name)
@@ -91,6 +100,6 @@ class Grammars:
 
 
 def _cause(matcher: LLMatcher) -> str:
-    return re.sub(r"^at \S+: (failed to compile JSON schema: )?", "", matcher.get_error().partition("\n")[0])[
-        :500
-    ]
+    """Without the place in the grammar, which the caller never saw."""
+    cause = re.split(r"\n +\d+ \||\n<", matcher.get_error())[0]
+    return " ".join(re.sub(r"^at \S+: (failed to compile JSON schema: )?", "", cause).split())[:500]

@@ -68,7 +68,9 @@ class Keyring:
         try:
             keys = self._fixed + (load_keys(self._path) if self._path else [])
         except (OSError, UnicodeError) as error:
-            raise DinError(f"cannot read {self._path}: {type(error).__name__}") from None
+            raise DinError(
+                f"cannot read {self._path}: {getattr(error, 'strerror', 'it is not UTF-8')}"
+            ) from None
         check_distinct(keys)
         for key in keys:
             caller = self._by_name.setdefault(key.name, Caller(key))

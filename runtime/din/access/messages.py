@@ -2,20 +2,45 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, StrictBool, field_validator, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Discriminator,
+    Field,
+    StrictBool,
+    Tag,
+    field_validator,
+    model_validator,
+)
 
 Json = dict[str, Any]
 # Nothing in it needs escaping, in JSON or in a grammar.
 FunctionName = Annotated[str, Field(pattern=r"^[A-Za-z0-9_.:/-]{1,128}$")]
+FEW_FIELDS = 64
 
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
+    @model_validator(mode="before")
+    @classmethod
+    def _has_one_unknown_at_most(cls, fields: Any) -> Any:
+        """One is enough to refuse it, and an error for each of a million would take seconds."""
+        if not isinstance(fields, dict) or len(fields) <= FEW_FIELDS:
+            return fields
+        known = [field.alias or name for name, field in cls.model_fields.items()]
+        unknown = next((name for name in fields if name not in known), None)
+        return {name: fields[name] for name in (*known, unknown) if name in fields}
+
 
 class TextPart(BaseModel):
     type: Literal["text"] = "text"
     text: str
+
+
+def _text_of(part: Any) -> Any:
+    kind = part.get("type", "text") if isinstance(part, dict) else None
+    return part.get(kind) if kind in ("text", "refusal") else None
 
 
 class CalledFunction(BaseModel):
@@ -53,9 +78,7 @@ class Message(BaseModel):
     def _join_text_parts(cls, content: Any) -> Any:
         if not isinstance(content, list):
             return content
-        texts = [
-            part.get("text", part.get("refusal")) if isinstance(part, dict) else None for part in content
-        ]
+        texts = list(map(_text_of, content))
         if not all(isinstance(text, str) for text in texts):
             raise ValueError("only parts of type text are supported")
         return "\n".join(map(str, texts))
@@ -100,7 +123,12 @@ class SomeTools(Strict):
     allowed_tools: AllowedTools
 
 
-ToolChoice = Literal["none", "auto", "required"] | NamedTool | SomeTools
+ToolChoice = Annotated[
+    Annotated[Literal["none", "auto", "required"], Tag("mode")]
+    | Annotated[NamedTool, Tag("function")]
+    | Annotated[SomeTools, Tag("allowed_tools")],
+    Discriminator(lambda choice: str(choice.get("type"))[:20] if isinstance(choice, dict) else "mode"),
+]
 
 
 class JsonSchema(Strict):

@@ -1,10 +1,12 @@
 """From a checked body to requests for the scheduler. Touches no shared state, so a thread may do it."""
 
 import secrets
+import sys
 from collections.abc import Sequence
 from functools import partial
 
 from din.access.bodies import ChatBody, CompletionBody, Conversation
+from din.access.calls import CallReader
 from din.access.chat import Chat
 from din.access.choice import Choice, Wording
 from din.access.errors import ApiError
@@ -21,6 +23,7 @@ DEFAULT_COMPLETION_TOKENS = 16
 # Over all the choices of a request.
 MAX_PROMPT_TOKENS = 2**22
 MAX_LOGPROBS = 2**20
+MAX_BIASES = 2**19
 
 Body = ChatBody | CompletionBody
 
@@ -38,18 +41,23 @@ class Preparer:
         self.check_vocabulary(body.stop_token_ids, "stop_token_ids")
         prompts = self._prompts(body)
         lengths = [self._max_length(body, tokens, cache_tokens) for _, tokens in prompts]
-        _check_totals(body, [len(tokens) for _, tokens in prompts])
+        longest_answer = _within_totals(body, [len(tokens) for _, tokens in prompts])
         wording = self._wording(body)
         requests = [
-            (text, self._request(body, list(tokens), length, number, tenant, priority))
+            (
+                text,
+                self._request(
+                    body, list(tokens), min(length, len(tokens) + longest_answer), number, tenant, priority
+                ),
+            )
             for (text, tokens), length in zip(prompts, lengths, strict=True)
             for number in range(body.n)
         ]
-        if grammar := self._grammar(body):
-            param = "tools" if wording.calls else "response_format"
-            if body.ignore_eos or body.stop_token_ids:
+        if grammars := self._grammars_for(body):
+            param = "tools" if wording.new_call_reader else "response_format"
+            if body.ignore_eos or not self._tokenizer.stop_tokens.issuperset(body.stop_token_ids):
                 raise ApiError(400, f"ignore_eos and stop_token_ids cannot be used with {param}", param)
-            matchers = self._grammars.compile(grammar, len(requests), tenant, param)
+            matchers = self._grammars.compile(grammars, len(requests), tenant, param)
             for (_, request), matcher in zip(requests, matchers, strict=True):
                 request.grammar, request.allowed = matcher, matcher.first_mask
         return [Choice(index, request, text, wording) for index, (text, request) in enumerate(requests)]
@@ -85,9 +93,15 @@ class Preparer:
 
     def _wording(self, body: Body) -> Wording:
         wording = partial(Wording, self._tokenizer, isinstance(body, ChatBody), body.stop, body.min_tokens)
-        if isinstance(body, ChatBody):
-            return wording(calls=self._chat.syntax if body.callable_tools else None)
-        return wording(echo=body.echo, only_echo=body.max_tokens == 0)
+        if isinstance(body, CompletionBody):
+            return wording(echo=body.echo, only_echo=body.max_tokens == 0)
+        names, is_json = (
+            [tool.function.name for tool in body.callable_tools],
+            body.response_format.type != "text",
+        )
+        return wording(
+            new_call_reader=partial(CallReader, self._chat.syntax, names, is_json) if names else None
+        )
 
     def _max_length(self, body: Body, tokens: list[int], cache_tokens: int) -> int:
         param, asked = "messages" if isinstance(body, ChatBody) else "prompt", body.max_tokens
@@ -132,21 +146,27 @@ class Preparer:
             request.scoring = Scoring(first, min(body.alternatives, self._profile.vocabulary))
         return request
 
-    def _grammar(self, body: Body) -> str | None:
+    def _grammars_for(self, body: Body) -> list[str]:
+        """The best first."""
         schema = body.response_format.wanted_schema
-        if isinstance(body, ChatBody) and (tools := body.callable_tools):
+        if isinstance(body, ChatBody) and (functions := [tool.function for tool in body.callable_tools]):
             several = body.parallel_tool_calls and not isinstance(body.tool_choice, NamedTool)
-            return self._calls.write([tool.function for tool in tools], body.must_call, several, schema)
-        return None if schema is None else json_grammar(schema)
+            write = partial(self._calls.write, functions, body.must_call, several, schema)
+            return list(dict.fromkeys([write(), write(loose=True)]))
+        return [] if schema is None else [json_grammar(schema)]
 
 
-def _check_totals(body: Body, prompts: list[int]) -> None:
+def _within_totals(body: Body, prompts: list[int]) -> int:
+    """Returns the most tokens that they leave for each answer."""
+    choices = body.n * len(prompts)
     if body.n * sum(prompts) > MAX_PROMPT_TOKENS:
         raise ApiError(400, f"n times the prompts' tokens may be at most {MAX_PROMPT_TOKENS}", "n")
-    if body.alternatives is not None:
-        echoed = sum(prompts) if isinstance(body, CompletionBody) and body.echo else 0
-        count = body.n * (echoed + len(prompts) * (body.max_tokens or 0)) * (1 + body.alternatives)
-        if count > MAX_LOGPROBS:
-            raise ApiError(
-                400, f"this asks for {count} logprobs, and the limit is {MAX_LOGPROBS}", "logprobs"
-            )
+    if choices * len(body.logit_bias) > MAX_BIASES:
+        raise ApiError(400, f"logit_bias may have {MAX_BIASES} entries over all choices", "logit_bias")
+    if body.alternatives is None:
+        return sys.maxsize
+    echoed = body.n * sum(prompts) if isinstance(body, CompletionBody) and body.echo else 0
+    count = (echoed + choices * max(1, body.max_tokens or body.min_tokens)) * (1 + body.alternatives)
+    if count > MAX_LOGPROBS:
+        raise ApiError(400, f"this asks for {count} logprobs, and the limit is {MAX_LOGPROBS}", "logprobs")
+    return (MAX_LOGPROBS // (1 + body.alternatives) - echoed) // choices

@@ -21,7 +21,8 @@ DONE = b"data: [DONE]\n\n"
 class _Gathered:
     texts: list[str] = field(default_factory=list)
     calls: list[list[CallPiece]] = field(default_factory=list)
-    logprobs: Json | None = None
+    # Each list's items, as JSON already: as objects they would take ten times the memory.
+    logprobs: dict[str, list[bytes]] = field(default_factory=lambda: defaultdict(list))
     finish_reason: str | None = None
 
 
@@ -43,17 +44,9 @@ class Reply:
         gathered: dict[int, _Gathered] = defaultdict(_Gathered)
         async for piece in pieces:
             self._gather(piece, gathered[piece.choice])
-        choices = [
-            {
-                "index": index,
-                **self._content(each),
-                "logprobs": each.logprobs,
-                "finish_reason": each.finish_reason,
-            }
-            for index, each in sorted(gathered.items())
-        ]
+        choices = [self._whole_choice(index, each) for index, each in sorted(gathered.items())]
         kind = {"object": "chat.completion"} if self._chat else {}
-        return to_json(self._head | kind | {"choices": choices, "usage": self._usage()})
+        return _with_lists(self._head | kind | {"usage": self._usage()}, {"choices": choices})
 
     def chunk(self, piece: Piece) -> bytes:
         content: Json = {"text": piece.text}
@@ -80,12 +73,17 @@ class Reply:
             if call.id:
                 into.calls.append([])
             into.calls[call.number].append(call)
-        scores = self._logprobs(piece)
-        if into.logprobs is None:
-            into.logprobs = scores
-        elif scores:
-            for name in filter(scores.get, scores):
-                into.logprobs[name] += scores[name]
+        for name, items in (self._logprobs(piece) or {}).items():
+            if items:
+                into.logprobs[name].append(to_json(items)[1:-1])
+
+    def _whole_choice(self, index: int, choice: _Gathered) -> bytes:
+        scores = b"null"
+        if blank := self._logprobs(Piece(index, "")):
+            lists = {name: choice.logprobs[name] for name, value in blank.items() if value == []}
+            scores = _with_lists({name: blank[name] for name in blank.keys() - lists}, lists)
+        fields = {"index": index, **self._content(choice), "finish_reason": choice.finish_reason}
+        return b'%s,"logprobs":%s}' % (to_json(fields)[:-1], scores)
 
     def _content(self, choice: _Gathered) -> Json:
         text = "".join(choice.texts)
@@ -114,6 +112,12 @@ class Reply:
 def event(data: Json) -> bytes:
     # Some clients split lines at U+2028 and U+0085 too, so those must not appear as they are.
     return b"data: " + to_json(data, ensure_ascii=True) + b"\n\n"
+
+
+def _with_lists(fields: Json, lists: dict[str, list[bytes]]) -> bytes:
+    """An object, and in it lists whose items are JSON already."""
+    parts = [b'"%s":[%s]' % (name.encode(), b",".join(items)) for name, items in lists.items()]
+    return b"{%s}" % b",".join(filter(None, [to_json(fields)[1:-1], *parts]))
 
 
 def _call_deltas(piece: Piece) -> list[Json]:

@@ -60,8 +60,9 @@ class ServedModel:
                             self._engine.cancel(choice.request)
                         yield piece
                         if time.monotonic() > turn_ends:
-                            await asyncio.sleep(0)
-                            turn_ends = time.monotonic() + TURN_SECONDS
+                            turn_ends = await _next_turn()
+                    if time.monotonic() > turn_ends:
+                        turn_ends = await _next_turn()
                 unfinished = [choice for choice in unfinished if not choice.finished]
         finally:
             for choice in unfinished:
@@ -80,6 +81,11 @@ class ServedModel:
             raise ApiError(400, f"tokens: at most {limit} can be turned into text at once", "tokens")
         self._preparer.check_vocabulary(body.tokens, "tokens")
         return {"prompt": self.tokenizer.decode(body.tokens, show_special=True)}
+
+
+async def _next_turn() -> float:
+    await asyncio.sleep(0)
+    return time.monotonic() + TURN_SECONDS
 
 
 def _has_token(choice: Choice) -> bool:

@@ -41,7 +41,7 @@ class Tokenizer:
         self.added_tokens: dict[str, int] = {token.content: number for number, token in added.items()}
         self.special_tokens = frozenset(number for number, token in added.items() if token.special)
         self.longest_token = max(map(len, self._backend.get_vocab()))
-        self.protect = Literal(self._backend).protect
+        self.literal = Literal(self._backend)
         self.spell = cache(self._spell)
         self._anchor = self.encode("a", add_special_tokens=False)[-1:]
         arguments = inspect.signature(self._tokenizer.apply_chat_template).parameters

@@ -37,6 +37,7 @@ class Batcher:
         self._cost = cost
         self._step_ids = count()
         self._turns = count(1)
+        self._last_turns: dict[str, int] = {}  # by tenant
 
     def add_replica(self, replica: Replica) -> None:
         self.replicas.append(replica)
@@ -224,7 +225,7 @@ class Batcher:
         if len(self.running) == len(self.requests):
             return
         waiting = [r for r in self.requests if r not in self.running and len(r.tokens) <= self.longest]
-        for request in in_turn(waiting, self.running):
+        for request in in_turn(waiting, self.running, self._last_turns):
             while not self._route(request):
                 if not (victim := self._in_the_way_of(request)):
                     return
@@ -253,7 +254,7 @@ class Batcher:
         candidates = [replica for replica in self.replicas if replica in kept or has_room(replica)]
         if (chain := cheapest_route(candidates, self.layer_count, cost)) is None:
             return False
-        turn = next(self._turns)
+        turn = self._last_turns[request.tenant] = next(self._turns)
         for replica in chain:
             replica.last_routed = turn
         self._keep_only(request, [kept.get(replica) or Holding(replica) for replica in chain])

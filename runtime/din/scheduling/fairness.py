@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from din.scheduling.request import Request
 
@@ -10,14 +10,21 @@ from din.scheduling.request import Request
 OVERTAKING_RATIO = 4
 
 
-def in_turn(waiting: Iterable[Request], running: Iterable[Request]) -> Iterator[Request]:
-    """`waiting` is oldest first. Each request is taken to be running by the time that the next is wanted."""
+def in_turn(
+    waiting: Iterable[Request], running: Iterable[Request], last_turns: Mapping[str, int]
+) -> Iterator[Request]:
+    """`waiting` is oldest first. Each request is taken to be running by the time that the next is wanted.
+
+    Of tenants with equally many, the one whose last turn is longest ago goes first.
+    """
     lines: dict[tuple[int, str], deque[tuple[int, Request]]] = defaultdict(deque)
     for age, request in enumerate(waiting):
         lines[request.priority, request.tenant].append((age, request))
     held = _by_tenant(running)
     while lines:
-        line = min(lines, key=lambda line: (line[0], held[line[1]], lines[line][0][0]))
+        line = min(
+            lines, key=lambda line: (line[0], held[line[1]], last_turns.get(line[1], 0), lines[line][0][0])
+        )
         _, request = lines[line].popleft()
         if not lines[line]:
             del lines[line]

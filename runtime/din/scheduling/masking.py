@@ -57,6 +57,8 @@ class Masker:
 
 def _next_mask(request: Request) -> _Outcome:
     assert request.grammar
+    if request.ending:  # while it waited for the thread
+        return b"", 0
     began = time.thread_time()
     try:
         return request.grammar.allowed_after(request.tokens[-1]), time.thread_time() - began

@@ -1,13 +1,13 @@
-"""The API keys of a network, as a user writes them."""
+"""The API keys of a network, as a user writes them. No error quotes the file, where any word may be a key."""
 
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
 
-from pydantic import Field, StrictBool, StrictInt, TypeAdapter
+import yaml
+from pydantic import Field, StrictBool, StrictInt, ValidationError
 
 from din.errors import DinError
-from din.spec.manifest import explaining, read_yaml
 from din.spec.schema import Schema
 
 DEFAULT_NAME = "default"
@@ -27,8 +27,7 @@ class ApiKey(Schema):
 
 
 def default_key(key: str) -> ApiKey:
-    with explaining("the API key: "):
-        return ApiKey(name=DEFAULT_NAME, key=key, admin=True)
+    return _checked({"name": DEFAULT_NAME, "key": key, "admin": True}, "the default API key")
 
 
 def load_keys(path: Path) -> list[ApiKey]:
@@ -51,9 +50,21 @@ def check_distinct(keys: list[ApiKey]) -> None:
 
 
 def _listed(path: Path) -> list[ApiKey]:
-    documents = [each for each in read_yaml(path) if each is not None]
-    if not all(isinstance(each, list) for each in documents):
+    try:
+        entries = yaml.safe_load(path.read_bytes()) or []
+    except (yaml.YAMLError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        raise DinError(f"{path} is not valid YAML" + (f" at line {mark.line + 1}" if mark else "")) from None
+    if not isinstance(entries, list):
         raise DinError(f"{path} must be a list of keys, each with a name and a key")
-    with explaining(f"{path}: key "):
-        entries = [entry for document in documents for entry in document]
-        return TypeAdapter(list[ApiKey]).validate_python(entries, by_name=False)
+    return [_checked(entry, f"{path}: entry {number}") for number, entry in enumerate(entries, 1)]
+
+
+def _checked(entry: object, place: str) -> ApiKey:
+    try:
+        return ApiKey.model_validate(entry, by_name=False)
+    except ValidationError as error:
+        problem, fields = error.errors()[0], [str(field.alias) for field in ApiKey.model_fields.values()]
+        if problem["loc"] and problem["loc"][0] in fields:
+            raise DinError(f"{place}: {problem['loc'][0]}: {problem['msg']}") from None
+        raise DinError(f"{place} may have only the fields {', '.join(fields)}") from None

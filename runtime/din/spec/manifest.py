@@ -19,7 +19,7 @@ from din.spec.scheduling import SchedulerSettings
 
 def load_network(path: Path) -> InferenceNetwork:
     """The file's one InferenceNetwork. Other documents, such as a Secret or a claim, are passed over."""
-    documents = read_yaml(path)
+    documents = _read_yaml(path)
     networks = [
         each for each in documents if isinstance(each, dict) and each.get("kind") == "InferenceNetwork"
     ]
@@ -27,7 +27,7 @@ def load_network(path: Path) -> InferenceNetwork:
         raise DinError(
             f"{path} must hold one document with `kind: InferenceNetwork`, but has {len(networks)}"
         )
-    with explaining(f"{path}: "):
+    with _explaining(f"{path}: "):
         network = InferenceNetwork.model_validate(networks[0], by_name=False)
     if network.spec.replicas == 0:
         raise DinError(f"{path}: spec.replicas: outside a cluster, 0 leaves nothing to serve")
@@ -36,10 +36,10 @@ def load_network(path: Path) -> InferenceNetwork:
 
 def load_machines(path: Path) -> list[MachineSpec]:
     """A list of them. It may be in several documents, or be what several runs of `din measure` printed."""
-    documents = [each for each in read_yaml(path) if each is not None]
+    documents = [each for each in _read_yaml(path) if each is not None]
     if not all(isinstance(each, list) for each in documents):
         raise DinError(f"{path} must be a list of machines, each with a name and its memory")
-    with explaining(f"{path}: machine "):
+    with _explaining(f"{path}: machine "):
         machines = TypeAdapter(list[MachineSpec]).validate_python([*chain(*documents)], by_name=False)
     for name, count in Counter(machine.name for machine in machines).items():
         if count > 1:
@@ -48,16 +48,16 @@ def load_machines(path: Path) -> list[MachineSpec]:
 
 
 def parse_spec(fields: dict[str, object]) -> NetworkSpec:
-    with explaining(""):
+    with _explaining(""):
         return NetworkSpec.model_validate(fields)
 
 
 def parse_settings(text: str) -> SchedulerSettings:
-    with explaining("--settings: "):
+    with _explaining("--settings: "):
         return SchedulerSettings.model_validate_json(text)
 
 
-def read_yaml(path: Path) -> list[Any]:
+def _read_yaml(path: Path) -> list[Any]:
     try:
         return list(yaml.safe_load_all(path.read_bytes()))
     except OSError as error:
@@ -67,7 +67,7 @@ def read_yaml(path: Path) -> list[Any]:
 
 
 @contextmanager
-def explaining(prefix: str) -> Iterator[None]:
+def _explaining(prefix: str) -> Iterator[None]:
     try:
         yield
     except ValidationError as error:
