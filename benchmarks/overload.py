@@ -23,7 +23,7 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT, OUTPUT = 32, 16
 STREAMS, EXCESS, SECONDS = 1000, 10, 60
 PEAK_CLIENTS = (16, 64, 256)
-PEAK_SECONDS = 30
+PEAK_SECONDS = NEIGHBOUR_SECONDS = 30
 
 
 @dataclass
@@ -156,12 +156,16 @@ def neighbours(client: Client, context: int) -> dict[str, Callable[[], Awaitable
         finally:
             writer.close()
 
-    def asking(body: Body, again: bool = True) -> Callable[[], Awaitable[None]]:
+    async def huge_prompts() -> None:
+        while True:
+            await client.ask(greedy(context - 1, 1))
+
+    def asking(body: Body) -> Callable[[], Awaitable[None]]:
         data = streamed(body)
 
         async def ask() -> None:
-            while await client.ask(data) and again:
-                await asyncio.sleep(1)
+            while True:
+                await client.ask(data)
 
         return ask
 
@@ -174,17 +178,19 @@ def neighbours(client: Client, context: int) -> dict[str, Callable[[], Awaitable
     return {
         "nobody": asyncio.Future,
         "a client that reads nothing": deaf,
-        f"a prompt of {context - 1} tokens": asking(greedy(context - 1, 1), again=False),
-        "8 MiB of token ids, each second": asking({"prompt": [1] * (2**23 // 3 - 99)}),
-        "a schema that never compiles": asking(schema({"type": "integer", "multipleOf": 99_999_989})),
-        "a schema with slow masks": asking(schema({"const": "a" * 280_000})),
+        f"prompts of {context - 1} tokens": huge_prompts,
+        "bodies of 8 MiB": asking({"prompt": [1] * (2**23 // 3 - 99)}),
+        "schemas that never compile": asking(schema({"type": "integer", "multipleOf": 99_999_989})),
+        "schemas with slow masks": asking(schema({"const": "a" * 280_000})),
     }
 
 
 async def beside(client: Client, name: str, neighbour: Callable[[], Awaitable[object]]) -> list[str]:
     task = asyncio.ensure_future(neighbour())
     await asyncio.sleep(1)
-    outcomes = [await client.ask(greedy(PROMPT, OUTPUT)) for _ in range(5)]
+    outcomes, ends = [], time.monotonic() + NEIGHBOUR_SECONDS
+    while time.monotonic() < ends:
+        outcomes.append(await client.ask(greedy(PROMPT, OUTPUT)))
     await cancel([task])
     gaps = [later - earlier for each in outcomes for earlier, later in pairwise(each.arrivals)]
     figures = max(each.seconds for each in outcomes), percentile(gaps, 50), max(gaps)

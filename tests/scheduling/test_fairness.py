@@ -61,6 +61,16 @@ def test_a_short_prompt_overtakes_a_huge_one_which_still_gets_half_of_each_step(
     assert 10 * 40 <= huge.furthest < 700
 
 
+def test_deep_in_a_huge_prompt_steps_are_cut_only_while_another_waits_for_tokens():
+    simulation = Simulation(*STAGES, pages=200)
+    huge = simulation.submit(1800, 1)
+    simulation.run(until=lambda: huge.furthest > 1300)
+    alone, other = simulation.steps[-1].tokens, simulation.submit(1, 3)
+    simulation.run(until=lambda: other.ending)
+    shared = {step.tokens for step in simulation.steps if any(each.request is other for each in step.entries)}
+    assert (alone, shared) == (64, {32})
+
+
 def test_tenants_share_no_cached_page():
     simulation = Simulation(*STAGES, idle_pages=99)
     reused = []

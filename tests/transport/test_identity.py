@@ -1,15 +1,19 @@
 """Where a process's identity comes from, and what happens when that is bad."""
 
+import asyncio
 from dataclasses import replace
 from datetime import UTC, datetime
+from pathlib import Path
 
+import grpc
 import pytest
 
 from din.errors import DinError
+from din.transport import channels, tokens
 from din.transport import identity as identities
-from din.transport import tokens
 from din.transport.certificates import flaw
 from din.transport.identity import Folder, Seeded
+from din.transport.pool import ChannelPool
 from tests.support.identities import DAY, authority, member, mount
 
 OURS, THEIRS = authority(), authority()
@@ -65,3 +69,20 @@ def test_a_users_secret_is_made_once_and_is_refused_if_others_can_read_it(tmp_pa
         tokens.seed_of_user(file)
     with pytest.raises(DinError, match=r"cannot keep this user's secret .* set DIN_TOKEN"):
         tokens.seed_of_user(file / "below a file")
+    with pytest.raises(DinError, match="no home"):
+        tokens.seed_of_user(Path("~/secret"))
+
+
+def test_a_new_identity_replaces_only_the_channels_that_are_not_connected(monkeypatch):
+    async def run():
+        server, pool = channels.new_aio_server(), ChannelPool(60)
+        address = f"127.0.0.1:{channels.listen(server, '127.0.0.1', 0)}"
+        await server.start()
+        await (connected := pool.get(address)).channel_ready()
+        monkeypatch.setattr("din.transport.pool.own_identity", lambda: GOOD)
+        assert pool.get(address) is connected
+        await server.stop(None)
+        await connected.wait_for_state_change(grpc.ChannelConnectivity.READY)
+        assert pool.get(address) is pool.get(address) is not connected
+
+    asyncio.run(run())

@@ -12,6 +12,10 @@ from din.transport.steps import MAX_STEP_SEQUENCES, MAX_STEP_TOKENS, PAGE_TOKENS
 LEAST_CHANCE = 0.25
 # Of a full step, the time that a stage spends outside its layers.
 OVERHEAD_SHARE = 1 / 32
+# With this many full steps of context, a token's attention costs about as much as its products.
+DOUBLING_STEPS = 20
+# A step that is cut further would mostly be reading weights.
+MOST_CUT = 4
 
 
 def fill_step(members: list[tuple[Request, Need]], share: int, path: Path) -> list[Entry]:
@@ -36,6 +40,10 @@ def fill_step(members: list[tuple[Request, Need]], share: int, path: Path) -> li
 
     prompts = [(request, need) for request, need in ready if need.goal - need.start > 1]
     size = _step_size(narrowest.step_tokens, len(path.replicas), sum(need.goal for _, need in prompts))
+    if prompts and any(need.goal - need.holdings[0].computed == 1 for _, need in members):
+        # Someone waits for a token, so a step deep in a long prompt is to take no longer than others.
+        depth = max(need.start for _, need in prompts) // (DOUBLING_STEPS * narrowest.step_tokens)
+        size //= min(MOST_CUT, 1 + depth)
     used = sum(entry.tokens for entry in entries)
     budget = min(max(size - used, size // 2), MAX_STEP_TOKENS - used)
     shares = (

@@ -37,11 +37,9 @@ class Description(BaseModel):
     standing_by: bool = False  # the model is open, and another scheduler leads
 
 
-async def describe(
-    address: str, timeout: float = 3.0, identity: Identity | None = None
-) -> Description | None:
+async def describe(address: str, timeout: float = 3.0) -> Description | None:
     """Asks the scheduler at this gRPC address. None if it does not answer."""
-    async with open_aio_channel(address, identity) as channel:
+    async with open_aio_channel(address) as channel:
         try:
             reply = await InferenceServiceStub(channel).Describe(din_pb2.DescribeRequest(), timeout=timeout)
         except grpc.RpcError:

@@ -34,6 +34,8 @@ def users_secret_file() -> Path:
 def seed_of_user(file: Path) -> bytes:
     """Made on first use."""
     remedy = f"set {TOKEN_VARIABLE}, or XDG_STATE_HOME to a folder of your own"
+    if not file.is_absolute():
+        raise DinError(f"this user has no home to keep a secret in: {remedy}")
     try:
         if not file.exists():
             _create(file)
