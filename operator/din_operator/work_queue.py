@@ -6,10 +6,12 @@ from collections.abc import Awaitable, Callable, Hashable
 from contextlib import suppress
 
 from din_operator.api import ApiError
+from din_operator.plan.changes import RESYNC_SECONDS
 
 log = logging.getLogger(__name__)
 
-_LONGEST_BACKOFF_SECONDS = 60.0
+# Secrets are not watched, so even while a write keeps failing, only a pass can notice a revoked key.
+_LONGEST_BACKOFF_SECONDS = RESYNC_SECONDS
 
 
 class WorkQueue[Key: Hashable]:

@@ -50,6 +50,24 @@ def test_who_may_reach_which_port(transport):
             assert open_ports(world, other, executor) == (PORTS if needs_all else {EXECUTOR_PORT})
 
 
+@pytest.mark.parametrize("ranks", [2, 4], ids=["one pod", "two pods"])
+def test_schedulers_reach_every_port_of_the_pods_with_several_ranks_and_of_no_others(ranks):
+    world = World(stages=1, tensorParallel=ranks, ranksPerPod=2)
+    spec = {"network": "chat", "layerStart": 0, "layerEnd": 3}
+    world.put(GROUP.header | {"metadata": {"name": "one-rank"}, "spec": spec})
+    world.settle()
+    (scheduler,), (single, *several) = world.schedulers, world.executors[::-1]
+    labels = scheduler["metadata"]["labels"]
+    strangers = [bystander("default", labels | {"din.dev/network": "other"}), bystander("elsewhere", labels)]
+
+    assert several
+    assert open_ports(world, scheduler, single) == {EXECUTOR_PORT}
+    for pod in several:
+        assert open_ports(world, scheduler, pod) == PORTS
+        assert open_ports(world, single, pod) == {EXECUTOR_PORT}
+        assert not any(open_ports(world, each, pod) for each in strangers)
+
+
 def test_collective_links_stay_open_until_their_scheduler_has_drained():
     world = World(stages=2, transport="collective")
     world.settle()

@@ -133,3 +133,15 @@ def test_a_certificate_that_expires_in_a_rotation_gives_way_to_the_one_that_pods
     trusted = mounted(world).trusted
     assert phase_after(world, 10) == "Switching"
     assert flaw(replace(mounted(world), trusted=trusted), world.now) is None
+
+
+@pytest.mark.parametrize("is_spoiled", [False, True])
+def test_while_a_rotation_is_refused_only_changed_keys_are_delivered(world, is_spoiled):
+    world.stores = lambda secret: False
+    world.put(stored(world) | {"data": {}}) if is_spoiled else ask(world, "now")
+    assert ("patch", "Pod") not in world.settle()
+
+    before = annotation(world.schedulers[0], SECRETS_ANNOTATION)
+    world.put(world.objects["Secret", "chat-api-key"] | {"data": secret_data({"api-key": b"another"})})
+    assert world.settle().count(("patch", "Pod")) == 1
+    assert annotation(world.schedulers[0], SECRETS_ANNOTATION) != before

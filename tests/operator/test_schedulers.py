@@ -76,3 +76,14 @@ def test_a_later_scheduler_opens_the_commit_that_the_first_found(world):
         world.delete(pod)
     world.settle()
     assert [option(pod, "revision") for pod in world.schedulers] == [PROFILE.revision] * 2
+
+
+@pytest.mark.parametrize("edit", [{"tlsSecret": {"name": "typo"}}, {"tolerations": [{"operator": "Exists"}]}])
+def test_a_refused_edit_keeps_the_one_that_stands_by_and_it_can_take_over(world, edit):
+    before = uids(world.schedulers)
+    world.edit(**edit)
+    world.settle()
+    assert uids(world.schedulers) == before
+    world.delete(*world.reached_by("chat"))
+    world.settle()
+    assert world.condition("Serving").status == "True"

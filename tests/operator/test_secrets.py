@@ -85,8 +85,13 @@ def test_https_waits_for_its_secret_while_the_old_scheduler_serves_and_then_foll
     world.settle()
     assert "not of type kubernetes.io/tls" in world.condition().message
     assert (uids(world.schedulers), world.condition("Serving").status) == (schedulers, "True")
+    assert world.network.status.url == "http://chat.default.svc:8000/v1"
 
     certificate = world.put(secret("front", {}, TLS))
+    world.starts = lambda pod: False
+    world.settle()
+    assert (len(world.schedulers), world.network.status.url) == (2, "http://chat.default.svc:8000/v1")
+    world.starts = lambda pod: True
     world.settle()
     (scheduler,) = world.schedulers
     folders = {each["name"]: each["mountPath"] for each in scheduler["spec"]["containers"][0]["volumeMounts"]}
@@ -97,3 +102,16 @@ def test_https_waits_for_its_secret_while_the_old_scheduler_serves_and_then_foll
 
     world.put(certificate | {"data": secret_data({"tls.crt": b"renewed"})})
     assert world.settle() == [("patch", "Pod")]
+
+
+def test_the_url_stays_https_until_callers_reach_a_scheduler_without_tls():
+    world = World(tlsSecret={"name": "front"})
+    world.put(secret("front", {}, TLS))
+    world.settle()
+    world.starts, world.lingers = lambda pod: False, lambda pod: True
+    world.edit(tlsSecret=None)
+    world.settle()
+    assert world.network.status.url.startswith("https://")
+    world.starts = lambda pod: True
+    world.settle()  # the old leader drains
+    assert (len(world.schedulers), world.network.status.url) == (2, "http://chat.default.svc:8000/v1")

@@ -107,6 +107,7 @@ class World:
         self.hub = {"org/model": PROFILE, "org/other": replace(PROFILE, fingerprint="other")}
         self.starts = lambda pod: True
         self.lingers = lambda pod: False  # whether a deleted pod stays Terminating
+        self.stores = lambda secret: True  # whether the API server accepts it
         self.silent = set()  # the schedulers that do not answer
         self.lost = {}  # the leaders' word: since when, by pod
         self.said = {}  # further fields of their description
@@ -259,7 +260,7 @@ class World:
     def _carry_out(self, owner, plan):
         writes = plan.writes
         new = [body for body in writes.create if (body["kind"], name_of(body)) not in self.objects]
-        for body in writes.store + writes.apply + new:
+        for body in [*filter(self.stores, writes.store), *writes.apply, *new]:
             self.put(body)
         for body in writes.patch:
             self.objects["Pod", name_of(body)]["metadata"]["annotations"] |= body["metadata"]["annotations"]

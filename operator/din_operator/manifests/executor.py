@@ -118,6 +118,8 @@ def executor_pod(
         names.REPLICA_LABEL: part.replica,
         names.PART_LABEL: f"{part.number}-of-{group.spec.pods_per_replica}",
     }
+    if group.spec.pod_ranks > 1:
+        labels[names.SEVERAL_RANKS_LABEL] = "true"
     pod = child(group, POD, part.name, labels, spec=spec | _placement(group, whereabouts))
     pod["metadata"]["annotations"] = {names.DIGEST_ANNOTATION: executor.digest}
     return pod

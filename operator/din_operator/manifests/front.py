@@ -20,8 +20,8 @@ def http_service(network: InferenceNetwork, backends: Backends) -> Body:
     return _service(network, network.metadata.name, "http", names.HTTP_PORT, backends)
 
 
-def base_url(network: InferenceNetwork) -> str:
-    scheme, identity = "https" if network.spec.tls_secret else "http", network.metadata
+def base_url(network: InferenceNetwork, has_tls: bool) -> str:
+    scheme, identity = "https" if has_tls else "http", network.metadata
     return f"{scheme}://{identity.name}.{identity.namespace}.svc:{names.HTTP_PORT}/v1"
 
 

@@ -15,6 +15,8 @@ _OPERATOR_LABELS = {"app.kubernetes.io/name": "din", names.COMPONENT_LABEL: "ope
 def network_policies(network: InferenceNetwork, settings: RuntimeSettings, is_collective: bool) -> list[Body]:
     name = network.metadata.name
     members, executors = {names.NETWORK_LABEL: name}, names.executor_labels(name)
+    schedulers = members | {names.COMPONENT_LABEL: "scheduler"}
+    with_several_ranks = executors | {names.SEVERAL_RANKS_LABEL: "true"}
     operator = _pods(_OPERATOR_LABELS) | {
         "namespaceSelector": {"matchLabels": {"kubernetes.io/metadata.name": settings.operator_namespace}}
     }
@@ -26,8 +28,10 @@ def network_policies(network: InferenceNetwork, settings: RuntimeSettings, is_co
     if is_collective:  # a takeover or a rollout can make any two of them neighbours
         to_executors.append(_rule([_pods(executors)]))
     return [
-        _policy(network, f"{name}-schedulers", members | {names.COMPONENT_LABEL: "scheduler"}, to_schedulers),
+        _policy(network, f"{name}-schedulers", schedulers, to_schedulers),
         _policy(network, f"{name}-executors", executors, to_executors),
+        # The scheduler checks each rank's health, and a pod's further ranks listen where the system chooses.
+        _policy(network, f"{name}-rank-health", with_several_ranks, [_rule([_pods(schedulers)])]),
     ]
 
 

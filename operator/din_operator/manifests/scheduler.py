@@ -24,6 +24,7 @@ from din_operator.settings import RuntimeSettings
 # and every node's proxy has turned to it.
 LINGER_SECONDS = 10
 _KEYS_FOLDER, _TLS_FOLDER = "/etc/din/keys", "/etc/din/tls"
+_TLS_VOLUME = "tls"
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,10 @@ def scheduler_pod(scheduler: Scheduler, name: str) -> Body:
     return pod
 
 
+def serves_https(pod: Body) -> bool:
+    return any(volume["name"] == _TLS_VOLUME for volume in pod["spec"]["volumes"])
+
+
 def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     name, spec, lease = scheduler.network.metadata.name, scheduler.network.spec, name_of(scheduler.service)
     options = [
@@ -85,7 +90,7 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     ]
     volumes = identity_volume(name) | {_KEYS_FOLDER: secret_volume("keys", names.key_secret_name(name))}
     if spec.tls_secret:
-        volumes[_TLS_FOLDER] = secret_volume("tls", spec.tls_secret.name, ("tls.crt", "tls.key"))
+        volumes[_TLS_FOLDER] = secret_volume(_TLS_VOLUME, spec.tls_secret.name, ("tls.crt", "tls.key"))
         options += [f"--tls-certificate={_TLS_FOLDER}/tls.crt", f"--tls-key={_TLS_FOLDER}/tls.key"]
     container = {
         "name": "scheduler",

@@ -2,9 +2,11 @@
 
 A replica with a terminating pod counts for nothing: it may be draining, or on a dead node, and either way its
 replacement starts without waiting. One that is out of date serves until its replacement is ready.
+While the spec is refused, none that lives is given up.
 """
 
 from collections import Counter
+from dataclasses import replace
 from datetime import datetime
 from itertools import zip_longest
 
@@ -33,7 +35,7 @@ from din_operator.plan.conditions import Reason, Verdict, as_condition, worst
 from din_operator.plan.leadership import Leadership
 from din_operator.plan.losses import Loss, losses
 from din_operator.plan.observed import ObservedGroup
-from din_operator.plan.permission import objection_to_executor
+from din_operator.plan.permission import objection_to_executor, repository
 from din_operator.plan.pod_health import (
     REPLACE_AFTER_SECONDS,
     has_ended,
@@ -68,24 +70,29 @@ def plan_group(seen: ObservedGroup, settings: RuntimeSettings, now: datetime) ->
     culprits = [loss.pod for loss in own_losses if loss.final_at <= now]
     lost = [each for each in replicas if each.has(lambda pod: pod in culprits)]
 
+    objection = objection_to_executor(executor, seen.family.secrets, settings)
+    if objection:
+        executor = _with_proven_image(executor, network, settings)
+    may_create = not objection_to_executor(executor, seen.family.secrets, settings)
+
     alive = [each for each in replicas if each not in lost and not each.is_broken]
-    current = [each for each in alive if annotation(each.first, names.DIGEST_ANNOTATION) == executor.digest]
+    current = [each for each in alive if _runs(each, executor) or (objection and _can_serve(each, executor))]
     usable = [
         each
         for each in current
-        if not each.has(lambda pod: is_spent(pod, now) or _shuns_in_vain(pod, suspect_nodes))
+        if not each.has(lambda pod: is_spent(pod, now) or (may_create and _shuns_in_vain(pod, suspect_nodes)))
     ]
-    kept = usable[: group.spec.replicas]
-    objection = objection_to_executor(executor, seen.family.secrets, settings)
-    new = [] if objection else _new_pods(seen, executor, kept, suspect_nodes, settings)
+    kept = usable if objection else usable[: group.spec.replicas]
+    new = _new_pods(seen, executor, kept, suspect_nodes, settings) if may_create else []
     bridging = _still_needed(seen, network, executor, [each for each in alive if each not in current], kept)
+    in_the_way = [] if objection else _in_the_way(seen, bridging, kept, now)
 
     accounted_for = pods_of(kept + bridging + lost)
     writes = _plan_budget(seen, kept) + _plan_rendezvous(seen, replicas)
     writes += Writes(
         create=[stamped(pod, seen.family) for pod in new],
         delete=[pod for pod in pods if pod not in accounted_for],
-        kill=[pod for pod in pods_of(lost + _in_the_way(seen, bridging, kept, now)) if not is_killed(pod)],
+        kill=[pod for pod in pods_of(lost + in_the_way) if not is_killed(pod)],
     )
     waits = [(loss.final_at - now).total_seconds() for loss in own_losses if loss.final_at > now]
     waits.append(REPLACE_AFTER_SECONDS if any(map(has_ended, pods_of(kept))) else RESYNC_SECONDS)
@@ -115,6 +122,26 @@ def _resolve(group: ShardGroup, network: InferenceNetwork) -> Executor | Verdict
     choices = (group.spec.device, network.spec.device, planned)
     device = next(each for each in choices if each is not Device.AUTO)
     return Executor(group, model, device, group.spec.image or (None if release else network.spec.image))
+
+
+def _with_proven_image(executor: Executor, network: InferenceNetwork, settings: RuntimeSettings) -> Executor:
+    """For a group that inherits the network's image, the one that its scheduler last led with."""
+    if executor.image is None or executor.group.spec.image:
+        return executor
+    proven = network.status.scheduler_image or settings.cpu_image
+    # Without `image` a scheduler runs the chart's CPU image, perhaps of an earlier release.
+    is_for_cpus = repository(proven) == repository(settings.cpu_image) != repository(settings.cuda_image)
+    is_the_charts = proven == settings.cpu_image or (is_for_cpus and executor.device is Device.CUDA)
+    return replace(executor, image=None if is_the_charts else proven)
+
+
+def _runs(replica: Replica, executor: Executor) -> bool:
+    return annotation(replica.first, names.DIGEST_ANNOTATION) == executor.digest
+
+
+def _can_serve(replica: Replica, executor: Executor) -> bool:
+    """Whatever spec it was made from. One that lacks pods cannot be finished from another."""
+    return not replica.lacking and label(replica.first, names.RELEASE_LABEL) == executor.model.spec_digest
 
 
 def _waiting_for_model(group: ShardGroup) -> Verdict:

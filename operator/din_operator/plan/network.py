@@ -11,7 +11,7 @@ from din.spec.choices import Transport
 from din.spec.status import NetworkStatus
 from din_operator import names
 from din_operator.kinds import Body, annotation, name_of
-from din_operator.manifests.front import base_url, key_secret
+from din_operator.manifests.front import key_secret
 from din_operator.manifests.policies import network_policies
 from din_operator.plan.changes import RESYNC_SECONDS, Plan, Writes, outdated
 from din_operator.plan.conditions import as_condition
@@ -22,7 +22,7 @@ from din_operator.plan.permission import objection_to_network
 from din_operator.plan.refresh import plan_refresh
 from din_operator.plan.rollout import advance, has_current_split
 from din_operator.plan.rotation import plan_rotation
-from din_operator.plan.schedulers import plan_schedulers, proven_image
+from din_operator.plan.schedulers import plan_schedulers, proven_image, served_url
 from din_operator.plan.stages import group_names, owned_groups, plan_stages
 from din_operator.settings import RuntimeSettings
 
@@ -37,8 +37,7 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
     is_recorded, is_current = advanced == network.status, has_current_split(seen, advanced)
     rotation = plan_rotation(seen, settings, now)
     writes = rotation.writes + _plan_key(seen) + _plan_policies(seen, settings)
-    if not writes.store:  # the next pass knows their versions
-        writes += plan_refresh(seen.family)
+    writes += plan_refresh(seen.family, being_stored=set(map(name_of, writes.store)))
     if is_recorded:
         writes += plan_schedulers(seen, settings, now) + plan_stages(seen, is_current, now)
         writes += plan_measurers(seen, errands, settings)
@@ -70,7 +69,7 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
         speeds=advanced.speeds,
         device="+".join(advanced.split.devices) if advanced.split else None,
         stages=len(planned) or None,
-        url=base_url(network),
+        url=served_url(seen),
         authority=rotation.status,
     )
     # Another try at a split lists the whole cluster, which is not done every few seconds.

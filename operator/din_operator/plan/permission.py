@@ -141,11 +141,11 @@ def _executor_settings(
 
 
 def _image(image: str | None, settings: RuntimeSettings) -> Verdict | None:
-    allowed = [_repository(settings.cpu_image), _repository(settings.cuda_image), *settings.allow.images]
-    return _unlisted("the image", [_repository(image)] if image else [], allowed, "images")
+    allowed = [repository(settings.cpu_image), repository(settings.cuda_image), *settings.allow.images]
+    return _unlisted("the image", [repository(image)] if image else [], allowed, "images")
 
 
-def _repository(image: str) -> str:
+def repository(image: str) -> str:
     """Without its tag and digest. A colon before a slash begins a registry's port."""
     return re.sub(r"(:[^/:@]*)?(@[^/@]*)?$", "", image)
 

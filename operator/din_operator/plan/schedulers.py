@@ -10,8 +10,8 @@ from datetime import datetime
 from din.spec.status import NetworkStatus, ResolvedModel
 from din_operator import names
 from din_operator.kinds import Body, annotation, controller_uid, is_ready, is_terminating, label, name_of
-from din_operator.manifests.front import Backends, grpc_service, http_service
-from din_operator.manifests.scheduler import Scheduler, lease_and_account, scheduler_pod
+from din_operator.manifests.front import Backends, base_url, grpc_service, http_service
+from din_operator.manifests.scheduler import Scheduler, lease_and_account, scheduler_pod, serves_https
 from din_operator.plan.changes import Writes, outdated
 from din_operator.plan.leadership import Leadership, scheduler_pods
 from din_operator.plan.observed import ObservedNetwork
@@ -29,6 +29,15 @@ def serving_release(seen: ObservedNetwork, status: NetworkStatus) -> str:
 def proven_image(seen: ObservedNetwork) -> str | None:
     leader = Leadership(seen.family, serving_release(seen, seen.network.status)).leader
     return _image_of(leader) if leader else seen.network.status.scheduler_image
+
+
+def served_url(seen: ObservedNetwork) -> str:
+    """Follows the scheduler that callers reach, which may not run the present spec."""
+    network = seen.network
+    office = Leadership(seen.family, serving_release(seen, network.status))
+    if reached := next(filter(is_ready, office.staying), office.heir):
+        return base_url(network, serves_https(reached))
+    return network.status.url or base_url(network, network.spec.tls_secret is not None)
 
 
 def current_pods(seen: ObservedNetwork, settings: RuntimeSettings) -> list[Body]:
@@ -112,10 +121,13 @@ def _plan_pods(seen: ObservedNetwork, scheduler: Scheduler, now: datetime) -> Wr
         if not objection_to_scheduler(each, seen.family.secrets)
     ]
     may_lack_lease = bool(new) or (leader is None and any(map(office.stands_by, kept)))
+    # While the spec is refused, a pod that was given up could not be made again.
+    is_refused = objection_to_scheduler(scheduler, seen.family.secrets) is not None
+    spared = usable if is_refused else kept + incumbents + reserves
     return Writes(
         create=[*(lease_and_account(scheduler) if may_lack_lease else []), *new],
-        delete=incumbents if can_hand_over else [],
-        kill=[pod for pod in office.staying if pod not in kept + incumbents + reserves],
+        delete=incumbents if can_hand_over and not is_refused else [],
+        kill=[pod for pod in office.staying if pod not in spared],
     )
 
 
