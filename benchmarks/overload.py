@@ -3,6 +3,7 @@
 import argparse
 import asyncio
 import json
+import re
 import resource
 import time
 from collections import Counter
@@ -25,51 +26,66 @@ STREAMS, EXCESS, SECONDS = 1000, 10, 60
 PEAK_CLIENTS = (16, 64, 256)
 PEAK_SECONDS = NEIGHBOUR_SECONDS = 30
 
+Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
+
 
 @dataclass
 class Outcome:
     status: int = 0
     seconds: float = 0.0  # until its status came
     retry_after: bool = False
-    whole: bool = False
+    body: bytes = b""
     arrivals: list[float] = field(default_factory=list)
+
+    @property
+    def whole(self) -> bool:
+        return b"[DONE]" in self.body
 
 
 class Client:
-    """Bare sockets, since it shares the cores with the server."""
+    """Bare sockets, since it shares the server's cores. It reuses connections, as OpenAI's client does."""
 
     def __init__(self, server: Din) -> None:
         self._address = split_address(server.await_serving().removeprefix("http://"))
+        self._idle: list[Connection] = []
         self._processes = server.children()
         [self._scheduler] = [each for each in self._processes if "scheduler" in each.cmdline()]
 
-    async def send(self, method: str, body: bytes) -> tuple[asyncio.StreamReader, asyncio.StreamWriter]:
-        reader, writer = await asyncio.open_connection(*self._address)
-        lines = [f"{method} HTTP/1.1", "Host: localhost", "Connection: close", f"Content-Length: {len(body)}"]
-        writer.write("\r\n".join([*lines, "", ""]).encode() + body)
+    async def send(self, method: str, body: bytes) -> Connection:
+        reader, writer = self._idle.pop() if self._idle else await asyncio.open_connection(*self._address)
+        head = f"{method} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(body)}\r\n\r\n"
+        writer.write(head.encode() + body)
         return reader, writer
 
-    async def ask(self, body: Body | bytes, outcome: Outcome | None = None) -> Outcome:
-        outcome, began = outcome or Outcome(), time.monotonic()
-        reader, writer = await self.send(
-            "POST /v1/completions", body if isinstance(body, bytes) else streamed(body)
-        )
+    async def call(self, method: str, body: bytes) -> Outcome:
+        outcome, began = Outcome(), time.monotonic()
+        reader, writer = await self.send(method, body)
         try:
             head = await reader.readuntil(b"\r\n\r\n")
             outcome.status, outcome.seconds = int(head.split()[1]), time.monotonic() - began
             outcome.retry_after = b"retry-after" in head
-            while data := await reader.read(2**16):
+            if length := re.search(rb"content-length: (\d+)", head):
+                outcome.body = await reader.readexactly(int(length[1]))
+            while not length and not outcome.body.endswith(b"\r\n0\r\n\r\n"):
+                outcome.body += await reader.read(2**16) or await reader.readexactly(1)
                 outcome.arrivals.append(time.monotonic())
-                outcome.whole |= b"[DONE]" in data
-        finally:
+        except BaseException:
             writer.close()
+            raise
+        self._idle.append((reader, writer))
         return outcome
 
+    async def ask(self, body: Body | bytes) -> Outcome:
+        return await self.call("POST /v1/completions", body if isinstance(body, bytes) else streamed(body))
+
     async def metric(self, prefix: str) -> list[float]:
-        reader, writer = await self.send("GET /metrics", b"")
-        lines = (await reader.read()).decode().splitlines()
-        writer.close()
+        lines = (await self.call("GET /metrics", b"")).body.decode().splitlines()
         return [float(line.split()[-1]) for line in lines if line.startswith(prefix)]
+
+    def close_idle(self) -> None:
+        """Before the server does."""
+        while self._idle:
+            self._idle.pop()[1].close()
 
     async def throughput(self, seconds: float) -> float:
         """In requests a second, from the tokens that the stages compute."""
@@ -102,6 +118,7 @@ async def peak_rate(client: Client) -> float:
 
     rates = []
     for clients in PEAK_CLIENTS:
+        client.close_idle()
         tasks = [asyncio.create_task(ask_again_and_again()) for _ in range(clients)]
         await asyncio.sleep(5)
         rates.append(await client.throughput(PEAK_SECONDS))
@@ -114,6 +131,7 @@ async def peak_rate(client: Client) -> float:
 
 
 async def many_streams(client: Client, peak: float) -> list[str]:
+    client.close_idle()
     began, memory = time.monotonic(), []
     answers = asyncio.gather(*(client.ask(greedy(PROMPT, OUTPUT)) for _ in range(STREAMS)))
     while not (await asyncio.wait([answers], timeout=20))[0]:
@@ -123,18 +141,17 @@ async def many_streams(client: Client, peak: float) -> list[str]:
 
 
 async def overload(client: Client, peak: float) -> list[str]:
-    outcomes: list[Outcome] = []
-    tasks: list[asyncio.Task[object]] = []
+    client.close_idle()
+    tasks: list[asyncio.Task[Outcome]] = []
     began, memory = time.monotonic(), []
     measuring = asyncio.create_task(client.throughput(SECONDS))
     while not measuring.done():
         while len(tasks) < (time.monotonic() - began) * EXCESS * peak:
-            outcomes.append(Outcome())
-            tasks.append(asyncio.create_task(client.ask(greedy(PROMPT, OUTPUT), outcomes[-1])))
+            tasks.append(asyncio.create_task(client.ask(greedy(PROMPT, OUTPUT))))
         if time.monotonic() - began > 19 * (len(memory) + 1):
             memory.append(await asyncio.to_thread(client.megabytes))
         await asyncio.sleep(0.02)
-    await asyncio.gather(*tasks)
+    outcomes = await asyncio.gather(*tasks)
     statuses = Counter(each.status if each.whole or each.retry_after else "broken" for each in outcomes)
     refusals = [each.seconds for each in outcomes if each.status == 429]
     said = f"{dict(statuses)}; P99 of a 429: {1000 * percentile(refusals, 99):.0f} ms"
@@ -186,6 +203,7 @@ def neighbours(client: Client, context: int) -> dict[str, Callable[[], Awaitable
 
 
 async def beside(client: Client, name: str, neighbour: Callable[[], Awaitable[object]]) -> list[str]:
+    client.close_idle()
     task = asyncio.ensure_future(neighbour())
     await asyncio.sleep(1)
     outcomes, ends = [], time.monotonic() + NEIGHBOUR_SECONDS

@@ -1,3 +1,5 @@
+import pytest
+
 from din.scheduling.request import Ending
 from din.transport.steps import INVALID_TOKEN
 from tests.support.simulation import Simulation
@@ -119,3 +121,11 @@ def test_a_chunk_that_overtakes_a_lost_one_does_not_count():
     simulation.links["e0", "e1"].clear()
     simulation.run()
     assert (len(request.tokens), simulation.is_right(request)) == (105, True)
+
+
+@pytest.mark.parametrize(("requests", "steps"), [(90, 2), (96, 3)])
+def test_a_crowd_gets_a_spare_micro_batch(requests, steps):
+    simulation = Simulation((0, 1), (2, 3), pages=400)
+    for _ in range(requests):
+        simulation.submit(1, 2)
+    assert [len(step.entries) for step in simulation.schedule()] == [requests // steps] * steps

@@ -2,10 +2,10 @@
 
 import asyncio
 import math
+import secrets
 import time
-import uuid
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 from din.access.choice import Choice
@@ -32,31 +32,39 @@ def _places(tokens: int) -> int:
 class Queue:
     """Counts what is open and not running. One key may fill half of it, the next half the rest, and so on."""
 
-    def __init__(self, length: int, running: Callable[[], Iterable[Request]]) -> None:
+    def __init__(self, length: int, running: Callable[[], set[Request]]) -> None:
         self.open: Counter[str] = Counter()
         # Each key has its own, so that its costly requests wait only for one another.
         self.threads: dict[str, ThreadPoolExecutor] = defaultdict(lambda: ThreadPoolExecutor(THREADS_PER_KEY))
         self.parsing: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self._length = length
         self._running = running
+        self._counted: set[Request] = set()
+        self._places: Counter[str] = Counter()
 
     def has_room(self, tenant: str, held: int, wanted: int) -> bool:
         """For a request that has `held` places. There is always room if its key has nothing else waiting."""
         own, everyones = self.open[tenant] - held, self.open.total() - held
         if not own or own + everyones + 2 * wanted <= 2 * self._length:
             return True
-        running: Counter[str] = Counter()
-        for request in self._running():
-            running[request.tenant] += _places(len(request.tokens))
+        running = self._running_places()
         own, everyones = own - running[tenant], everyones - running.total()
         return own <= 0 or own + everyones + 2 * wanted <= 2 * self._length
+
+    def _running_places(self) -> Counter[str]:
+        """Counted anew only when the set has changed, and not for each request of a flood."""
+        if (running := self._running()) != self._counted:
+            self._counted, self._places = set(running), Counter()
+            for request in running:
+                self._places[request.tenant] += _places(len(request.tokens))
+        return self._places
 
 
 class Visit:
     """One call, from its headers to the end of its answer."""
 
     def __init__(self, queue: Queue, caller: Caller) -> None:
-        self.id = uuid.uuid4().hex
+        self.id = secrets.token_hex(16)
         self.caller = caller
         self.arrived = time.monotonic()
         self.choices: list[Choice] = []

@@ -10,7 +10,6 @@ from fastapi.responses import JSONResponse
 from prometheus_client import CONTENT_TYPE_LATEST
 from pydantic_core import to_json
 from starlette.exceptions import HTTPException
-from starlette.routing import Route
 from starlette.types import Receive, Scope, Send
 
 from din.access import audit
@@ -41,11 +40,10 @@ class Api:
         self.model: ServedModel | None = None  # once it is open
         self.await_model: Callable[[], Awaitable[None]] | None = None  # else early requests get a 503
         self._names, self._keys, self._missing = names, keys, missing
-        self._queue = Queue(queue_length, lambda: self.model.batcher.running if self.model else ())
+        self._queue = Queue(queue_length, lambda: self.model.batcher.running if self.model else set())
         self._created = int(time.time())
-        self.app = app = FastAPI(
-            openapi_url=None, routes=[Route(path, self, methods=["POST"]) for path in POSTS]
-        )
+        self.app = Guard(self._route, keys)
+        self._others = app = FastAPI(openapi_url=None)
         gets = {
             "/v1/models": self._list_models,
             "/health": self._health,
@@ -58,10 +56,19 @@ class Api:
         app.add_route("/openapi.json", partial(_describe, list(gets)))
         for kind in (ApiError, HTTPException):
             app.add_exception_handler(kind, _explain)
-        app.add_middleware(Guard, keys=keys)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        """Any of the POSTs."""
+    async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """The POSTs pass the framework by. In a flood, its layers are much of what a refusal costs."""
+        if scope["path"] not in POSTS:
+            await self._others(scope, receive, send)
+        elif scope["method"] == "POST":
+            await self._visit(scope, receive, send)
+        else:
+            refusal = ApiError(405, f"{scope['path']} takes only POST")
+            refusal.headers["Allow"] = "POST"
+            await refusal.response()(scope, receive, send)
+
+    async def _visit(self, scope: Scope, receive: Receive, send: Send) -> None:
         visit, path = Visit(self._queue, scope["user"]), scope["path"]
         exchange = Exchange(visit, scope, receive, send)
         try:

@@ -23,8 +23,8 @@ class ApiError(Exception):
     ) -> None:
         super().__init__(message)
         self.status = status
-        self.headers = {"WWW-Authenticate": "Bearer"} if status == 401 else {}
-        self.headers |= {"Retry-After": str(retry_after)} if retry_after else {}
+        self.headers = {"www-authenticate": "Bearer"} if status == 401 else {}
+        self.headers |= {"retry-after": str(retry_after)} if retry_after else {}
         kind = (
             "server_error"
             if status >= 500

@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from pydantic import ValidationError
+from pydantic_core import to_json
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
@@ -50,7 +51,7 @@ class Exchange:
             if self._streaming:
                 await self.end_stream(event(error.body))
             else:
-                await self.send_whole(bytes(error.response().body), error.status, error.headers)
+                await self.send_whole(to_json(error.body), error.status, error.headers)
             self.status = error.status
 
     async def read[B: Body](self, kind: type[B]) -> B:
@@ -123,5 +124,5 @@ class Exchange:
         self.visit.hold_body(size)
 
     async def _start(self, status: int, headers: dict[str, str]) -> None:
-        raw = Headers(headers | self.visit.headers()).raw
+        raw = [(name.encode(), value.encode()) for name, value in (headers | self.visit.headers()).items()]
         await self._send({"type": "http.response.start", "status": status, "headers": raw})

@@ -23,9 +23,10 @@ class Metrics(Collector):
 
     def count(self, status: int, usage: Usage) -> None:
         self._responses.labels(status).inc()
-        self._tokens.labels("prompt").inc(usage.prompt_tokens)
-        self._tokens.labels("cached").inc(usage.cached_tokens)
-        self._tokens.labels("completion").inc(usage.completion_tokens)
+        if usage.prompt_tokens:
+            self._tokens.labels("prompt").inc(usage.prompt_tokens)
+            self._tokens.labels("cached").inc(usage.cached_tokens)
+            self._tokens.labels("completion").inc(usage.completion_tokens)
 
     def render(self) -> bytes:
         return generate_latest(self._registry)

@@ -94,6 +94,8 @@ class Batcher:
         for path, members in paths.items():
             # A micro-batch for every stage, each with an equal share of the requests.
             depth = len(path.replicas)
+            # With one more, a stage that is held up stops no other. That pays once each is half a full step.
+            depth += depth > 1 and 2 * len(members) >= (depth + 1) * path.replicas[0].step_tokens
             share = math.ceil(len(members) / depth)
             # Where nobody waits for a token, one more hides the trip through the scheduler.
             spare = all(need.goal - need.holdings[0].computed > 1 for _, need in members)
