@@ -37,6 +37,7 @@ bench: setup
 	benchmarks/wide.sh
 	$(BIN)/python -m benchmarks.bandwidth
 	$(BIN)/python -m benchmarks.footprint
+	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.overload
 	$(BIN)/python -m benchmarks.tls
 	$(BIN)/python -m benchmarks.clients
