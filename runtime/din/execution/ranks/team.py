@@ -91,12 +91,13 @@ class Leading(Team):
             self.add_up = all_reduce.through_group(shared, rank, host, arithmetic)
 
     def order(self, order: Order, payload: memoryview | None = None) -> None:
+        self._check()  # a closed line takes one more message, and the all-reduce would then wait for ever
         self._send(order.SerializeToString(), *([payload] if payload else []))
 
     def dismiss(self) -> None:
         self._parting = True
         with suppress(RankLost):
-            self.order(Order(leave=True))
+            self._send(Order(leave=True).SerializeToString())
 
     def _send(self, *messages: bytes | memoryview) -> None:
         for number, line in enumerate(self._lines, 1):
