@@ -44,12 +44,13 @@ class Queue:
 
     def has_room(self, tenant: str, held: int, wanted: int) -> bool:
         """For a request that has `held` places. There is always room if its key has nothing else waiting."""
-        own, everyones = self.open[tenant] - held, self.open.total() - held
-        if not own or own + everyones + 2 * wanted <= 2 * self._length:
-            return True
-        running = self._running_places()
-        own, everyones = own - running[tenant], everyones - running.total()
-        return own <= 0 or own + everyones + 2 * wanted <= 2 * self._length
+
+        def fits(running: Counter[str]) -> bool:
+            own, everyones = self.open[tenant] - running[tenant], self.open.total() - running.total()
+            return own <= held or own + everyones + 2 * (wanted - held) <= 2 * self._length
+
+        # What runs is counted only when the queue would be full without that.
+        return fits(Counter()) or fits(self._running_places())
 
     def _running_places(self) -> Counter[str]:
         """Counted anew only when the set has changed, and not for each request of a flood."""

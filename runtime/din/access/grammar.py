@@ -61,16 +61,19 @@ class Grammars:
         name = hashlib.sha256(f"{tenant}\n{fitting[0]}".encode()).digest()
         with self._lock:
             matcher = self._compiled.get(name)
-        for grammar in fitting[:-1]:
-            with suppress(ApiError):
-                matcher = matcher or self._compile(grammar, param)
-        matcher = matcher or self._compile(fitting[-1], param)
+        matcher = matcher or self._compile_first(fitting, param)
         with self._lock:
             self._compiled[name] = matcher
             self._compiled.move_to_end(name)
             if len(self._compiled) > REMEMBERED:
                 self._compiled.popitem(last=False)
         return [matcher.copy() for _ in range(copies)]
+
+    def _compile_first(self, grammars: Sequence[str], param: str) -> Matcher:
+        for grammar in grammars[:-1]:
+            with suppress(ApiError):
+                return self._compile(grammar, param)
+        return self._compile(grammars[-1], param)
 
     def _compile(self, grammar: str, param: str) -> Matcher:
         tokens = self._prepared_tokens(param)

@@ -17,12 +17,12 @@ class Reread[T]:
 
     def __init__(self, paths: Sequence[Path], load: Callable[[], T]) -> None:
         self._paths, self._load = paths, load
-        self._seen, self._looked_at = self._stamps(), time.monotonic()
+        self._seen, self._looked_at = self._contents(), time.monotonic()
         self._value = load()
 
     def get(self) -> T:
         if time.monotonic() - self._looked_at >= LOOK_SECONDS:
-            before, self._seen, self._looked_at = self._seen, self._stamps(), time.monotonic()
+            before, self._seen, self._looked_at = self._seen, self._contents(), time.monotonic()
             if self._seen != before:
                 try:
                     self._value = self._load()
@@ -30,7 +30,7 @@ class Reread[T]:
                     log.warning("a change is not taken: %s", error)
         return self._value
 
-    def _stamps(self) -> list[bytes | None]:
+    def _contents(self) -> list[bytes | None]:
         return [_content(path) for path in self._paths]
 
 

@@ -64,7 +64,8 @@ def share_out(wanted: dict[Request, int], budget: int) -> Counter[Request]:
 def _serve_line(line: dict[Request, int], budget: int, given: Counter[Request]) -> int:
     """Oldest first, but a huge prompt leaves up to half to short ones. Returns the tokens given."""
     oldest, spent = next(iter(line.values())), 0
-    short = [request for request, tokens in line.items() if tokens * OVERTAKING_RATIO <= oldest > budget]
+    longest = oldest // OVERTAKING_RATIO if oldest > budget else 0
+    short = [request for request, tokens in line.items() if tokens <= longest]
     for requests, limit in ((short, budget // 2), (line, budget)):
         for request in requests:
             if spent == limit:
