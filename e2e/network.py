@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from threading import Thread
 
-from openai import APIStatusError, OpenAI
+from openai import APIConnectionError, APIStatusError, OpenAI
 
 from e2e.kube import Kubectl, eventually, is_ready, name_of, new_namespace, node_of
 from e2e.model import TINY
@@ -141,11 +141,14 @@ class Network:
                 tunnel.terminate()
 
     def health(self):
+        """None if the scheduler that the Service led to went away without an answer."""
         with self.client() as client:
             try:
                 client.get(str(client.base_url.join("/health")), cast_to=object)
             except APIStatusError as error:
                 return error.status_code
+            except APIConnectionError:
+                return None
         return 200
 
     def answer(self):
