@@ -245,12 +245,18 @@ spec:
                 properties:
                   policy:
                     default: weighted
-                    description: 'How a request''s replica is chosen in each stage: by speed and queued work, or
-                      in turn.'
+                    description: 'How a request''s replica is chosen in each stage: by speed, load and cached prefix,
+                      or in turn.'
                     enum:
                     - weighted
                     - roundRobin
                     type: string
+                  handOverTokens:
+                    default: 128
+                    description: With `spec.prefill`, a prompt with fewer tokens left to compute than this skips
+                      the hand-over.
+                    minimum: 2
+                    type: integer
                   window:
                     default: 50
                     description: An executor's speed is the median of this many of its last steps, scaled to their
@@ -323,6 +329,106 @@ spec:
                 maximum: 100000
                 minimum: 1
                 type: integer
+              state:
+                properties:
+                  size:
+                    default: 256Mi
+                    description: The most that the store of KV blocks holds. With `"0"` executors share no prefix
+                      with one another.
+                    maxLength: 20
+                    pattern: ^([0-9]+(?:\.[0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                    type: string
+                  valkey:
+                    properties:
+                      address:
+                        maxLength: 300
+                        pattern: ^[^\s/@]+:[0-9]{1,5}$
+                        type: string
+                        description: '`HOST:PORT` of a server of your own. By default the operator starts one.'
+                      tls:
+                        default: false
+                        description: Whether that server speaks TLS. Blocks are encrypted either way.
+                        type: boolean
+                      passwordSecret:
+                        properties:
+                          name:
+                            description: A Secret in the network's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            default: token
+                            description: The key that holds the token.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: Its password. Outside a cluster that is read from DIN_VALKEY_PASSWORD.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: tls and passwordSecret go with an address
+                      rule: has(self.address) || !(has(self.passwordSecret) || (has(self.tls) && self.tls))
+                    description: Keeps the store in Valkey, where it outlives the scheduler. By default it is in
+                      the scheduler.
+                type: object
+                description: The store through which executors share the KV of prefixes.
+              autoscaling:
+                properties:
+                  minReplicas:
+                    default: 1
+                    description: The fewest copies of each stage. With 0 no executor runs while there are no requests.
+                    maximum: 999
+                    minimum: 0
+                    type: integer
+                  maxReplicas:
+                    description: The most copies of each stage.
+                    maximum: 999
+                    minimum: 1
+                    type: integer
+                  queueSeconds:
+                    default: 2
+                    description: The target for how long a request waits until work on it begins.
+                    maximum: 3600
+                    minimum: 0.01
+                    type: number
+                  scaleDownSeconds:
+                    default: 300
+                    description: How long fewer replicas must have been enough, before any is removed.
+                    maximum: 86400
+                    minimum: 1
+                    type: number
+                  prefill:
+                    properties:
+                      minReplicas:
+                        default: 1
+                        description: The fewest copies of each stage. With 0 no executor runs while there are no
+                          requests.
+                        maximum: 999
+                        minimum: 0
+                        type: integer
+                      maxReplicas:
+                        description: The most copies of each stage.
+                        maximum: 999
+                        minimum: 1
+                        type: integer
+                    required:
+                    - maxReplicas
+                    type: object
+                    x-kubernetes-validations:
+                    - message: minReplicas must not be more than maxReplicas
+                      rule: self.minReplicas <= self.maxReplicas
+                    description: The range for `spec.prefill`, which is scaled by its own queue. By default the
+                      same.
+                required:
+                - maxReplicas
+                type: object
+                x-kubernetes-validations:
+                - message: minReplicas must not be more than maxReplicas
+                  rule: self.minReplicas <= self.maxReplicas
+                description: Follows the traffic, in place of `replicas` and `prefill.replicas`. By default they
+                  hold.
               model:
                 properties:
                   id:
@@ -457,6 +563,136 @@ spec:
                 type: string
                 default: none
                 description: '`int8` rounds the weights to 8 bits as they are loaded, which halves their memory.'
+              prefill:
+                properties:
+                  tensorParallel:
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                    description: Ranks in a stage, which each hold a share of every layer. By default the planner
+                      chooses among a node's GPUs, and a stage on CPUs, like a ShardGroup written by hand, has one.
+                  ranksPerPod:
+                    maximum: 64
+                    minimum: 1
+                    type: integer
+                    description: How many of a stage's ranks share a pod. By default the planner chooses, and in
+                      a ShardGroup written by hand all do.
+                  memory:
+                    maxLength: 20
+                    pattern: ^([0-9]+(?:\.[0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                    type: string
+                    description: What each rank may use for weights, cache and its own running, such as `8Gi`. With
+                      CUDA it is GPU memory. By default it is worked out from the model.
+                  cpu:
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                    description: 'Whole cores for each rank: its CPU request and its thread count. By default it
+                      requests a quarter of a core and uses whichever are idle.'
+                  image:
+                    maxLength: 1024
+                    pattern: ^\S+$
+                    type: string
+                    description: The runtime's image. A change rolls out. By default a new pod gets the chart's,
+                      or in a ShardGroup written by hand its network's. Any other repository than the chart's must
+                      be allowed there.
+                  nodeSelector:
+                    additionalProperties:
+                      type: string
+                    description: Labels that an executor's node must have.
+                    type: object
+                  tolerations:
+                    description: Taints that the pods accept. With CUDA, `nvidia.com/gpu` is accepted without being
+                      listed.
+                    items:
+                      properties:
+                        key:
+                          type: string
+                          description: 'The taint''s key. Left out, with `operator: Exists`, it matches all, which
+                            the chart must allow.'
+                        operator:
+                          default: Equal
+                          description: Whether the taint must have `value`, or may have any.
+                          enum:
+                          - Equal
+                          - Exists
+                          type: string
+                        value:
+                          type: string
+                          description: The taint's value.
+                        effect:
+                          enum:
+                          - NoSchedule
+                          - PreferNoSchedule
+                          - NoExecute
+                          type: string
+                          description: The taint's effect. By default any.
+                        tolerationSeconds:
+                          type: integer
+                          description: How long a pod stays after a `NoExecute` taint appears. By default for ever.
+                      type: object
+                    type: array
+                  env:
+                    additionalProperties:
+                      type: string
+                    description: Environment variables of the executors, such as NCCL's settings. They override
+                      the chart's, which says what names are allowed.
+                    type: object
+                  extendedResources:
+                    additionalProperties:
+                      minimum: 1
+                      type: integer
+                    description: 'Devices that each executor pod requests, such as `rdma/hca: 1`.'
+                    maxProperties: 16
+                    type: object
+                  weightCache:
+                    properties:
+                      persistentVolumeClaim:
+                        properties:
+                          claimName:
+                            description: A PersistentVolumeClaim in the network's namespace, which several nodes
+                              can mount at once.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                        required:
+                        - claimName
+                        type: object
+                        description: The claim that executors write to. Networks may share it. By default the chart
+                          allows those with `weights` in their name.
+                    required:
+                    - persistentVolumeClaim
+                    type: object
+                    description: Where downloaded weights are kept. By default in the pod, so that a new pod downloads
+                      them again.
+                  replicas:
+                    default: 1
+                    description: Copies of each of its stages.
+                    maximum: 999
+                    minimum: 0
+                    type: integer
+                  stages:
+                    maximum: 999
+                    minimum: 1
+                    type: integer
+                    description: Its pipeline stages.
+                  device:
+                    enum:
+                    - auto
+                    - cpu
+                    - cuda
+                    type: string
+                    description: What its executors compute on.
+                type: object
+                x-kubernetes-validations:
+                - message: ranksPerPod needs a tensorParallel that it divides
+                  rule: '!has(self.ranksPerPod) || (has(self.tensorParallel) && self.tensorParallel % self.ranksPerPod
+                    == 0)'
+                - message: extendedResources takes names such as rdma/hca; cpu, memory and GPUs have their own fields
+                  rule: '!has(self.extendedResources) || self.extendedResources.all(name, name.contains(''/'') &&
+                    name != ''nvidia.com/gpu'')'
+                description: Executors of their own for long prompts, so that those hold up no open stream. What
+                  is left out here, but for `replicas`, is as the network has it.
               tlsSecret:
                 properties:
                   name:

@@ -195,6 +195,13 @@ spec:
                 default: auto
                 description: What they compute on. `auto` is the network's device, or the CPU if the network has
                   no single one.
+              role:
+                enum:
+                - decode
+                - prefill
+                type: string
+                default: decode
+                description: With `prefill` they compute long prompts, and hand the KV to the network's other executors.
               preferredNodes:
                 description: Where new executors go if there is room, one for each pod, replica by replica.
                 items:

@@ -12,7 +12,7 @@ from din.cli import bench
 from din.cli.process import fail, prepare_process
 from din.errors import DinError
 from din.planner.ranks import Rank
-from din.spec.choices import Device, DType, Quantization, Speculation, Transport
+from din.spec.choices import Device, DType, Quantization, Role, Speculation, Transport
 from din.spec.layers import LayerRange
 from din.spec.quantity import parse_memory
 
@@ -266,6 +266,9 @@ def executor(
     probe_port: ProbePort = None,
     advertise: Annotated[str | None, Option(help="The host that others reach this executor at.")] = None,
     node_id: Annotated[str | None, Option(help="Its name in the network.")] = None,
+    role: Annotated[
+        Role, Option(help="With prefill, it computes long prompts for the others.")
+    ] = Role.DECODE,
     tensor_parallel: Annotated[
         int, Option(min=1, help="Ranks that share the layers, here and elsewhere.")
     ] = 1,
@@ -295,7 +298,7 @@ def executor(
 
     options = ExecutorOptions(
         model, held, scheduler, revision, dtype, quantization, device, limit, threads, host, port,
-        advertise, node_id, probe_port=probe_port,
+        advertise, node_id, probe_port=probe_port, role=role,
     )  # fmt: skip
     run_ranks(options, [Rank(number, tensor_parallel) for number in range(first, last + 1)], rendezvous)
 

@@ -20,6 +20,7 @@ from din.execution.ranks.team import Leading
 from din.execution.service import ExecutorService
 from din.execution.stage import Stage
 from din.execution.worker import Worker
+from din.spec.choices import Role
 from din.spec.layers import LayerRange
 from din.transport import din_pb2
 from din.transport.attachment import Attachment
@@ -164,6 +165,7 @@ class Executor(Worker):
             home=Layers(start=home.start, end=home.end),
             memory=self._memory,
             followers=self._team.followers if self._team else [],
+            prefill=self._options.role is Role.PREFILL,
         )
         starting = Report(progress=Progress(activity="starting"))
         self._attachment = Attachment(self._options.scheduler, registration, self, starting)

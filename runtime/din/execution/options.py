@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from din.planner.ranks import SOLE_RANK, Rank
-from din.spec.choices import Device, DType, Quantization
+from din.spec.choices import Device, DType, Quantization, Role
 from din.spec.layers import LayerRange
 from din.transport.channels import WILDCARDS, host_facing
 
@@ -27,6 +27,7 @@ class ExecutorOptions:
     rank: Rank = SOLE_RANK
     rendezvous: str = ""  # where the ranks after the first find it
     probe_port: int | None = None
+    role: Role = Role.DECODE
 
     def own_host(self) -> str:
         """Where other processes reach this one: on a wildcard address, the interface facing the scheduler."""

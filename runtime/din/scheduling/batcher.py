@@ -175,6 +175,7 @@ class Batcher:
     def _launch(self, path: Path, entries: list[Entry]) -> Step:
         for entry in entries:
             entry.request.ahead += entry.tokens
+            entry.request.began = True
             for holding in entry.need.hops:
                 holding.steps += 1
         step = Step(next(self._step_ids), self.epoch, path, entries)

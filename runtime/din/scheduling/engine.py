@@ -2,7 +2,6 @@
 
 import asyncio
 import logging
-import secrets
 import time
 from collections.abc import Callable, Iterable
 from typing import Protocol
@@ -36,8 +35,11 @@ class Executors(Protocol):
 
 
 class Engine:
-    def __init__(self, profile: ModelProfile, settings: SchedulerSettings, executors: Executors) -> None:
-        self.term = secrets.randbits(64)
+    def __init__(
+        self, profile: ModelProfile, settings: SchedulerSettings, executors: Executors, term: int
+    ) -> None:
+        self.term = term
+        self.on_submit: list[Callable[[Request], None]] = []
         self._timings = Timings(settings)
         self.batcher = Batcher(profile.layer_count, self._timings.routing_cost)
         self._settings = settings
@@ -58,6 +60,8 @@ class Engine:
         if self._settings.speculation is Speculation.NGRAM and not request.grammar:
             request.guesser = Guesser(request.tokens)
         self.batcher.add(request)
+        for listener in self.on_submit:
+            listener(request)
         self._soon(self._schedule)
         self._soon(self._tick, TICK_SECONDS if self.batcher.longest else 0)
 

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import secrets
 import time
 from collections.abc import Callable
 from functools import partial
@@ -14,9 +15,10 @@ from din.scheduling.registry import Member, Registry
 from din.scheduling.replica import Replica
 from din.scheduling.routes import first_gap
 from din.scheduling.takeover import cover_gap, hand_back
-from din.spec.choices import Transport
+from din.spec.choices import Role, Transport
 from din.spec.layers import LayerRange
 from din.spec.scheduling import SchedulerSettings
+from din.state.opening import State
 from din.transport import din_pb2
 from din.transport.pool import ChannelPool
 from din.transport.steps import pages_for
@@ -29,12 +31,16 @@ log = logging.getLogger(__name__)
 
 class Network:
     def __init__(
-        self, profile: ModelProfile, settings: SchedulerSettings, on_change: Callable[[], None]
+        self, profile: ModelProfile, settings: SchedulerSettings, state: State, on_change: Callable[[], None]
     ) -> None:
         self.profile = profile
         self.registry = Registry()
         self.lost: dict[str, str] = {}
-        self.engine = Engine(profile, settings, self)
+        term = secrets.randbits(64)
+        self.engines = {role: Engine(profile, settings, self, term) for role in Role}
+        self.engine = self.engines[Role.DECODE]  # the one that callers' requests go to
+        self.long_prompts = 0  # that were handed to prefill executors, or would have been if there were any
+        self._state = state
         self.channels = ChannelPool(settings.routing.idle_channel_seconds)
         self._settings = settings
         self._on_change = on_change
@@ -51,7 +57,7 @@ class Network:
         if gap is None:
             return None
         for member in self.registry.holders(gap.start):
-            if member.attached and member.replica is None:
+            if member.attached and member.replica is None and member.role is Role.DECODE:
                 return f"layers {member.layers} are not ready: {member.node_id} is {member.progress.activity}"
         return f"no executor serves layers {gap} (held: {self.registry.held()})"
 
@@ -64,10 +70,12 @@ class Network:
     def trip_if_stuck(self, replica: Replica) -> None:
         """A step that does not come back does not say where it is, so its executors are asked."""
 
+        engine = self.engines[self.registry[replica.name].role]
+
         async def ask() -> None:
             seconds = await seconds_stuck(replica.address, self._settings.health.limits, self.channels)
             if seconds > self._settings.deadline.floor_seconds:
-                self.engine.trip(replica, f"it has finished no layer for {seconds:.1f} s")
+                engine.trip(replica, f"it has finished no layer for {seconds:.1f} s")
 
         self._questions.add(task := asyncio.create_task(ask()))
         task.add_done_callback(self._questions.discard)
@@ -86,8 +94,9 @@ class Network:
             self._has_served = True
             self.engine.expect_executors()
         home = LayerRange(request.home.start, request.home.end) if request.HasField("home") else layers
+        role = Role.PREFILL if request.prefill else Role.DECODE
         self.registry[request.node_id] = Member(
-            request.node_id, request.address, layers, home, request.memory, request.followers
+            request.node_id, request.address, layers, home, request.memory, request.followers, role
         )
         self._on_change()
         return din_pb2.RegisterResponse(
@@ -97,6 +106,7 @@ class Network:
             idle_channel_seconds=self._settings.routing.idle_channel_seconds,
             step_failures=self._settings.health.step_failures,
             collective_links=self._settings.transport is Transport.COLLECTIVE,
+            store=self._state.terms,
         )
 
     def remove(self, member: Member, reason: str, lost: bool = True, culprit: str | None = None) -> None:
@@ -115,25 +125,25 @@ class Network:
             if len(self.lost) > LOST_REMEMBERED:
                 del self.lost[next(iter(self.lost))]
         if member.replica:
-            self.engine.remove_replica(member.replica, reason)
+            self.engines[member.role].remove_replica(member.replica, reason)
         self._plan_takeover()
         self._on_change()
 
     def hear(self, member: Member, report: din_pb2.Report) -> None:
         if self.registry.get(member.node_id) is not member:
             return
-        member.heard_at = time.monotonic()
+        member.heard_at, engine = time.monotonic(), self.engines[member.role]
         match report.WhichOneof("kind"), member.replica:
             case "result", _:
-                self.engine.complete(report.result)
+                engine.complete(report.result)
             case "failure", Replica() as replica:
                 error = f"layers {member.layers} failed: {report.failure.message}"
-                self.engine.fail(replica, report.failure.step, error)
+                engine.fail(replica, report.failure.step, error)
             case "broken_link", Replica() as replica:
-                self.engine.link_broke(replica, report.broken_link)
+                engine.link_broke(replica, report.broken_link)
             case "draining", Replica() as replica:
                 replica.draining = True
-                self.engine.reroute()
+                engine.reroute()
                 self._dismiss_when_idle(member, replica)
             case "progress", _:
                 member.progress = report.progress
@@ -160,7 +170,7 @@ class Network:
         member.replica = Replica(member.node_id, member.address, member.layers, capacity.step_tokens, pool)
         member.progress = din_pb2.Progress(activity="ready")
         self._clear(member)
-        self.engine.add_replica(member.replica)
+        self.engines[member.role].add_replica(member.replica)
         self._has_served |= self.missing() is None
         self._reassign(hand_back(self.profile, self._staying()))
         self._plan_takeover()
@@ -185,7 +195,9 @@ class Network:
             )
 
     def _staying(self) -> list[Member]:
-        return [member for member in self.registry.values() if member.replica and not member.replica.draining]
+        """Prefill executors stand in for none, since prompts can do without them."""
+        decoding = (member for member in self.registry.values() if member.role is Role.DECODE)
+        return [member for member in decoding if member.replica and not member.replica.draining]
 
     def _plan_takeover(self) -> None:
         if self._takeover:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from din.scheduling.replica import Replica
+from din.spec.choices import Role
 from din.spec.layers import LayerRange
 from din.transport.description import ExecutorDescription
 from din.transport.din_pb2 import Frame, Peer, Progress
@@ -19,6 +20,7 @@ class Member:
     home: LayerRange  # the layers that it was started with
     memory: int = 0  # of each rank
     followers: Sequence[Peer] = ()
+    role: Role = Role.DECODE
     attached: bool = False
     heard_at: float = 0.0
     progress: Progress = field(default_factory=lambda: Progress(activity="registered"))
@@ -37,6 +39,7 @@ class Member:
             address=self.address,
             layers=self.layers,
             ranks=len(self.ranks),
+            role=self.role,
             ready=self.replica is not None,
             activity=self.progress.activity,
             done=self.progress.done,

@@ -85,6 +85,8 @@ class Request:
     route: list[Holding] = field(default_factory=list)  # in layer order; has gaps while it waits
     ahead: int = 0  # tokens in flight
     furthest: int = 0  # the most that has ever been computed
+    began: bool = False  # a step with tokens of it has been sent
+    holds: set[object] = field(default_factory=set)  # it gets no step while these bring it KV from elsewhere
     ending: Ending | None = None
     error: str = ""
     reused: int = 0  # tokens of the prompt that no stage had to compute

@@ -12,6 +12,7 @@ from din.planner.profile import ModelProfile
 from din.scheduling.network import Network
 from din.scheduling.registry import Member
 from din.spec.scheduling import SchedulerSettings
+from din.state.opening import State
 from din.transport import din_pb2, din_pb2_grpc
 from din.transport.channels import LEADER_SERVICE, SERVICE_NAME
 from din.transport.description import Description
@@ -26,6 +27,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
     def __init__(self, model: str, settings: SchedulerSettings) -> None:
         self.model = model
         self.network: Network | None = None
+        self.state = State(settings.state)
         self._settings = settings
         self._model_error: str | None = None
         self._waiting_for = f"{model} is being opened"
@@ -42,13 +44,14 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
     def add_to(self, server: grpc.aio.Server) -> None:
         din_pb2_grpc.add_InferenceServiceServicer_to_server(self, server)
         self.health.add_to(server)
+        self.state.add_to(server)
 
     @property
     def leading(self) -> bool:
         return self.network is not None
 
     def lead(self, profile: ModelProfile) -> Network:
-        self.network, self._model_error = Network(profile, self._settings, self._announce), None
+        self.network, self._model_error = Network(profile, self._settings, self.state, self._announce), None
         self._announce()
         return self.network
 

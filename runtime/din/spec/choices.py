@@ -29,3 +29,8 @@ class Quantization(StrEnum):
 class Speculation(StrEnum):
     NONE = "none"
     NGRAM = "ngram"
+
+
+class Role(StrEnum):
+    DECODE = "decode"  # and prompts too, unless they are handed to the other
+    PREFILL = "prefill"

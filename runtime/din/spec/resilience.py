@@ -58,7 +58,9 @@ class Breaker(Schema):
 
 class Routing(Schema):
     policy: Literal["weighted", "roundRobin"] = "weighted"
-    """How a request's replica is chosen in each stage: by speed and queued work, or in turn."""
+    """How a request's replica is chosen in each stage: by speed, load and cached prefix, or in turn."""
+    hand_over_tokens: Annotated[StrictInt, Field(ge=2)] = 128
+    """With `spec.prefill`, a prompt with fewer tokens left to compute than this skips the hand-over."""
     window: _Count = 50
     """An executor's speed is the median of this many of its last steps, scaled to their size."""
     min_calls: _Count = 5

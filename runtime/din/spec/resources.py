@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, StrictInt, model_validator
 
-from din.spec.choices import Device, DType, Quantization
+from din.spec.choices import Device, DType, Quantization, Role
 from din.spec.layers import LayerRange
 from din.spec.model import ModelSpec, WeightCache
 from din.spec.quantity import MEMORY_PATTERN
@@ -109,6 +109,17 @@ class TlsSecret(Schema):
     """A Secret of type `kubernetes.io/tls`, in the network's namespace."""
 
 
+class PrefillSpec(ExecutorSettings):
+    model_config = ConfigDict(json_schema_extra=rules(*_EXECUTOR_RULES))
+
+    replicas: Annotated[StrictInt, Field(ge=0, le=999)] = 1
+    """Copies of each of its stages."""
+    stages: Annotated[StrictInt, Field(ge=1, le=999)] | None = None
+    """Its pipeline stages."""
+    device: Device | None = None
+    """What its executors compute on."""
+
+
 class NetworkSpec(SchedulerSettings, ExecutorSettings):
     model_config = ConfigDict(
         json_schema_extra=rules(
@@ -141,6 +152,9 @@ class NetworkSpec(SchedulerSettings, ExecutorSettings):
     """The type of the weights and activations."""
     quantization: Quantization = Quantization.NONE
     """`int8` rounds the weights to 8 bits as they are loaded, which halves their memory."""
+    prefill: PrefillSpec | None = None
+    """Executors of their own for long prompts, so that those hold up no open stream. What is left out
+    here, but for `replicas`, is as the network has it."""
     tls_secret: TlsSecret | None = None
     """The certificate for serving the API over HTTPS, on the same port. By default it is plain HTTP."""
 
@@ -150,6 +164,19 @@ class NetworkSpec(SchedulerSettings, ExecutorSettings):
         if len(set(named)) < len(named) or any(stage >= (self.stages or 0) for stage in named):
             raise ValueError(_KNOWN_STAGES)
         return self
+
+    @property
+    def roles(self) -> list[Role]:
+        return list(Role) if self.prefill else [Role.DECODE]
+
+    def for_role(self, role: Role) -> Self:
+        """As if the network had only this role's executors."""
+        if role is Role.DECODE or self.prefill is None:
+            return self
+        own = {name: getattr(self.prefill, name) for name in self.prefill.model_dump(exclude_defaults=True)}
+        if self.prefill.tensor_parallel:
+            own["ranks_per_pod"] = self.prefill.ranks_per_pod
+        return self.model_copy(update=own | {"replicas": self.prefill.replicas, "stage_replicas": []})
 
     def replicas_of(self, stage: int) -> int:
         """At `replicas: 0` no stage has any."""
@@ -197,6 +224,8 @@ class ShardGroupSpec(ExecutorSettings):
     """Copies of the layers. Each is one pod, or several if its ranks span pods."""
     device: Device = Device.AUTO
     """What they compute on. `auto` is the network's device, or the CPU if the network has no single one."""
+    role: Role = Role.DECODE
+    """With `prefill` they compute long prompts, and hand the KV to the network's other executors."""
     preferred_nodes: list[ObjectName] = Field(default=[])
     """Where new executors go if there is room, one for each pod, replica by replica."""
 

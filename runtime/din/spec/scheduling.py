@@ -4,8 +4,10 @@ from typing import Annotated
 
 from pydantic import Field, StrictInt
 
+from din.spec.autoscaling import Autoscaling
 from din.spec.choices import Speculation, Transport
 from din.spec.resilience import Resilience
+from din.spec.state import StateSettings
 
 
 class SchedulerSettings(Resilience):
@@ -19,6 +21,10 @@ class SchedulerSettings(Resilience):
     queue_length: Annotated[StrictInt, Field(ge=1, le=100_000)] = 1024
     """How many requests one API key may have waiting, before it gets a 429. A long prompt counts as several,
     and the bound tightens as other keys wait too."""
+    state: StateSettings = StateSettings()
+    """The store through which executors share the KV of prefixes."""
+    autoscaling: Autoscaling | None = None
+    """Follows the traffic, in place of `replicas` and `prefill.replicas`. By default they hold."""
 
     def scheduler_json(self) -> str:
         """For `din scheduler --settings`."""

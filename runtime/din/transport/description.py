@@ -7,6 +7,7 @@ import grpc
 from pydantic import BaseModel
 
 from din.planner.profile import ModelProfile
+from din.spec.choices import Role
 from din.spec.layers import LayerRange
 from din.transport import din_pb2
 from din.transport.certificates import Identity
@@ -19,6 +20,7 @@ class ExecutorDescription(BaseModel):
     address: str
     layers: LayerRange  # more than it was started with, while it stands in for a lost stage
     ranks: int = 1
+    role: Role = Role.DECODE
     ready: bool
     activity: str  # while it is not ready: starting, downloading, loading or compiling
     done: int  # of `total` bytes, in that activity
@@ -35,6 +37,7 @@ class Description(BaseModel):
     # By node id, why each executor, or the rank that was at fault, was put out. Kept until it returns.
     lost: dict[str, str] = {}
     standing_by: bool = False  # the model is open, and another scheduler leads
+    wanted: dict[Role, int] = {}  # copies of each stage, for each role that its autoscaler has an opinion on
 
 
 async def describe(address: str, timeout: float = 3.0) -> Description | None:

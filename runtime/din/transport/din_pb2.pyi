@@ -6,6 +6,40 @@ from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
 
 DESCRIPTOR: _descriptor.FileDescriptor
 
+class BlockKeys(_message.Message):
+    __slots__ = ("keys",)
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, keys: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Blocks(_message.Message):
+    __slots__ = ("keys", "values")
+    KEYS_FIELD_NUMBER: _ClassVar[int]
+    VALUES_FIELD_NUMBER: _ClassVar[int]
+    keys: _containers.RepeatedScalarFieldContainer[bytes]
+    values: _containers.RepeatedScalarFieldContainer[bytes]
+    def __init__(self, keys: _Optional[_Iterable[bytes]] = ..., values: _Optional[_Iterable[bytes]] = ...) -> None: ...
+
+class Found(_message.Message):
+    __slots__ = ("found",)
+    FOUND_FIELD_NUMBER: _ClassVar[int]
+    found: _containers.RepeatedScalarFieldContainer[bool]
+    def __init__(self, found: _Optional[_Iterable[bool]] = ...) -> None: ...
+
+class StoreTerms(_message.Message):
+    __slots__ = ("secret", "size", "valkey", "password", "tls")
+    SECRET_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    VALKEY_FIELD_NUMBER: _ClassVar[int]
+    PASSWORD_FIELD_NUMBER: _ClassVar[int]
+    TLS_FIELD_NUMBER: _ClassVar[int]
+    secret: bytes
+    size: int
+    valkey: str
+    password: str
+    tls: bool
+    def __init__(self, secret: _Optional[bytes] = ..., size: _Optional[int] = ..., valkey: _Optional[str] = ..., password: _Optional[str] = ..., tls: _Optional[bool] = ...) -> None: ...
+
 class Letter(_message.Message):
     __slots__ = ("version", "json")
     VERSION_FIELD_NUMBER: _ClassVar[int]
@@ -15,7 +49,7 @@ class Letter(_message.Message):
     def __init__(self, version: _Optional[str] = ..., json: _Optional[str] = ...) -> None: ...
 
 class RegisterRequest(_message.Message):
-    __slots__ = ("node_id", "address", "layer_start", "layer_end", "fingerprint", "home", "memory", "followers", "returning")
+    __slots__ = ("node_id", "address", "layer_start", "layer_end", "fingerprint", "home", "memory", "followers", "returning", "prefill")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     LAYER_START_FIELD_NUMBER: _ClassVar[int]
@@ -25,6 +59,7 @@ class RegisterRequest(_message.Message):
     MEMORY_FIELD_NUMBER: _ClassVar[int]
     FOLLOWERS_FIELD_NUMBER: _ClassVar[int]
     RETURNING_FIELD_NUMBER: _ClassVar[int]
+    PREFILL_FIELD_NUMBER: _ClassVar[int]
     node_id: str
     address: str
     layer_start: int
@@ -34,7 +69,8 @@ class RegisterRequest(_message.Message):
     memory: int
     followers: _containers.RepeatedCompositeFieldContainer[Peer]
     returning: bool
-    def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ..., layer_start: _Optional[int] = ..., layer_end: _Optional[int] = ..., fingerprint: _Optional[str] = ..., home: _Optional[_Union[Layers, _Mapping]] = ..., memory: _Optional[int] = ..., followers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ..., returning: _Optional[bool] = ...) -> None: ...
+    prefill: bool
+    def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ..., layer_start: _Optional[int] = ..., layer_end: _Optional[int] = ..., fingerprint: _Optional[str] = ..., home: _Optional[_Union[Layers, _Mapping]] = ..., memory: _Optional[int] = ..., followers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ..., returning: _Optional[bool] = ..., prefill: _Optional[bool] = ...) -> None: ...
 
 class Peer(_message.Message):
     __slots__ = ("node_id", "address")
@@ -53,7 +89,7 @@ class Layers(_message.Message):
     def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
 
 class RegisterResponse(_message.Message):
-    __slots__ = ("success", "refusal", "term", "hold", "stall_seconds", "idle_channel_seconds", "collective_links", "step_failures")
+    __slots__ = ("success", "refusal", "term", "hold", "stall_seconds", "idle_channel_seconds", "collective_links", "step_failures", "store")
     SUCCESS_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
@@ -62,6 +98,7 @@ class RegisterResponse(_message.Message):
     IDLE_CHANNEL_SECONDS_FIELD_NUMBER: _ClassVar[int]
     COLLECTIVE_LINKS_FIELD_NUMBER: _ClassVar[int]
     STEP_FAILURES_FIELD_NUMBER: _ClassVar[int]
+    STORE_FIELD_NUMBER: _ClassVar[int]
     success: bool
     refusal: str
     term: int
@@ -70,7 +107,8 @@ class RegisterResponse(_message.Message):
     idle_channel_seconds: float
     collective_links: bool
     step_failures: int
-    def __init__(self, success: _Optional[bool] = ..., refusal: _Optional[str] = ..., term: _Optional[int] = ..., hold: _Optional[_Union[Layers, _Mapping]] = ..., stall_seconds: _Optional[float] = ..., idle_channel_seconds: _Optional[float] = ..., collective_links: _Optional[bool] = ..., step_failures: _Optional[int] = ...) -> None: ...
+    store: StoreTerms
+    def __init__(self, success: _Optional[bool] = ..., refusal: _Optional[str] = ..., term: _Optional[int] = ..., hold: _Optional[_Union[Layers, _Mapping]] = ..., stall_seconds: _Optional[float] = ..., idle_channel_seconds: _Optional[float] = ..., collective_links: _Optional[bool] = ..., step_failures: _Optional[int] = ..., store: _Optional[_Union[StoreTerms, _Mapping]] = ...) -> None: ...
 
 class ForwardRequest(_message.Message):
     __slots__ = ("data", "layer_id", "request_id")

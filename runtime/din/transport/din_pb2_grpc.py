@@ -571,3 +571,207 @@ class Membership:
             timeout,
             metadata,
             _registered_method=True)
+
+
+class BlockStoreStub:
+    """The embedded store of KV blocks, on the scheduler. See din.state.blocks.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Get = channel.unary_unary(
+                '/din.BlockStore/Get',
+                request_serializer=din_dot_transport_dot_din__pb2.BlockKeys.SerializeToString,
+                response_deserializer=din_dot_transport_dot_din__pb2.Blocks.FromString,
+                _registered_method=True)
+        self.Touch = channel.unary_unary(
+                '/din.BlockStore/Touch',
+                request_serializer=din_dot_transport_dot_din__pb2.BlockKeys.SerializeToString,
+                response_deserializer=din_dot_transport_dot_din__pb2.Found.FromString,
+                _registered_method=True)
+        self.Put = channel.unary_unary(
+                '/din.BlockStore/Put',
+                request_serializer=din_dot_transport_dot_din__pb2.Blocks.SerializeToString,
+                response_deserializer=din_dot_transport_dot_din__pb2.Receipt.FromString,
+                _registered_method=True)
+        self.Discard = channel.unary_unary(
+                '/din.BlockStore/Discard',
+                request_serializer=din_dot_transport_dot_din__pb2.BlockKeys.SerializeToString,
+                response_deserializer=din_dot_transport_dot_din__pb2.Receipt.FromString,
+                _registered_method=True)
+
+
+class BlockStoreServicer:
+    """The embedded store of KV blocks, on the scheduler. See din.state.blocks.
+    """
+
+    def Get(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Touch(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Put(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def Discard(self, request, context):
+        """Missing associated documentation comment in .proto file."""
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_BlockStoreServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Get': grpc.unary_unary_rpc_method_handler(
+                    servicer.Get,
+                    request_deserializer=din_dot_transport_dot_din__pb2.BlockKeys.FromString,
+                    response_serializer=din_dot_transport_dot_din__pb2.Blocks.SerializeToString,
+            ),
+            'Touch': grpc.unary_unary_rpc_method_handler(
+                    servicer.Touch,
+                    request_deserializer=din_dot_transport_dot_din__pb2.BlockKeys.FromString,
+                    response_serializer=din_dot_transport_dot_din__pb2.Found.SerializeToString,
+            ),
+            'Put': grpc.unary_unary_rpc_method_handler(
+                    servicer.Put,
+                    request_deserializer=din_dot_transport_dot_din__pb2.Blocks.FromString,
+                    response_serializer=din_dot_transport_dot_din__pb2.Receipt.SerializeToString,
+            ),
+            'Discard': grpc.unary_unary_rpc_method_handler(
+                    servicer.Discard,
+                    request_deserializer=din_dot_transport_dot_din__pb2.BlockKeys.FromString,
+                    response_serializer=din_dot_transport_dot_din__pb2.Receipt.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'din.BlockStore', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('din.BlockStore', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class BlockStore:
+    """The embedded store of KV blocks, on the scheduler. See din.state.blocks.
+    """
+
+    @staticmethod
+    def Get(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/din.BlockStore/Get',
+            din_dot_transport_dot_din__pb2.BlockKeys.SerializeToString,
+            din_dot_transport_dot_din__pb2.Blocks.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Touch(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/din.BlockStore/Touch',
+            din_dot_transport_dot_din__pb2.BlockKeys.SerializeToString,
+            din_dot_transport_dot_din__pb2.Found.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Put(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/din.BlockStore/Put',
+            din_dot_transport_dot_din__pb2.Blocks.SerializeToString,
+            din_dot_transport_dot_din__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Discard(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/din.BlockStore/Discard',
+            din_dot_transport_dot_din__pb2.BlockKeys.SerializeToString,
+            din_dot_transport_dot_din__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
