@@ -17,7 +17,15 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: setup
 	$(BIN)/python examples/demo.py
 
-test: setup
+# The tests use the valkey-server on PATH, or else this one.
+VALKEY := $(if $(shell command -v valkey-server),,.tools/valkey/bin/valkey-server)
+
+.tools/valkey/bin/valkey-server:
+	@command -v micromamba >/dev/null || { \
+		echo 'This needs valkey-server on PATH, or micromamba to install it from conda-forge.' >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/valkey --override-channels --channel conda-forge valkey-server
+
+test: setup $(VALKEY)
 	$(BIN)/pytest -q --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 lint: setup
@@ -29,7 +37,7 @@ lint: setup
 e2e: setup
 	e2e/run.sh $(ARGS)
 
-bench: setup
+bench: setup $(VALKEY)
 	$(BIN)/python -m benchmarks.compare
 	$(BIN)/python -m benchmarks.compare --servers din vllm llama din-int8 llama-q8
 	$(BIN)/python -m benchmarks.compare --servers din-split din-ngram --workloads editing writing batch

@@ -51,7 +51,7 @@ class Sealer:
 
     def seal(self, page: bytes, layer: int, kv: Buffer) -> bytes:
         nonce = os.urandom(NONCE_BYTES)  # two kinds of processor may compute one block differently
-        return nonce + self._cipher(page, layer).encrypt(nonce, memoryview(kv), None)
+        return nonce + self._cipher(page, layer).encrypt(nonce, memoryview(kv).cast("B"), None)
 
     def open(self, page: bytes, layer: int, block: bytes) -> bytes | None:
         if len(block) < SEAL_BYTES:

@@ -1,8 +1,10 @@
 """The store that needs no service: the scheduler's memory, which executors reach by gRPC."""
 
+import threading
+import time
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import grpc
 
@@ -32,7 +34,7 @@ class EmbeddedBlocks(din_pb2_grpc.BlockStoreServicer):
 
     async def Put(self, request: Blocks, context: object) -> Receipt:
         for key, block in zip(request.keys, request.values, strict=False):
-            if block and not self._use(key):
+            if not self._use(key) and 0 < len(block) <= self._size - ENTRY_BYTES:
                 self._blocks[key] = block
                 self.used += len(block) + ENTRY_BYTES
         while self.used > self._size:
@@ -54,35 +56,54 @@ class EmbeddedBlocks(din_pb2_grpc.BlockStoreServicer):
 
 
 class SchedulersBlocks:
-    """An executor's side of it."""
+    """An executor's side of it.
+
+    A channel keeps the identity that it was opened with, and waits ever longer to reconnect. So one that has
+    lost the scheduler is replaced, and one that has not is kept: its peer may not trust a newer identity yet.
+    """
 
     def __init__(self, scheduler: str) -> None:
-        self._channel = open_channel(scheduler)
-        self._stub = din_pb2_grpc.BlockStoreStub(self._channel)
+        self._scheduler = scheduler
+        self._idle: list[grpc.Channel] = []  # each call has its own, so that none is closed under another
+        self._closed = False
+        self._lock = threading.Lock()
 
     def get(self, keys: Sequence[bytes], seconds: float) -> list[bytes | None]:
-        with _store_errors():
-            return [block or None for block in self._stub.Get(BlockKeys(keys=keys), timeout=seconds).values]
+        return [block or None for block in self._call("Get", BlockKeys(keys=keys), seconds).values]
 
     def touch(self, keys: Sequence[bytes], seconds: float) -> list[bool]:
-        with _store_errors():
-            return list(self._stub.Touch(BlockKeys(keys=keys), timeout=seconds).found)
+        return list(self._call("Touch", BlockKeys(keys=keys), seconds).found)
 
     def put(self, blocks: Mapping[bytes, bytes], seconds: float) -> None:
-        with _store_errors():
-            self._stub.Put(Blocks(keys=blocks, values=blocks.values()), timeout=seconds)
+        self._call("Put", Blocks(keys=blocks, values=blocks.values()), seconds)
 
     def discard(self, keys: Sequence[bytes], seconds: float) -> None:
-        with _store_errors():
-            self._stub.Discard(BlockKeys(keys=keys), timeout=seconds)
+        self._call("Discard", BlockKeys(keys=keys), seconds)
 
     def close(self) -> None:
-        self._channel.close()
+        with self._lock:
+            self._closed = True
+            while self._idle:
+                self._idle.pop().close()
 
-
-@contextmanager
-def _store_errors() -> Iterator[None]:
-    try:
-        yield
-    except grpc.RpcError as error:
-        raise StoreError(f"the scheduler's store answered {error.code().name}") from None
+    def _call(self, method: str, request: BlockKeys | Blocks, seconds: float) -> Any:
+        deadline = time.monotonic() + seconds
+        while True:
+            with self._lock:
+                if self._closed:
+                    raise StoreError("the link to the scheduler's store is closed")
+                used = self._idle.pop() if self._idle else None
+            channel, is_lost = used or open_channel(self._scheduler), False
+            try:
+                call = getattr(din_pb2_grpc.BlockStoreStub(channel), method)
+                return call(request, timeout=deadline - time.monotonic())
+            except grpc.RpcError as error:
+                is_lost = error.code() is grpc.StatusCode.UNAVAILABLE
+                if not (is_lost and used):  # any of these calls is safe to repeat
+                    raise StoreError(f"the scheduler's store answered {error.code().name}") from None
+            finally:
+                with self._lock:
+                    if is_lost or self._closed:
+                        channel.close()
+                    else:
+                        self._idle.append(channel)
