@@ -53,6 +53,7 @@ bench: setup $(VALKEY)
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/din bench parallel
 	$(BIN)/din bench overhead
+	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.planning
 	$(BIN)/python -m benchmarks.loading
 	e2e/run.sh --bench
