@@ -9,6 +9,7 @@ from typing import Any
 import grpc
 
 from din.planner.profile import ModelProfile
+from din.scheduling.autoscaler import Autoscaler
 from din.scheduling.network import Network
 from din.scheduling.registry import Member
 from din.spec.scheduling import SchedulerSettings
@@ -29,6 +30,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         self.network: Network | None = None
         self.state = State(settings.state)
         self._settings = settings
+        self._autoscaler: Autoscaler | None = None
         self._model_error: str | None = None
         self._waiting_for = f"{model} is being opened"
         self._standing_by = False
@@ -51,7 +53,11 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         return self.network is not None
 
     def lead(self, profile: ModelProfile) -> Network:
-        self.network, self._model_error = Network(profile, self._settings, self.state, self._announce), None
+        self.network = Network(profile, self._settings, self.state, self._executors_changed)
+        self._model_error = None
+        if autoscaling := self._settings.autoscaling:
+            wait_seconds = self._settings.recovery.wait_seconds
+            self._autoscaler = Autoscaler(self.network, autoscaling, wait_seconds, self._announce)
         self._announce()
         return self.network
 
@@ -73,6 +79,8 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
                         await self._changed.wait()
 
     def missing(self) -> str | None:
+        if self._autoscaler and self._autoscaler.resting:
+            return None
         return self.network.missing() if self.network else self._model_error or self._waiting_for
 
     async def Register(self, request: din_pb2.RegisterRequest, context: Context) -> din_pb2.RegisterResponse:
@@ -93,6 +101,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
             executors=[member.describe() for member in network.registry.values()] if network else [],
             lost=network.lost if network else {},
             standing_by=self._standing_by and not network,
+            wanted=self._autoscaler.wanted if self._autoscaler else {},
         )
         return din_pb2.DescribeResponse(json=description.model_dump_json())
 
@@ -160,6 +169,11 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         if self.network is None:
             await context.abort(grpc.StatusCode.UNAVAILABLE, self.missing() or "")
         return self.network
+
+    def _executors_changed(self) -> None:
+        if self._autoscaler:
+            self._autoscaler.look_soon()
+        self._announce()
 
     def _announce(self) -> None:
         self._changed.set()
