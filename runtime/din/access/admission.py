@@ -140,7 +140,6 @@ class Visit:
         usage.completion_tokens += unread
         spent = usage.prompt_tokens + usage.completion_tokens
         self.caller.tokens.spend(spent - self._set_aside, time.monotonic())
-        self.caller.usage.add(usage)
         return usage
 
     def headers(self) -> dict[str, str]:

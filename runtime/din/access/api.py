@@ -19,6 +19,7 @@ from din.access.errors import ApiError
 from din.access.exchange import Exchange
 from din.access.guard import Guard
 from din.access.keys import Keyring
+from din.access.ledger import Ledger
 from din.access.messages import Json
 from din.access.openapi import describe_api
 from din.access.replies import Reply
@@ -34,12 +35,18 @@ POSTS: dict[str, type[Body]] = {
 
 class Api:
     def __init__(
-        self, names: Sequence[str], keys: Keyring, queue_length: int, missing: Callable[[], str | None]
+        self,
+        names: Sequence[str],
+        keys: Keyring,
+        ledger: Ledger,
+        queue_length: int,
+        missing: Callable[[], str | None],
     ) -> None:
         """Requests may call the model by any of `names`. `missing` says why none can be served."""
         self.model: ServedModel | None = None  # once it is open
         self.await_model: Callable[[], Awaitable[None]] | None = None  # else early requests get a 503
         self._names, self._keys, self._missing = names, keys, missing
+        self._ledger = ledger
         self._queue = Queue(queue_length, lambda: self.model.batcher.running if self.model else set())
         self._created = int(time.time())
         self.app = Guard(self._route, keys)
@@ -75,6 +82,7 @@ class Api:
             await exchange.run(self._post(exchange, POSTS[path]))
         finally:
             usage = visit.end()
+            self._ledger.add(visit.caller.name, usage)
             if self.model:
                 self.model.metrics.count(exchange.status, usage)
             if not self._keys.anyone:
@@ -119,11 +127,13 @@ class Api:
         return Response(self._open_model().metrics.render(), media_type=CONTENT_TYPE_LATEST)
 
     async def _list_keys(self, request: Request) -> Response:
+        callers = self._keys.callers()
+        totals, is_stale = await self._ledger.totals([each.name for each in callers])
         keys = [
-            each.key.model_dump(exclude={"key"}) | {"usage": vars(each.usage)}
-            for each in self._keys.callers()
+            each.key.model_dump(exclude={"key"}) | {"usage": vars(total)}
+            for each, total in zip(callers, totals, strict=True)
         ]
-        return JSONResponse({"object": "list", "data": keys})
+        return JSONResponse({"object": "list", "data": keys, "stale": is_stale})
 
     def _open_model(self) -> ServedModel:
         if self.model is None:

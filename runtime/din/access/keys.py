@@ -1,4 +1,4 @@
-"""The API's callers: which key is whose, and what each has used."""
+"""The API's callers: which key is whose, and what each may use."""
 
 import hashlib
 import ipaddress
@@ -27,9 +27,9 @@ class Usage:
     cached_tokens: int = 0  # of the prompt
     completion_tokens: int = 0
 
-    def add(self, other: "Usage") -> None:
+    def add(self, other: "Usage", times: int = 1) -> None:
         for name, count in vars(other).items():
-            vars(self)[name] += count
+            vars(self)[name] += times * count
 
 
 @dataclass(eq=False)
@@ -39,7 +39,6 @@ class Caller:
     key: ApiKey
     requests: Allowance = field(default_factory=Allowance)
     tokens: Allowance = field(default_factory=Allowance)
-    usage: Usage = field(default_factory=Usage)
 
     @property
     def name(self) -> str:

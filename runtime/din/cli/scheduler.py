@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import uvloop
 
 from din.access.api import Api
+from din.access.ledger import Ledger
 from din.access.served import ServedModel
 from din.access.server import HttpOptions, HttpPort
 from din.access.tokenizer import Tokenizer
@@ -67,7 +68,8 @@ class Scheduler:
         if options.probe_port:
             self._servers.append(self.service.health.for_aio_probes(options.grpc_host, options.probe_port))
         names = list(dict.fromkeys([options.model, options.name or options.model]))
-        self._api = Api(names, self.http.keys, options.settings.queue_length, self._missing)
+        self._ledger = Ledger(self.service.state.records)
+        self._api = Api(names, self.http.keys, self._ledger, options.settings.queue_length, self._missing)
         if options.lease:
             self._api.await_model = self.service.until_leading
 
@@ -86,6 +88,8 @@ class Scheduler:
                 await lease.release()
             for server in self._servers:
                 await server.stop(grace=None)
+            await self._ledger.close()
+            self.service.state.records.close()
 
     def stop(self) -> None:
         self.http.stop()
