@@ -68,3 +68,16 @@ def test_a_bad_list(tmp_path, text, message):
     (path := tmp_path / "machines.yaml").write_text(text)
     with pytest.raises(DinError, match=message):
         load_machines(path)
+
+
+def test_prefill_gets_machines_of_its_own_and_each_role_has_its_range(plan):
+    machines = "".join(f"- {{name: m{number}, memory: {30 - number}Gi}}\n" for number in range(4)).encode()
+    scaling = {"minReplicas": 0, "maxReplicas": 2, "prefill": {"maxReplicas": 1}}
+    decode, prefill = plan(machines, prefill={"stages": 2}, autoscaling=scaling).split("Prefill, for")
+    assert [sorted(re.findall(r"\bm\d", part)) for part in (decode, prefill.split("That")[0])] == [
+        ["m0", "m1"],
+        ["m2", "m3"],
+    ]
+    assert ("keeps 0 to 2 copies" in decode, "keeps 1 to 1 copies" in prefill) == (True, True)
+    with pytest.raises(DinError, match="prefill needs machines of its own"):
+        plan(MACHINES.encode(), prefill={})

@@ -161,3 +161,20 @@ def test_no_machine_is_given_more_than_it_has_and_a_whole_plan_never_changes(fie
             for post, share in shares:
                 room = PROFILE.for_ranks(len(post.shares)).kv_tokens_within(post.layers, share.memory)
                 assert room >= PROFILE.min_kv_tokens
+
+
+def test_prefill_has_machines_of_its_own_until_decoding_needs_them():
+    world = World(prefill={})
+
+    def roles():
+        return {name: post.role for post in world.roster.plan.posts for name in post.machines}
+
+    world.join(a="9Gi")
+    assert re.match("prefill needs machines of its own.*one more machine", world.roster.problem)
+    world.join(b="8Gi"), world.join(c="8Gi")
+    assert roles() == {"a": "decode", "b": "prefill"}
+    world.lose("b")
+    [[order]] = seat_posts(world.roster.plan.posts[1:], "c", world.spec, None, "", "").values()
+    assert (order.role, roles()) == ("prefill", {"a": "decode", "c": "prefill"})
+    world.lose("a")
+    assert (roles(), world.roster.plan.makeshift) == ({"c": "decode"}, True)

@@ -13,6 +13,7 @@ from din.cli.children import ANSWER_SECONDS, PREPARING_SECONDS, Children, superv
 from din.cli.seats import ORDER_TAKEN, STANDING_BY, Order
 from din.cli.supervisor import Lookout
 from din.errors import DinError
+from din.planner.roles import common_device
 from din.spec.resources import NetworkSpec
 from din.transport.channels import join_address, reserve_port
 from din.transport.description import Description
@@ -41,6 +42,7 @@ class Crew:
         say: Callable[[str], None],
     ) -> None:
         self.spec = spec
+        self.device = common_device(spec)  # what its spares look for
         self.revision = spec.model.revision
         self.spares: list[Child] = []
         self.patient = False  # until it is, an executor that never gets ready ends this program
@@ -49,6 +51,7 @@ class Crew:
         self._lookout = lookout
         self._say = say
         self._seats: dict[Orders, asyncio.Task[None]] = {}
+        self._retired: dict[Orders, list[asyncio.Task[None]]] = {}  # while they drain
         self._working: set[Child] = set()
         self._meeting_places: dict[str, socket.socket] = {}
         self._names: set[str] = set()
@@ -73,14 +76,21 @@ class Crew:
             while are_too_few():
                 await self.add_spare()
 
-    def assign(self, executors: Sequence[Orders]) -> None:
-        """Those whose orders are as before go on. The others end, before the new ones need their memory."""
-        ending = [self._seats.pop(orders) for orders in list(self._seats) if orders not in executors]
-        for task in ending:
+    def assign(self, executors: Sequence[Orders], drain: bool = False) -> None:
+        """Those whose orders are as before go on. The others end, before the new ones need their memory.
+
+        With `drain`, they first let their requests end or move, and only their own seats wait for that.
+        """
+        ending = {orders: self._seats.pop(orders) for orders in list(self._seats) if orders not in executors}
+        for orders, task in ending.items():
             task.cancel()
+            if drain:
+                self._retired.setdefault(orders, []).append(task)
+                task.add_done_callback(self._retired[orders].remove)
         for orders in executors:
             if orders not in self._seats:
-                self._seats[orders] = self._tasks.create_task(self._keep_seated(orders, ending))
+                before = list(self._retired.get(orders, []) if drain else ending.values())
+                self._seats[orders] = self._tasks.create_task(self._keep_seated(orders, before))
 
     def rendezvous(self, leader: Order) -> str:
         """Where this rank 0 listens, and each that replaces it, so that ranks elsewhere can keep calling."""
@@ -91,15 +101,11 @@ class Crew:
     async def drain(self) -> None:
         """Returns when the executors' requests have ended or moved, or they have had their time."""
         self._draining = True
-        for child in self._working:
-            child.send_signal(signal.SIGTERM)
-        with suppress(TimeoutError):
-            exits = asyncio.gather(*(child.exited.wait() for child in self._working))
-            await asyncio.wait_for(exits, DRAIN_SECONDS)
+        await _drain(list(self._working))
 
     async def _start_executor(self) -> Child:
         spec = self.spec
-        options = {"device": spec.device, "revision": self.revision, "dtype": spec.dtype}
+        options = {"device": self.device, "revision": self.revision, "dtype": spec.dtype}
         command = supervised("executor", spec.model.source, options | {"quantize": spec.quantization})
         return await self._children.fork("spare", command)
 
@@ -152,6 +158,10 @@ class Crew:
                 self._working.add(child)
             self._lookout.look_again()  # there is a spare fewer
             return await self._until_gone(ranks, name)
+        except asyncio.CancelledError:
+            if asyncio.current_task() in self._retired.get(orders, []):
+                await _drain(ranks)
+            raise
         finally:
             self._working.difference_update(ranks)
             for rank in ranks:
@@ -189,6 +199,13 @@ class Crew:
         await self._until_ready(name)
         await self._lookout.until_lasting(is_unheard, UNHEARD_SECONDS)
         return f"{name} is lost: it has not come back to the scheduler"
+
+
+async def _drain(children: list[Child]) -> None:
+    for child in children:
+        child.send_signal(signal.SIGTERM)
+    with suppress(TimeoutError):
+        await asyncio.wait_for(asyncio.gather(*(child.exited.wait() for child in children)), DRAIN_SECONDS)
 
 
 async def _until_frozen(spare: Child) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 
+from din.spec.choices import Role
 from din.spec.quantity import format_memory
 from din.transport.description import ExecutorDescription
 
@@ -65,7 +66,8 @@ class Display:
 
 def _status(executor: ExecutorDescription) -> str:
     ranks = f" on {executor.ranks} ranks" if executor.ranks > 1 else ""
-    text = f"{executor.node_id}: layers {executor.layers}{ranks} {executor.activity}"
+    role = "prefill of " if executor.role is Role.PREFILL else ""
+    text = f"{executor.node_id}: {role}layers {executor.layers}{ranks} {executor.activity}"
     if executor.ready:
         return f"{text}, with KV for {executor.kv_tokens:,} tokens"
     return (

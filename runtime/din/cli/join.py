@@ -8,6 +8,7 @@ from din.cli.joiner import Joiner, ask_for_identity, ask_to_join, no_answer
 from din.cli.supervisor import Supervisor
 from din.cli.wallet import Wallet
 from din.errors import DinError
+from din.planner.roles import common_device
 from din.spec.choices import Device
 from din.spec.model import ModelSpec
 from din.spec.resources import NetworkSpec
@@ -95,9 +96,10 @@ class Join(Supervisor):
             spec = spec.model_copy(update={"model": ModelSpec(path=str(folder))})
         if self._device is Device.AUTO:
             return spec
-        if spec.device not in (Device.AUTO, self._device):
-            raise DinError(f"--device is {self._device}, but the network computes only on {spec.device}")
-        return spec.model_copy(update={"device": self._device})
+        if (device := common_device(spec)) not in (Device.AUTO, self._device):
+            raise DinError(f"--device is {self._device}, but the network computes only on {device}")
+        prefill = spec.prefill and spec.prefill.model_copy(update={"device": None})
+        return spec.model_copy(update={"device": self._device, "prefill": prefill})
 
     def _show(self, description: Description) -> None:
         """Only the executors that have a rank here."""

@@ -13,7 +13,7 @@ from din.cli.display import Display
 from din.cli.seats import SURVEY, Survey, seat_posts
 from din.errors import DinError
 from din.planner.profile import RUNTIME_BYTES
-from din.spec.choices import Device
+from din.spec.choices import Device, Role
 from din.spec.machines import MachineSpec
 from din.spec.quantity import format_memory, parse_memory
 from din.transport.certificates import Identity
@@ -121,7 +121,7 @@ class Joiner:
             raise DinError(
                 f"--memory is {format_memory(memory)}, but only {format_memory(free)} is free here"
             )
-        offered = 0 if self._crew.spec.device is Device.CUDA else min(free, memory or free)
+        offered = 0 if self._crew.device is Device.CUDA else min(free, memory or free)
         return MachineSpec(name=self.name, memory=str(offered), speed=measured.speed, gpus=gpus)
 
     async def _letters(self, machine: MachineSpec, fingerprint: str) -> AsyncIterator[Letter]:
@@ -188,14 +188,15 @@ def _changes(before: Roster, after: Roster, own: str) -> list[str]:
     if not after.problem and (gone := (known.keys() - present.keys()) & after.plan.machines):
         lines.append(f"The others stand in for {', '.join(sorted(gone))} until a machine can take its place")
     if after.plan.makeshift and not before.plan.makeshift:
-        lines.append("The stages, ranks and replicas that were asked for must wait for more machines")
+        lines.append("The split and the copies that were asked for must wait for more machines")
     return lines
 
 
 def _holdings(plan: Plan, machine: str) -> str:
     def held(post: Post) -> str:
         here, ranks = sum(share.machine == machine for share in post.shares), len(post.shares)
-        return f"layers {post.layers}" + (f" ({here} of {ranks} ranks)" if ranks > 1 else "")
+        role = "prefill of " if post.role is Role.PREFILL else ""
+        return f"{role}layers {post.layers}" + (f" ({here} of {ranks} ranks)" if ranks > 1 else "")
 
     return " and ".join(held(post) for post in plan.posts if machine in post.machines)
 

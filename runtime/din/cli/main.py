@@ -35,6 +35,9 @@ TensorParallel = Annotated[
     int | None, Option(min=1, help="Ranks in a stage; by default the planner's choice.")
 ]
 Replicas = Annotated[str, Option(help="Copies of every stage, or of each in turn, such as 1,2.")]
+PrefillReplicas = Annotated[
+    int, Option(min=0, help="Further copies of every stage, which compute only long prompts.")
+]
 Threads = Annotated[int | None, Option(min=1, help="Compute threads; by default one a core.")]
 Revision = Annotated[str | None, Option(help="A branch, tag or commit on the Hub.")]
 Host = Annotated[str, Option(help="The address to listen on. Any but loopback needs an API key.")]
@@ -67,6 +70,7 @@ def serve(
     stages: Stages = None,
     tensor_parallel: TensorParallel = None,
     replicas: Replicas = "1",
+    prefill_replicas: PrefillReplicas = 0,
     revision: Revision = None,
     dtype: DTypeOption = DType.AUTO,
     quantization: Quantize = Quantization.NONE,
@@ -105,16 +109,21 @@ def serve(
     """Run a scheduler and its executors on this machine. The API key, if any, is read from DIN_API_KEY."""
     from din.cli.network_options import network_from
     from din.cli.serve import Serve
+    from din.state.opening import PASSWORD_VARIABLE
 
     spec, name = network_from(context)
     if spec.tls_secret and not tls_certificate:
         raise DinError(f"{file} asks for HTTPS: outside a cluster, give --tls-certificate and --tls-key")
+    if (valkey := spec.state.valkey) and valkey.password_secret and not os.environ.get(PASSWORD_VARIABLE):
+        raise DinError(f"{file} has a password for Valkey: outside a cluster, give it in {PASSWORD_VARIABLE}")
     http = {"host": host, "port": port, "keys": keys, "tls-certificate": tls_certificate, "tls-key": tls_key}
     if machines is None:
         if grpc_host or grpc_port is not None:
             raise DinError("--grpc-host and --grpc-port are for other machines, and need --machines")
         Serve(spec, name, http).run()
         return
+    if spec.autoscaling:
+        raise DinError("spec.autoscaling cannot be used with --machines, which are all kept running")
     from din.cli.gathering import Gathering, ServeWithOthers, first_address
 
     gathering = Gathering(
@@ -174,6 +183,7 @@ def plan(
     stages: Stages = None,
     tensor_parallel: TensorParallel = None,
     replicas: Replicas = "1",
+    prefill_replicas: PrefillReplicas = 0,
     revision: Revision = None,
     dtype: DTypeOption = DType.AUTO,
     quantization: Quantize = Quantization.NONE,

@@ -2,18 +2,20 @@
 
 import asyncio
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 
 from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from din.cli.seats import plan_locally
 from din.execution.model import read_profile
 from din.execution.speed import measure_machine
-from din.planner.offers import offers
+from din.planner.one_machine import plan_locally
 from din.planner.profile import ModelProfile
-from din.planner.split import StagePlan, Wishes, expected_speed, plan_stages
+from din.planner.roles import Plans, common_device, named_seats, plan_apart
+from din.planner.split import StagePlan, expected_speed
+from din.spec.choices import Role
 from din.spec.machines import MachineSpec
 from din.spec.manifest import load_machines, load_network
 from din.spec.quantity import format_memory
@@ -24,11 +26,11 @@ def show_plan(spec: NetworkSpec, machines_file: Path | None) -> None:
     machines = load_machines(machines_file) if machines_file else None
     profile = read_profile(spec.model.source, spec.model.revision, spec.dtype, spec.quantization)
     if machines is None:
-        machines = [measure_machine(spec.device)]
-        plan = plan_locally(spec, profile, machines[0], profile.default_kv_tokens)
+        machines = [measure_machine(common_device(spec))]
+        plans = plan_locally(spec, profile, machines[0], profile.default_kv_tokens)
     else:
-        plan = plan_stages(profile, offers(machines, spec), Wishes.of(spec))
-    print_plan(spec.model.source, profile, plan, _unmeasured(machines, plan))
+        plans = plan_apart(spec, profile, machines)
+    print_plan(spec, profile, plans, _unmeasured(machines, plans))
 
 
 def show_cluster_plan(spec: NetworkSpec, manifest: Path | None) -> None:
@@ -36,10 +38,33 @@ def show_cluster_plan(spec: NetworkSpec, manifest: Path | None) -> None:
 
     preview = asyncio.run(look_at_cluster(spec, load_network(manifest).metadata if manifest else None))
     profile = read_profile(spec.model.source, spec.model.revision, spec.dtype, spec.quantization)
-    print_plan(spec.model.source, profile, *preview.plan(profile))
+    plan, unmeasured = preview.plan(profile)
+    print_plan(spec, profile, {Role.DECODE: plan}, unmeasured)
 
 
-def print_plan(model: str, profile: ModelProfile, plan: Sequence[StagePlan], unmeasured: list[str]) -> None:
+def print_plan(spec: NetworkSpec, profile: ModelProfile, plans: Plans, unmeasured: list[str]) -> None:
+    console = Console(markup=False, highlight=False, emoji=False)
+    say = partial(console.print, soft_wrap=True)
+    say(f"{spec.model.source}: {profile.layer_count} layers in {profile.weight_type}")
+    for role, plan in plans.items():
+        if role is Role.PREFILL:
+            say(f"\nPrefill, for prompts of {spec.routing.hand_over_tokens:,} tokens or more:")
+        console.print(_table(profile, plan))
+        single, prompts = map(_rounded, expected_speed(plan))
+        stream = f"{single} tokens a second in a stream and {prompts}" if role is Role.DECODE else ""
+        say(f"Weights and memory are for each rank. The memory includes KV for {plan[0].kv_tokens:,} tokens.")
+        say(f"Expect about {stream or f'{prompts} tokens a second'} for prompts.")
+        if spec.autoscaling:
+            bounds, shown = spec.autoscaling.range_of(role), len(plan[0].seats)
+            say(
+                f"Autoscaling keeps {bounds.min_replicas} to {bounds.max_replicas} copies of each stage; "
+                f"this plan has {shown}."
+            )
+    if unmeasured:
+        say(f"That assumes a speed for {', '.join(unmeasured)}; `din measure` gives the real one.")
+
+
+def _table(profile: ModelProfile, plan: Sequence[StagePlan]) -> Table:
     table = Table("Stage", "Layers", "Device", "Ranks", "Weights", "Memory", "A token", box=box.SIMPLE_HEAD)
     table.add_column("Machines", overflow="fold")
     for index, stage in enumerate(plan):
@@ -51,21 +76,11 @@ def print_plan(model: str, profile: ModelProfile, plan: Sequence[StagePlan], unm
             f"{1000 * stage.token_seconds:.1f} ms",
             "\n".join(" + ".join(each.machines) for each in stage.seats),
         )
-    single, prompts = expected_speed(plan)
-    console = Console(markup=False, highlight=False, emoji=False)
-    console.print(f"{model}: {profile.layer_count} layers in {profile.weight_type}", soft_wrap=True)
-    console.print(table)
-    lines = [
-        f"Weights and memory are for each rank. The memory includes KV for {plan[0].kv_tokens:,} tokens.",
-        f"Expect about {_rounded(single)} tokens a second in a stream and {_rounded(prompts)} for prompts.",
-    ]
-    if unmeasured:
-        lines.append(f"That assumes a speed for {', '.join(unmeasured)}; `din measure` gives the real one.")
-    console.print("\n".join(lines), soft_wrap=True)
+    return table
 
 
-def _unmeasured(machines: Sequence[MachineSpec], plan: Sequence[StagePlan]) -> list[str]:
-    used = {(name, seat.device) for stage in plan for seat in stage.seats for name in seat.machines}
+def _unmeasured(machines: Sequence[MachineSpec], plans: Plans) -> list[str]:
+    used = {(name, seat.device) for *_, seat in named_seats(plans) for name in seat.machines}
     return [
         each.name
         for each in machines

@@ -1,28 +1,22 @@
 """Shares one machine's cores, memory and GPUs among its executors."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 from pydantic import BaseModel, ConfigDict
 
 from din import machine
-from din.errors import DinError
-from din.planner.offers import offers
-from din.planner.profile import RUNTIME_BYTES, ModelProfile
+from din.planner.one_machine import plan_locally
+from din.planner.profile import ModelProfile
 from din.planner.ranks import SOLE_RANK, Rank
-from din.planner.seats import Place
-from din.planner.split import StagePlan, Wishes, plan_stages
-from din.spec.choices import Device
+from din.planner.roles import named_seats
+from din.spec.choices import Device, Role
 from din.spec.layers import LayerRange
 from din.spec.machines import MachineSpec
-from din.spec.quantity import parse_memory
 from din.spec.resources import NetworkSpec
 from din.transport.channels import LOOPBACK
 from din.transport.roster import Post
 from din.transport.steps import MAX_STEP_SEQUENCES
 
-GPU_NAME = "GPU "
 # A spare says the first whenever it waits for a line, and the second when that line was an order.
 STANDING_BY = "standing by"
 ORDER_TAKEN = "order taken"
@@ -41,6 +35,7 @@ class Order(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     node_id: str
+    role: Role
     scheduler: str
     host: str = LOOPBACK
     revision: str | None
@@ -54,54 +49,32 @@ class Order(BaseModel):
     rendezvous: str = ""  # where rank 0 listens for the others
 
 
-def plan_locally(
-    spec: NetworkSpec, profile: ModelProfile, here: MachineSpec, kv_tokens: int
-) -> list[StagePlan]:
-    """On its GPUs if it has any. Stages and replicas share a GPU when there are too few; ranks cannot."""
-    wishes = replace(Wishes.of(spec), kv_tokens=kv_tokens, ranks_per_machine=None)
-    ranks, gpus = wishes.ranks or 1, here.gpus
-    others = (1 + ranks) * RUNTIME_BYTES  # the scheduler and the spares
-    here = here.model_copy(update={"memory": str(max(0, parse_memory(here.memory) - others))})
-    if gpus is None:
-        return plan_stages(profile, offers([here], spec), wishes)
-    if gpus.count < ranks:
-        raise DinError(f"each of the {ranks} ranks needs a GPU of its own, but there are only {gpus.count}")
-    [cards] = offers([here], spec.model_copy(update={"device": Device.CUDA}))
-    if (sharers := math.ceil(sum(wishes.copies) * ranks / gpus.count)) == 1:
-        return plan_stages(profile, [cards], wishes)
-    share = replace(cards, memory=min(cards.memory, parse_memory(gpus.memory) // sharers), slots=sharers)
-    shared = [replace(share, name=f"{GPU_NAME}{index}") for index in range(gpus.count)]
-    return plan_stages(profile, shared, replace(wishes, ranks_per_machine=1))
-
-
 def seat_executors(
     spec: NetworkSpec, profile: ModelProfile, scheduler: str, here: MachineSpec
 ) -> list[tuple[Order, ...]]:
     """For each executor, its ranks' orders."""
     # KV pages cost nothing until they are used, so the executors may have all the memory that there is.
-    stages = plan_locally(spec, profile, here, kv_tokens=MAX_STEP_SEQUENCES * profile.context)
-    seats = [
-        (f"stage{i}.{j}", stage, seat) for i, stage in enumerate(stages) for j, seat in enumerate(stage.seats)
-    ]
-    processes = sum(seat.ranks for _, _, seat in seats)
-    shares = share_cores(machine.usable_cores(), machine.core_quota(), processes, spec.cpu)
+    plans = plan_locally(spec, profile, here, kv_tokens=MAX_STEP_SEQUENCES * profile.context)
+    seats = list(named_seats(plans))
+    cores = _cores_for(spec, [role for _, role, _, seat in seats for _ in seat.places])
     return [
         tuple(
             Order(
-                node_id=node_id,
+                node_id=name,
+                role=role,
                 scheduler=scheduler,
                 revision=profile.revision,
                 layers=stage.layers,
-                memory=seat.memory if spec.memory else stage.memory,
-                threads=shares[0][0],
-                processors=tuple(shares.pop(0)[1]),
-                device=spec.device,
-                gpu=_gpu_at(place),
+                memory=seat.memory if spec.for_role(role).memory else stage.memory,
+                threads=cores[0][0],
+                processors=tuple(cores.pop(0)[1]),
+                device=seat.device,
+                gpu=place.slot,
                 rank=Rank(number, seat.ranks),
             )
             for number, place in enumerate(seat.places)
         )
-        for node_id, stage, seat in seats
+        for name, role, stage, seat in seats
     ]
 
 
@@ -109,12 +82,12 @@ def seat_posts(
     posts: Sequence[Post], here: str, spec: NetworkSpec, revision: str | None, scheduler: str, host: str
 ) -> dict[str, tuple[Order, ...]]:
     """By post, the orders of those of its ranks that are on a joined machine."""
-    processes = sum(share.machine == here for post in posts for share in post.shares)
-    cores = share_cores(machine.usable_cores(), machine.core_quota(), max(1, processes), spec.cpu)
+    cores = _cores_for(spec, [post.role for post in posts for share in post.shares if share.machine == here])
     return {
         post.name: tuple(
             Order(
                 node_id=f"{here}/{post.name}",
+                role=post.role,
                 scheduler=scheduler,
                 host=host,
                 revision=revision,
@@ -134,16 +107,18 @@ def seat_posts(
     }
 
 
-def _gpu_at(place: Place) -> int:
-    return int(place.machine.removeprefix(GPU_NAME)) if place.machine.startswith(GPU_NAME) else place.slot
+def _cores_for(spec: NetworkSpec, roles: list[Role]) -> list[tuple[int, list[int]]]:
+    """For a process of each of these. Those without a `cpu` share what the others leave."""
+    given = [spec.for_role(role).cpu for role in roles]
+    left = machine.core_quota() - sum(filter(None, given))
+    shares = iter(share_cores(machine.usable_cores(), left, max(1, given.count(None))))
+    return [(threads, []) if threads else next(shares) for threads in given]
 
 
-def share_cores(
-    cores: list[list[int]], quota: int, executors: int, each: int | None
-) -> list[tuple[int, list[int]]]:
+def share_cores(cores: list[list[int]], quota: int, executors: int) -> list[tuple[int, list[int]]]:
     """Threads and processors for each executor. They are pinned only when together they use every core."""
-    if each or quota < len(cores) or executors > len(cores):
-        return [(each or max(1, quota // executors), [])] * executors
+    if quota < len(cores) or executors > len(cores):
+        return [(max(1, quota // executors), [])] * executors
     shares = (
         cores[len(cores) * i // executors : len(cores) * (i + 1) // executors] for i in range(executors)
     )

@@ -11,11 +11,13 @@ from din import machine
 from din.cli.child import Child
 from din.cli.children import supervised
 from din.cli.crew import Crew
+from din.cli.scaling import chosen, first_copies, follow_autoscaler
 from din.cli.seats import seat_executors
 from din.cli.supervisor import Supervisor
 from din.errors import DinError
+from din.planner.one_machine import processes
 from din.planner.profile import ModelProfile
-from din.planner.split import Wishes
+from din.planner.roles import role_specs
 from din.spec.machines import Gpus, MachineSpec
 from din.spec.resources import NetworkSpec
 from din.transport.channels import split_address
@@ -80,16 +82,31 @@ class Serve(Supervisor):
 
     def _prepare(self, tasks: asyncio.TaskGroup) -> int:
         """Returns how many executors to start now. Any more wait until the plan is known to fit."""
-        processes = sum(Wishes.of(self._spec).copies) * (self._spec.tensor_parallel or 1)
-        return min(processes, 1 + machine.core_quota())
+        copies = first_copies(self._spec)
+        specs = (
+            own.model_copy(update={"replicas": copies.get(role, own.replicas)})
+            for role, own in role_specs(self._spec).items()
+        )
+        return min(sum(map(processes, specs)), 1 + machine.core_quota())
 
     async def _staff(self, profile: ModelProfile, tasks: asyncio.TaskGroup) -> Callable[[Description], bool]:
         """Gives the executors their orders, and returns the test of whether all are ready."""
         gpus = TypeAdapter(Gpus | None).validate_json(await self._crew.spares[0].read_line())
         here = MachineSpec(name="this machine", memory=str(self._memory), gpus=gpus)
         executors = seat_executors(self._spec, profile, self._address, here)
-        self._crew.assign(executors)
-        return lambda seen: sum(each.ready for each in seen.executors) >= len(executors)
+        copies = first_copies(self._spec)
+        self._crew.assign(first := chosen(executors, copies))
+
+        def are_ready(seen: Description) -> bool:
+            return sum(each.ready for each in seen.executors) >= len(first)
+
+        async def scale() -> None:
+            await self._lookout.until(are_ready)
+            await follow_autoscaler(self._lookout, self._crew, executors, copies, self._display.say)
+
+        if copies:
+            tasks.create_task(scale())
+        return are_ready
 
     async def _start_scheduler(self) -> Child:
         environment = {"DIN_API_KEY": self._generated_key} if self._generated_key else {}

@@ -13,12 +13,14 @@ from dataclasses import replace
 from din.errors import DinError
 from din.planner.machines import Machine, speed_of
 from din.planner.offers import offers
+from din.planner.one_machine import processes
 from din.planner.profile import ModelProfile
+from din.planner.roles import common_device, named_seats, plan_apart, role_specs
 from din.planner.split import Wishes, plan_stages
 from din.scheduling.registry import Member
 from din.scheduling.routes import first_gap
 from din.scheduling.takeover import cover_gap
-from din.spec.choices import Device
+from din.spec.choices import Device, Role
 from din.spec.layers import LayerRange
 from din.spec.machines import Gpus, MachineSpec
 from din.spec.quantity import MIB, format_memory
@@ -33,70 +35,78 @@ class Staffing:
     def __init__(self, spec: NetworkSpec, profile: ModelProfile) -> None:
         self._spec = spec
         self._profile = profile
-        self._wishes = Wishes.of(spec)
+        unsaid = ("stages", "tensor_parallel", "ranks_per_pod", "prefill")
+        self._makeshift = spec.model_copy(
+            update=dict.fromkeys(unsaid) | {"replicas": 1, "stage_replicas": []}
+        )
 
     def revise(self, plan: Plan, machines: Sequence[MachineSpec], has_served: bool) -> Plan:
         """DinError says what is missing, if some layers would be left with no machine."""
         if not plan.posts:
-            return self._new_plan(machines, self._wishes)
+            return self._new_plan(machines, self._spec)
         if plan.makeshift:
             with suppress(DinError):
-                return self._new_plan(machines, self._wishes)
+                return self._new_plan(machines, self._spec)
         present = {machine.name for machine in machines}
         for lost in sorted(plan.machines - present):
             plan = self._substitute(plan, lost, machines)
-        if self._can_serve([post for post in plan.posts if present.issuperset(post.machines)], has_served):
+        decoding = [post for post in plan.posts if post.role is Role.DECODE]
+        if self._can_serve([post for post in decoding if present.issuperset(post.machines)], has_served):
             return plan
         with suppress(DinError):
-            return self._new_plan(machines, self._wishes)
-        return self._new_plan(machines, Wishes())
+            return self._new_plan(machines, self._spec)
+        return self._new_plan(machines, self._makeshift)
 
     def check_wishes(self) -> None:
         """Raises what no number of machines would mend."""
-        plan_stages(self._profile, [Machine("any", 2**60, most_ranks=2**20)], self._wishes)
+        for own in role_specs(self._spec).values():
+            plan_stages(self._profile, [Machine("any", 2**60, most_ranks=2**20)], Wishes.of(own))
 
-    def _new_plan(self, machines: Sequence[MachineSpec], wishes: Wishes) -> Plan:
+    def _new_plan(self, machines: Sequence[MachineSpec], spec: NetworkSpec) -> Plan:
         try:
-            stages = plan_stages(self._profile, offers(machines, self._spec), wishes)
+            plans = plan_apart(spec, self._profile, machines)
         except DinError as error:
-            lack = self._shortfall(machines, wishes)
+            lack = self._shortfall(machines, spec)
             remedy = f"; one more machine with {format_memory(lack)} would do" if lack else ""
             raise DinError(f"{error}{remedy}") from None
         # Each may use all of its seat, which leaves it room to stand in for a neighbour.
         posts = (
             Post(
-                name=f"stage{i}.{j}",
+                name=name,
+                role=role,
                 layers=stage.layers,
                 device=seat.device,
                 shares=tuple(
-                    Share(machine=name, slot=slot, memory=seat.memory) for name, slot in seat.places
+                    Share(machine=machine, slot=slot, memory=seat.memory) for machine, slot in seat.places
                 ),
             )
-            for i, stage in enumerate(stages)
-            for j, seat in enumerate(stage.seats)
+            for name, role, stage, seat in named_seats(plans)
         )
-        return Plan(posts=tuple(posts), makeshift=wishes != self._wishes)
+        return Plan(posts=tuple(posts), makeshift=spec is not self._spec)
 
-    def _shortfall(self, machines: Sequence[MachineSpec], wishes: Wishes) -> int | None:
+    def _shortfall(self, machines: Sequence[MachineSpec], spec: NetworkSpec) -> int | None:
         """The memory of the smallest machine that would be enough, if one would."""
 
         def is_enough(memory: int) -> bool:
-            gpus = Gpus(memory=str(memory)) if self._spec.device is Device.CUDA else None
+            gpus = Gpus(memory=str(memory)) if common_device(spec) is Device.CUDA else None
             extra = MachineSpec(name="another", memory=str(memory), gpus=gpus)
             with suppress(DinError):
-                return bool(plan_stages(self._profile, offers([*machines, extra], self._spec), wishes))
+                return bool(plan_apart(spec, self._profile, [*machines, extra]))
             return False
 
-        profile, processes = self._profile, sum(wishes.copies) * (wishes.ranks or 1)
-        plenty = processes * profile.memory_needed(LayerRange(0, profile.layer_count - 1), profile.context)
+        profile, most = self._profile, max(map(processes, role_specs(spec).values()))
+        plenty = most * profile.memory_needed(LayerRange(0, profile.layer_count - 1), profile.context)
         sizes = range(SHORTFALL_STEP, plenty + SHORTFALL_STEP, SHORTFALL_STEP)
         return sizes[bisect_left(sizes, True, key=is_enough)] if is_enough(sizes[-1]) else None
 
     def _substitute(self, plan: Plan, lost: str, machines: Sequence[MachineSpec]) -> Plan:
         """Gives a lost machine's posts to the fastest idle one that has room for them all."""
         idle, busy = [], plan.machines
+        role = next(post.role for post in plan.posts if lost in post.machines)  # a machine has only one
         with suppress(DinError):
-            idle = offers([machine for machine in machines if machine.name not in busy], self._spec)
+            idle = offers(
+                [machine for machine in machines if machine.name not in busy], self._spec.for_role(role)
+            )
         idle.sort(key=lambda offer: speed_of(offer).seconds_per_byte())
         for floor in self._profile.kv_floors:
             for name in dict.fromkeys(offer.name for offer in idle):

@@ -4,7 +4,7 @@ from importlib.metadata import version
 
 from pydantic import BaseModel, ConfigDict
 
-from din.spec.choices import Device
+from din.spec.choices import Device, Role
 from din.spec.layers import LayerRange
 from din.spec.machines import MachineSpec
 from din.spec.resources import NetworkSpec
@@ -41,6 +41,7 @@ class Post(_Message):
     """The place of one executor. It stays in the plan when its machine is lost, for another to fill."""
 
     name: str
+    role: Role = Role.DECODE
     layers: LayerRange
     device: Device
     shares: tuple[Share, ...]  # one for each rank
@@ -53,7 +54,7 @@ class Post(_Message):
 
 class Plan(_Message):
     posts: tuple[Post, ...] = ()  # none until the machines have been able to hold the model
-    makeshift: bool = False  # it lacks the stages, ranks or replicas that were asked for
+    makeshift: bool = False  # it lacks the stages, ranks, replicas or prefill that were asked for
 
     @property
     def machines(self) -> set[str]:
