@@ -53,6 +53,9 @@ bench: setup $(VALKEY)
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/din bench parallel
 	$(BIN)/din bench overhead
+	$(BIN)/python -m benchmarks.affinity
+	$(BIN)/python -m benchmarks.separation
+	$(BIN)/python -m benchmarks.store
 	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.planning
 	$(BIN)/python -m benchmarks.loading

@@ -3,7 +3,6 @@
 import argparse
 import os
 import random
-import re
 import subprocess
 import sys
 import threading
@@ -18,7 +17,7 @@ import psutil
 
 from benchmarks import faults
 from benchmarks.compare import download
-from din.bench.client import OPENER
+from din.bench.client import Endpoint
 from din.bench.processes import Din
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -69,8 +68,7 @@ def soak(server: Din, schedule: list[dict[str, Fault]], rng: random.Random) -> O
         finally:
             over.set()
         same = [each for stream in streams for each in stream.result()]
-    metrics = OPENER.open(f"{server.url}/metrics").read().decode()
-    leaked = sum(map(float, re.findall(r"^din_kv_pages_used\S+ (\S+)", metrics, re.MULTILINE)))
+    leaked = Endpoint(server.url).metric("din_kv_pages_used")
     struck = Counter(" and ".join(sorted(each)) for each in schedule)
     return Outcome(struck, len(same), same.count(False), int(leaked), max(gaps))
 

@@ -31,6 +31,14 @@ class Answer(NamedTuple):
     prompt_tokens: int
     tokens: int
     arrivals: list[float]  # of each piece, in seconds since the request was sent
+    events: list[bytes]  # as they came
+
+    def chat_text(self) -> str:
+        choices = (choice for event in self.events for choice in json.loads(event)["choices"])
+        return "".join(choice["delta"].get("content") or "" for choice in choices)
+
+    def cached_tokens(self) -> int:
+        return int(json.loads(self.events[-1])["usage"]["prompt_tokens_details"]["cached_tokens"])
 
 
 @dataclass(frozen=True)
@@ -54,12 +62,17 @@ class Endpoint:
         except (ValueError, LookupError, TypeError):
             raise DinError(f"{self.url}/v1/models lists no model; name one with --model") from None
 
+    def metric(self, prefix: str) -> float:
+        """The sum of the samples in din's /metrics that begin so."""
+        lines = (line.decode() for _, line in self._lines("/metrics", None))
+        return sum(float(line.split()[-1]) for line in lines if line.startswith(prefix))
+
     def ask(self, body: Body) -> Answer:
         named = {"model": self.model} if self.model else {}
         streamed = body | named | {"stream": True, "stream_options": {"include_usage": True}}
         lines = self._lines("/v1/chat/completions" if "messages" in body else "/v1/completions", streamed)
-        events = [(seconds, line) for seconds, line in lines if line.startswith(b"data: {")]
-        ending = events[-1][1].removeprefix(b"data: ").strip() if events else b"nothing"
+        events = [(at, line.removeprefix(b"data: ")) for at, line in lines if line.startswith(b"data: {")]
+        ending = events[-1][1].strip() if events else b"nothing"
         try:
             last = json.loads(ending)
             counts = last["usage"]["prompt_tokens"], last["usage"]["completion_tokens"]
@@ -68,7 +81,7 @@ class Endpoint:
             raise DinError(f"the answer of {self.url} ended with {said}, and not with its usage") from None
         # Some servers name the role before they have read the prompt.
         pieces = [seconds for seconds, line in events if HAS_TEXT.search(line)]
-        return Answer(*counts, pieces or [events[-1][0]])
+        return Answer(*counts, pieces or [events[-1][0]], [line for _, line in events])
 
     def _lines(self, path: str, body: Body | None) -> list[tuple[float, bytes]]:
         if self.key and not self.key.isprintable():  # http.client would quote it
