@@ -14,7 +14,7 @@ from itertools import pairwise
 from multiprocessing.pool import ThreadPool
 
 from benchmarks.two_cores import NO_SHARING, ROUND_ROBIN, copied_tokens, seconds_to_read, serving
-from din.bench.client import Answer, Endpoint
+from din.bench.client import Endpoint, Turn
 from din.bench.figures import percentile, print_table
 from din.transport.steps import PAGE_TOKENS
 
@@ -45,7 +45,7 @@ def document(chance: random.Random) -> str:
     return "Here is our delivery log.\n\n" + "\n".join(lines) + "\n\n"
 
 
-def chat(endpoint: Endpoint, turns: int, pace: float, number: int) -> list[Answer]:
+def chat(endpoint: Endpoint, turns: int, pace: float, number: int) -> list[Turn]:
     chance = random.Random(number)
     messages, answers, preamble = [], [], document(chance)
     time.sleep(pace * (number + chance.random()))
@@ -55,8 +55,8 @@ def chat(endpoint: Endpoint, turns: int, pace: float, number: int) -> list[Answe
         question = chance.choice(QUESTIONS).format(goods=chance.choice(GOODS), place=chance.choice(PLACES))
         messages.append({"role": "user", "content": question if turn else preamble + question})
         lengths = {"min_tokens": ANSWER_TOKENS, "max_tokens": ANSWER_TOKENS}
-        answers.append(endpoint.ask({"messages": messages, "temperature": 0} | lengths))
-        messages.append({"role": "assistant", "content": answers[-1].chat_text()})
+        answers.append(endpoint.chat({"messages": messages, "temperature": 0} | lengths))
+        messages.append({"role": "assistant", "content": answers[-1].text})
     return answers
 
 
@@ -73,12 +73,10 @@ def main() -> None:
                 chats = users.map(partial(chat, endpoint, options.turns, pace), range(count), chunksize=1)
             copied = sum(copied_tokens(endpoint, source) for source in ("peer", "store"))
         later = [pair for answers in chats for pair in pairwise(answers)]
-        firsts = [1000 * turn.arrivals[0] for _, turn in later]
+        firsts = [1000 * turn.first_token_seconds for _, turn in later]
         means[name] = statistics.mean(firsts)
-        whole = statistics.mean(
-            turn.cached_tokens() > last.prompt_tokens - PAGE_TOKENS for last, turn in later
-        )
-        cached = sum(turn.cached_tokens() for _, turn in later) / sum(turn.prompt_tokens for _, turn in later)
+        whole = statistics.mean(turn.cached_tokens > last.prompt_tokens - PAGE_TOKENS for last, turn in later)
+        cached = sum(turn.cached_tokens for _, turn in later) / sum(turn.prompt_tokens for _, turn in later)
         times = [f"{ms:.0f}" for ms in (means[name], percentile(firsts, 50), percentile(firsts, 90))]
         shares = [f"{means[name] / means[BASELINE]:.2f}", f"{whole:.0%}", f"{cached:.0%}"]
         rows.append([name, *times, *shares, f"{copied:,}"])

@@ -31,14 +31,13 @@ class Answer(NamedTuple):
     prompt_tokens: int
     tokens: int
     arrivals: list[float]  # of each piece, in seconds since the request was sent
-    events: list[bytes]  # as they came
 
-    def chat_text(self) -> str:
-        choices = (choice for event in self.events for choice in json.loads(event)["choices"])
-        return "".join(choice["delta"].get("content") or "" for choice in choices)
 
-    def cached_tokens(self) -> int:
-        return int(json.loads(self.events[-1])["usage"]["prompt_tokens_details"]["cached_tokens"])
+class Turn(NamedTuple):
+    text: str
+    prompt_tokens: int
+    cached_tokens: int
+    first_token_seconds: float
 
 
 @dataclass(frozen=True)
@@ -68,6 +67,17 @@ class Endpoint:
         return sum(float(line.split()[-1]) for line in lines if line.startswith(prefix))
 
     def ask(self, body: Body) -> Answer:
+        return self._stream(body)[0]
+
+    def chat(self, body: Body) -> Turn:
+        """Reads every event, which `ask` does not."""
+        answer, lines = self._stream(body)
+        events = [json.loads(line) for line in lines]
+        text = "".join(choice["delta"].get("content") or "" for each in events for choice in each["choices"])
+        cached = events[-1]["usage"]["prompt_tokens_details"]["cached_tokens"]
+        return Turn(text, answer.prompt_tokens, cached, answer.arrivals[0])
+
+    def _stream(self, body: Body) -> tuple[Answer, list[bytes]]:
         named = {"model": self.model} if self.model else {}
         streamed = body | named | {"stream": True, "stream_options": {"include_usage": True}}
         lines = self._lines("/v1/chat/completions" if "messages" in body else "/v1/completions", streamed)
@@ -81,7 +91,7 @@ class Endpoint:
             raise DinError(f"the answer of {self.url} ended with {said}, and not with its usage") from None
         # Some servers name the role before they have read the prompt.
         pieces = [seconds for seconds, line in events if HAS_TEXT.search(line)]
-        return Answer(*counts, pieces or [events[-1][0]], [line for _, line in events])
+        return Answer(*counts, pieces or [events[-1][0]]), [line for _, line in events]
 
     def _lines(self, path: str, body: Body | None) -> list[tuple[float, bytes]]:
         if self.key and not self.key.isprintable():  # http.client would quote it

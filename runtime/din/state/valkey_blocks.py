@@ -35,9 +35,9 @@ local function count(block, time)
   forget(block)
   local length = server.call('STRLEN', block)
   if length == 0 then return 0 end
-  -- The allocator has four sizes between powers of two, and the key and the index take some 400 bytes.
+  -- The allocator has four sizes between powers of two, and the key and the index take some 500 bytes.
   local step = 2 ^ (select(2, math.frexp(length + 16)) - 3)
-  local cost = math.ceil((length + 16) / step) * step + 400
+  local cost = math.ceil((length + 16) / step) * step + 500
   if cost > size then
     server.call('DEL', block)
     return 0
