@@ -19,7 +19,7 @@ from din.execution.follower import Follower
 from din.execution.model import open_model
 from din.execution.options import ExecutorOptions
 from din.planner.ranks import Rank
-from din.spec.choices import Device, DType, Quantization
+from din.spec.choices import Device, DType, Quantization, Role
 from din.spec.layers import LayerRange
 from din.spec.scheduling import SchedulerSettings
 from din.transport.channels import LOOPBACK, bind, join_address, reserve_port
@@ -117,13 +117,14 @@ class Network:
         self.scheduler.stop()
         self._running.result()
 
-    def add(self, name, start, end, memory=None, wait=True, ranks=1):
+    def add(self, name, start, end, memory=None, wait=True, ranks=1, role=Role.DECODE):
         layers = LayerRange(start, end)
         memory = memory or self.model.profile.for_ranks(ranks).memory_needed(layers, self.kv_tokens)
         listener = bind("127.0.0.1", 0) if ranks > 1 else None
         options = ExecutorOptions(
             self.name, layers, self.address, device=Device.CPU, memory=memory, threads=1, node_id=name,
             rank=Rank(0, ranks), rendezvous=join_address(*listener.getsockname()) if listener else "",
+            role=role,
         )  # fmt: skip
         self._start(Executor(options, self.model, listener))
         for number in range(1, ranks):

@@ -79,6 +79,7 @@ class Oracle:
 class Simulation:
     def __init__(self, *ranges, pages=100, idle_pages=0, **options):
         self.batcher = Batcher(LAYERS, **options)
+        self.batchers = [self.batcher]
         self.executors = {}  # also those that were lost, which may still be running
         self.links = defaultdict(deque)  # by (sender, receiver)
         self.prompts = {}
@@ -87,10 +88,10 @@ class Simulation:
         self._idle_pages = idle_pages
         self.replicas = [self.add(*layers, pages) for layers in ranges]
 
-    def add(self, start, end, pages=100):
+    def add(self, start, end, pages=100, batcher=None):
         name, layers = f"e{next(self._names)}", LayerRange(start, end)
         self.executors[name] = FakeExecutor(layers)
-        self.batcher.add_replica(
+        (batcher or self.batcher).add_replica(
             replica := Replica(name, name, layers, 64, PagePool(pages, self._idle_pages))
         )
         return replica
@@ -107,10 +108,11 @@ class Simulation:
         self.batcher.add(request)
         return request
 
-    def schedule(self):
-        steps = self.batcher.schedule()
+    def schedule(self, term=0):
+        """The term tells batchers apart."""
+        steps = self.batchers[term].schedule()
         for step in steps:
-            message = step.encode(term=1)
+            message = step.encode(term)
             tokens = iter(message.token_ids)
             rows = [[next(tokens, None) for _ in range(size)] for size in message.counts]
             self.links["scheduler", message.hops[0].address].append((message, rows))
@@ -128,15 +130,19 @@ class Simulation:
             scored = [
                 value for value, draw in zip(values, step.draws, strict=True) if draw.HasField("alternatives")
             ]
-            self.batcher.complete(step.id, values, [Score(logprob=value) for value in scored])
+            self.batchers[step.term].complete(step.id, values, [Score(logprob=value) for value in scored])
             return
         executor = self.executors[link[1]]
         if step.epoch >= executor.epoch:
             executor.epoch = step.epoch
             rows = executor.run(step, rows)
+            self.ran(link[1], step)
             del step.hops[0]
             step.replay = False
             self.links[link[1], step.hops[0].address if step.hops else "scheduler"].append((step, rows))
+
+    def ran(self, name, step):
+        pass
 
     def run(self, until=lambda: False):
         """Each round, every link carries one message. Returns when nothing more can happen."""
@@ -155,4 +161,6 @@ class Simulation:
         ] == outputs(prompt, len(scores) + 1)
 
     def pages_used(self):
-        return sum(replica.pool.size - replica.pool.free for replica in self.batcher.replicas)
+        return sum(
+            replica.pool.size - replica.pool.free for each in self.batchers for replica in each.replicas
+        )

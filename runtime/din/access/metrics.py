@@ -7,12 +7,12 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from din.access.keys import Usage
-from din.scheduling.batcher import Batcher
+from din.scheduling.network import Network
 
 
 class Metrics(Collector):
-    def __init__(self, batcher: Batcher) -> None:
-        self._batcher = batcher
+    def __init__(self, network: Network) -> None:
+        self._network = network
         self._registry = CollectorRegistry()
         self._registry.register(self)
         self._tokens = Counter("din_tokens", "Tokens of ended requests", ["kind"], registry=self._registry)
@@ -32,7 +32,7 @@ class Metrics(Collector):
         return generate_latest(self._registry)
 
     def collect(self) -> Iterator[Metric]:
-        batcher = self._batcher
+        batcher, traffic = self._network.engine.batcher, self._network.traffic
         running = len(batcher.running)
         yield GaugeMetricFamily("din_requests_running", "Requests that have a route", running)
         yield GaugeMetricFamily(
@@ -46,8 +46,16 @@ class Metrics(Collector):
         computed = CounterMetricFamily(
             "din_computed_tokens", "Tokens run through its layers", labels=["executor"]
         )
-        for replica in batcher.replicas:
+        for replica in traffic.replicas():
             used.add_metric([replica.name], replica.pool.size - replica.pool.free)
             size.add_metric([replica.name], replica.pool.size)
             computed.add_metric([replica.name], replica.computed_tokens)
-        yield from (used, size, computed)
+        copied = CounterMetricFamily(
+            "din_copied_tokens", "Tokens whose KV came from elsewhere", labels=["source"]
+        )
+        for origin, tokens in traffic.copied_tokens().items():
+            copied.add_metric([origin], tokens)
+        yield from (used, size, computed, copied)
+        yield CounterMetricFamily(
+            "din_saved_tokens", "Tokens whose KV went to the store", traffic.saver.tokens
+        )

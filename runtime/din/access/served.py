@@ -22,7 +22,7 @@ INLINE_CHOICES = 4
 
 class ServedModel:
     def __init__(self, network: Network, tokenizer: Tokenizer) -> None:
-        self.metrics = Metrics(network.engine.batcher)
+        self.metrics = Metrics(network)
         self.tokenizer = tokenizer
         self.context = network.profile.context
         self.batcher = network.engine.batcher

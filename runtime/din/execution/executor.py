@@ -10,8 +10,10 @@ from queue import SimpleQueue
 
 from din.execution.batch import BadInput, check_route
 from din.execution.collective_link import CollectiveLink
+from din.execution.courier import Courier
 from din.execution.failures import log_failure, summary
 from din.execution.kernels.base import Arithmetic
+from din.execution.kv_pages import KvSink
 from din.execution.model import Model
 from din.execution.options import ExecutorOptions
 from din.execution.parcels import bytes_of
@@ -19,6 +21,7 @@ from din.execution.ranks.all_reduce import RankLost
 from din.execution.ranks.team import Leading
 from din.execution.service import ExecutorService
 from din.execution.stage import Stage
+from din.execution.store_clerk import StoreClerk
 from din.execution.worker import Worker
 from din.spec.choices import Role
 from din.spec.layers import LayerRange
@@ -45,9 +48,11 @@ class Executor(Worker):
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._attachment: Attachment | None = None
         self._relays = Relays(
-            lambda address: self._report(Report(broken_link=address)),
+            lambda address: self.report(Report(broken_link=address)),
             partial(CollectiveLink, self.host, self.device),
         )
+        self._courier = Courier(self)
+        self._clerk = StoreClerk(self, self._courier, options.scheduler)
         self._newest = (0, 0)  # the term and epoch of the last step that ran
         self._busy_since: float | None = None
         self._failures = 0  # of steps, in a row
@@ -59,6 +64,11 @@ class Executor(Worker):
     def stage(self) -> Stage:
         return self._stage
 
+    @property
+    def terms(self) -> din_pb2.RegisterResponse | None:
+        """A new object each time that it registers."""
+        return self._attachment.terms if self._attachment else None
+
     def stop(self) -> None:
         self._jobs.put(None)
 
@@ -67,7 +77,7 @@ class Executor(Worker):
             return False
         if not self._draining:
             self._draining = True
-            self._report(Report(draining=True))
+            self.report(Report(draining=True))
         return True
 
     def stuck_seconds(self) -> float:
@@ -77,8 +87,7 @@ class Executor(Worker):
         return time.monotonic() - max(busy_since, self._stage.progressed_at)
 
     def is_alive(self) -> bool:
-        terms = self._attachment and self._attachment.terms
-        return not terms or self.stuck_seconds() < terms.stall_seconds
+        return not self.terms or self.stuck_seconds() < self.terms.stall_seconds
 
     def can_compute(self) -> bool:
         return self._runner is not None and self.is_alive()
@@ -87,7 +96,15 @@ class Executor(Worker):
         return self.can_compute() and self._attachment is not None and self._attachment.attached
 
     def accept(self, parcel: Parcel) -> None:
-        self._jobs.put(partial(self._step, parcel))
+        match parcel.step.WhichOneof("errand"):
+            case "load" | "save":
+                self._clerk.take(parcel.step)
+            case _:
+                self._jobs.put(partial(self.perform, parcel))
+
+    def later(self, job: Callable[[], None]) -> None:
+        """On the computing thread."""
+        self._jobs.put(job)
 
     def reassign(self, layers: LayerRange) -> None:
         self._jobs.put(partial(self._move_to, layers))
@@ -148,6 +165,8 @@ class Executor(Worker):
             if self._attachment:
                 self._attachment.close()
             self._relays.close()
+            self._courier.close()
+            self._clerk.close()
 
     def _move_to(self, layers: LayerRange) -> None:
         if self._team:
@@ -186,41 +205,56 @@ class Executor(Worker):
             self._last_progress = (activity, time.monotonic())
             self._attachment.announce(Report(progress=Progress(activity=activity, done=done, total=total)))
 
-    def _step(self, parcel: Parcel) -> None:
-        assert self._runner is not None and self._attachment is not None
-        step, terms = parcel.step, self._attachment.terms
-        # The scheduler has given up on an older step, and its pages may be another request's by now.
-        if (
-            not terms
-            or step.term != terms.term
-            or (step.term == self._newest[0] and step.epoch < self._newest[1])
-        ):
+    def perform(self, parcel: Parcel, sink: KvSink | None = None) -> None:
+        """A step or an errand, on the computing thread. KV that it reads goes to `sink`, or is sent."""
+        assert self._runner is not None
+        step, terms = parcel.step, self.terms
+        if not terms or step.term != terms.term or self._is_stale(step):
             return
-        self._newest = (step.term, step.epoch)
+        sink, outcome = sink or partial(self._courier.send, step, terms, time.perf_counter()), None
         try:
-            check_route(step, self._stage.is_last)
+            if not (errand := step.WhichOneof("errand")):
+                check_route(step, self._stage.is_last)
             if self._team and not step.replay:
                 self._team.order(Order(step=step), bytes_of(parcel))
-            outcome = self._runner.step(parcel)
+            if errand == "write":
+                self._runner.kv.write(parcel)
+                self._courier.count(step.write)
+            elif errand:
+                self._runner.kv.read_all(step.sends.sends, sink)
+            else:
+                outcome = self._runner.step(parcel, sink)
         except RankLost:
             raise  # its requests go on when the stage is back
         except Exception as error:
             log_failure("a step", error)
-            self._report(Report(failure=Failure(step=step.id, message=summary(error))))
+            if not step.HasField("errand"):  # the scheduler gives up on those in time
+                self.report(Report(failure=Failure(step=step.id, message=summary(error))))
             self._failures += 1
             if self._spoils_team(error) or self._failures >= terms.step_failures:
                 raise self._cannot_go_on(error) from None
             return
         self._failures = 0
         if isinstance(outcome, Result):
-            self._report(Report(result=outcome))
-        else:
+            self.report(Report(result=outcome))
+        elif outcome:
             self._relays.send(outcome.step.hops[0].address, outcome, terms)
+
+    def _is_stale(self, step: din_pb2.Step) -> bool:
+        """The scheduler has given up on an older step, and its pages may be another request's by now."""
+        if step.HasField("sends"):  # it writes nothing, and its receiver has the epoch that counts
+            return False
+        if step.term == self._newest[0] and step.epoch < self._newest[1]:
+            return True
+        if self._newest != (step.term, step.epoch):
+            self._newest = (step.term, step.epoch)
+            self._courier.forget_counts()
+        return False
 
     def _spoils_team(self, error: Exception) -> bool:
         """All ranks refuse bad input alike. After any other error, they are out of step."""
         return self._team is not None and not isinstance(error, BadInput)
 
-    def _report(self, report: Report) -> None:
+    def report(self, report: Report) -> None:
         assert self._attachment is not None
         self._attachment.send(report)

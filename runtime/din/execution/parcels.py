@@ -11,7 +11,7 @@ WIRE_DTYPES: dict[str, torch.dtype] = {name: getattr(torch, name) for name in IT
 
 
 def wrap(step: Step, activations: Tensor) -> Parcel:
-    payload = _as_bytes(activations)
+    payload = as_bytes(activations)
     dtype = str(activations.dtype).removeprefix("torch.")
     step.activations.CopyFrom(TensorHeader(dtype=dtype, shape=activations.shape, size=len(payload)))
     return Parcel(step, payload, None if activations.is_cpu else activations)
@@ -29,9 +29,9 @@ def unwrap(parcel: Parcel) -> Tensor:
 
 def bytes_of(parcel: Parcel) -> memoryview:
     if not parcel.payload and isinstance(parcel.tensor, Tensor):
-        return _as_bytes(parcel.tensor)
+        return as_bytes(parcel.tensor)
     return parcel.payload
 
 
-def _as_bytes(tensor: Tensor) -> memoryview:
+def as_bytes(tensor: Tensor) -> memoryview:
     return to_host(tensor).view(torch.uint8).numpy().data.cast("B")

@@ -1,6 +1,7 @@
 """Turns what arrives on the wire into a run of the stage, and the outcome into what is sent on."""
 
 import time
+from functools import partial
 from typing import TYPE_CHECKING
 
 import safetensors.torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from din.execution.batch import BadInput, Batch
 from din.execution.drawing import draw_tokens, drawn_rows
 from din.execution.kernels import compile_kernels
+from din.execution.kv_pages import KvPages, KvSink
 from din.execution.parcels import WIRE_DTYPES, unwrap, wrap
 from din.execution.sampling import sample
 from din.execution.stage import Stage
@@ -38,6 +40,7 @@ class Runner:
         else:
             self._caches = [stage.allocate_cache(pages) for _ in stage.layers.indices]
         self.pages = pages
+        self.kv = KvPages(stage, self._caches, pages)
         # What this stage passed on, in the same pages as the KV. If the next stage is lost, its replacement
         # is fed from here, and no other stage computes anything again.
         rows = 0 if stage.is_last or stage.rank.number else pages * PAGE_TOKENS
@@ -47,7 +50,7 @@ class Runner:
         )
 
     @torch.inference_mode()
-    def step(self, parcel: Parcel) -> Parcel | Result:
+    def step(self, parcel: Parcel, sink: KvSink | None = None) -> Parcel | Result:
         """The parcel for the next hop or, on the last, the tokens drawn."""
         began, stage, step = time.perf_counter(), self.stage, parcel.step
         batch = self._batch(step)
@@ -56,7 +59,7 @@ class Runner:
         if step.replay:
             output = self._kept[self._slots(batch)]
         else:
-            output = self._compute(parcel, batch)
+            output = self._compute(parcel, batch, sink)
             if not stage.is_last:
                 self._kept[self._slots(batch)] = output
             elif step.draws:
@@ -73,8 +76,13 @@ class Runner:
         return onward
 
     def assist(self, parcel: Parcel) -> None:
-        """A later rank's part in a step."""
-        self._compute(parcel, self._batch(parcel.step))
+        """A later rank's part in a step or an errand."""
+        if not parcel.step.HasField("errand"):
+            self._compute(parcel, self._batch(parcel.step), None)
+        elif parcel.step.HasField("write"):
+            self.kv.write(parcel)
+        else:
+            self.kv.read_all(parcel.step.sends.sends, None)
 
     def forward(self, data: bytes, layer: int) -> bytes:
         """The `Forward` call: one whole sequence, which leaves the KV cache alone."""
@@ -108,10 +116,14 @@ class Runner:
     def _slots(self, batch: Batch) -> Tensor:
         return to_device(torch.from_numpy(batch.slots), self._kept.device)
 
-    def _compute(self, parcel: Parcel, batch: Batch) -> Tensor:
+    def _compute(self, parcel: Parcel, batch: Batch, sink: KvSink | None) -> Tensor:
         stage = self.stage
         inputs = self._checked(unwrap(parcel), stage.layers.start, batch.size)
         rows = drawn_rows(parcel.step.draws, batch) if stage.is_last and parcel.step.draws else None
+        if sends := parcel.step.hops[0].sends:
+            self.kv.check(sends)
+            after_layer = partial(self.kv.read, sends, sink)
+            return stage.run(inputs, batch, self._caches, stage.layers.start, rows, after_layer)
         if self._graphs and self._graphs.covers(batch):
             return self._graphs.run(inputs, batch, rows)
         return stage.run(inputs, batch, self._caches, stage.layers.start, rows)

@@ -53,9 +53,10 @@ class ExecutorService(din_pb2_grpc.InferenceServiceServicer):
     ) -> Iterator[din_pb2.Receipt]:
         try:
             for parcel in self._parcels(frames):
-                if parcel.step.hops:
+                is_step = bool(parcel.step.hops)
+                if is_step or parcel.step.HasField("write"):
                     self._executor.accept(parcel)
-                else:
+                if not is_step:
                     yield din_pb2.Receipt()
         except (BadFrame, DinError) as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))

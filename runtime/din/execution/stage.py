@@ -35,6 +35,7 @@ class _Pass:
     activations: Tensor | None  # for the entry layer; None when the embedding feeds it
     exit: int | None  # None to run on into the head
     stage: "Stage"
+    after_layer: Callable[[int], None] | None
 
 
 class _EndOfStage(Exception):
@@ -56,6 +57,8 @@ class _Slot(nn.Module):
             hidden = din.activations
         hidden = self.layer(hidden, *args, din=din.contexts[self.index], **kwargs)
         din.stage.progressed_at = time.monotonic()
+        if din.after_layer:
+            din.after_layer(self.index)
         if self.index == din.exit:
             raise _EndOfStage(hidden)
         return hidden
@@ -94,8 +97,9 @@ class Stage:
         stack = model.architecture.layers[0].rpartition(".")[0]
         self._model.set_submodule(stack, _Stack(self._model.get_submodule(stack)))
         self._held: set[str] = set()
-        self._share = Share(model.architecture, arithmetic, rank, add_up)
-        self._kv_shape = (len(self._share.kv_heads), model.architecture.head_dim)
+        self.share = Share(model.architecture, arithmetic, rank, add_up)
+        self.head_dim = model.architecture.head_dim
+        self._kv_shape = (len(self.share.kv_heads), self.head_dim)
         self._windows = [model.architecture.window(index) for index in range(self.profile.layer_count)]
         _compute_buffers(self._model, self._model, arithmetic.device)
 
@@ -124,7 +128,7 @@ class Stage:
         # Or new weights would be cut from the blocks of the old cache, and leave none whole for the new one.
         torch.cuda.empty_cache()
         lacking, self._held = [path for path in wanted if path not in self._held], set(wanted)
-        rows = [weights.stored_rows(path, self._share.cuts(path)) for path in lacking]
+        rows = [weights.stored_rows(path, self.share.cuts(path)) for path in lacking]
         self._source.checkpoint.fetch({name: part for each in rows for name, part in each.items()}, progress)
 
         itemsize, quantized = self.arithmetic.storage.itemsize, self.arithmetic.quantized
@@ -139,7 +143,13 @@ class Stage:
 
     @torch.inference_mode()
     def run(
-        self, inputs: Tensor, batch: Batch, caches: Sequence[Any], entry: int, logit_rows: Integers | None
+        self,
+        inputs: Tensor,
+        batch: Batch,
+        caches: Sequence[Any],
+        entry: int,
+        logit_rows: Integers | None,
+        after_layer: Callable[[int], None] | None = None,
     ) -> Tensor:
         """From token ids (layer 0) or activations, to activations, or to the logits of `logit_rows`.
 
@@ -148,7 +158,7 @@ class Stage:
         device, kernels = self.arithmetic.device, self.arithmetic.kernels(batch)
         positions = to_device(torch.from_numpy(batch.positions), device)
         rows = None if logit_rows is None else to_device(torch.from_numpy(logit_rows), device)
-        return self.compute(to_device(inputs, device), positions, kernels, caches, entry, rows)
+        return self.compute(to_device(inputs, device), positions, kernels, caches, entry, rows, after_layer)
 
     def compute(
         self,
@@ -158,6 +168,7 @@ class Stage:
         caches: Sequence[Any],
         entry: int,
         logit_rows: Tensor | int | None,
+        after_layer: Callable[[int], None] | None = None,
     ) -> Tensor:
         """The part of `run` that stays on the device. As `logit_rows`, 0 means every row."""
         contexts = {
@@ -172,7 +183,14 @@ class Stage:
                 position_ids=positions[None],
                 use_cache=False,
                 logits_to_keep=0 if logit_rows is None else logit_rows,
-                din=_Pass(contexts, entry, hidden, self.layers.end if logit_rows is None else None, self),
+                din=_Pass(
+                    contexts,
+                    entry,
+                    hidden,
+                    self.layers.end if logit_rows is None else None,
+                    self,
+                    after_layer,
+                ),
             )
         except _EndOfStage as end:
             return end.hidden[0]
@@ -183,17 +201,17 @@ class Stage:
         parts = self._source.architecture
         module = copy.deepcopy(parts.model.get_submodule(path))
         _compute_buffers(module, self._model, self.arithmetic.device)
-        self._source.weights.load_into(module, path, self._share.cuts(path))
+        self._source.weights.load_into(module, path, self.share.cuts(path))
         if type(module).__name__ in KNOWN_NORMS:
             return FusedNorm(module, self.arithmetic)
         if isinstance(module, nn.Linear) and self.arithmetic.quantized:
-            return self._share.join(path, Int8Head(module, self.arithmetic))
+            return self.share.join(path, Int8Head(module, self.arithmetic))
         if path not in parts.layers:
-            return self._share.join(path, pack_module(module, self.arithmetic))
+            return self.share.join(path, pack_module(module, self.arithmetic))
         index = parts.layers.index(path)
         if can_fuse(module):
-            return _Slot(index, FusedLayer(module, self._windows[index], self.arithmetic, self._share))
-        return _Slot(index, self._share.join(path, pack_module(module, self.arithmetic)))
+            return _Slot(index, FusedLayer(module, self._windows[index], self.arithmetic, self.share))
+        return _Slot(index, self.share.join(path, pack_module(module, self.arithmetic)))
 
 
 def _compute_buffers(root: nn.Module, model: Any, device: torch.device) -> None:

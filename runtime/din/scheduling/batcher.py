@@ -7,15 +7,18 @@ from itertools import count, islice
 
 from din.scheduling.fairness import displaced_by, in_turn, last_in_turn
 from din.scheduling.filling import fill_step
+from din.scheduling.hooks import Hooks
 from din.scheduling.replica import Holding, Replica
 from din.scheduling.request import Ending, Need, Request
 from din.scheduling.routes import cheapest_route, longest_request
 from din.scheduling.step import Entry, Path, Step
+from din.spec.layers import LayerRange
 from din.transport.din_pb2 import Score
 from din.transport.steps import INVALID_TOKEN, MAX_STEP_SEQUENCES, PAGE_TOKENS, pages_for
 
-# What it costs to put one more request on a replica. Routes take the least.
-RoutingCost = Callable[[Replica], float]
+# What it costs to put one more request on a replica, which lacks so many tokens of the prefix that another
+# with its layers has. Routes take the least.
+RoutingCost = Callable[[Replica, int], float]
 # These outweigh any routing cost. KV that a request has is never given up for a faster replica,
 # but it is to get away from an avoided one.
 KEPT_COST = -1e9
@@ -24,23 +27,33 @@ OVERFLOW = "the model's output overflowed; try a wider dtype"
 
 
 class Batcher:
-    def __init__(self, layer_count: int, cost: RoutingCost = lambda replica: len(replica.holdings)) -> None:
+    def __init__(
+        self, layer_count: int, cost: RoutingCost = lambda replica, _: len(replica.holdings)
+    ) -> None:
         self.layer_count = layer_count
         self.replicas: list[Replica] = []
         self.longest = 0  # the most tokens that one request may have; 0 while there is no route
-        self.requests: dict[Request, None] = {}  # unfinished, oldest first
+        self.requests: dict[Request, int] = {}  # unfinished and numbered, oldest first
         self.running: set[Request] = set()  # those with a whole route
         self.in_flight: dict[int, Step] = {}
         self.epoch = 0
         self.preemptions = 0
         self.guesses = self.right_guesses = 0
+        self.hooks = Hooks()
         self._cost = cost
+        self._numbers = count()
+        self._residents: dict[Replica, set[Request]] = {}
+        self._busy: Counter[Path] = Counter()  # steps in flight
+        # Only requests on these are looked at, so that a step's cost does not grow with the network.
+        self._stirred: set[Replica] = set()
+        self._cramped: set[Request] = set()  # they wait for pages that a step in flight still names
         self._step_ids = count()
         self._turns = count(1)
         self._last_turns: dict[str, int] = {}  # by tenant
 
     def add_replica(self, replica: Replica) -> None:
         self.replicas.append(replica)
+        self._residents[replica] = set()
         self.longest = longest_request(self.replicas, self.layer_count)
         self.reroute_avoided()
 
@@ -49,9 +62,9 @@ class Batcher:
         self.replicas.remove(replica)
         self.longest = longest_request(self.replicas, self.layer_count)
         self.abandon_steps()
-        for request in self.requests:
-            if any(holding.replica is replica for holding in request.route):
-                self._keep_only(request, [h for h in request.route if h.replica is not replica])
+        for request in self._oldest_first(self._residents[replica]):
+            self._keep_only(request, [h for h in request.route if h.replica is not replica])
+        del self._residents[replica]
 
     def reroute_avoided(self) -> None:
         """Moves requests off avoided replicas, where their layers are held by others."""
@@ -68,20 +81,37 @@ class Batcher:
             self.running.difference_update(movers)
 
     def add(self, request: Request) -> None:
-        self.requests[request] = None
+        self.requests[request] = next(self._numbers)
 
     def finish(self, request: Request, ending: Ending, error: str = "") -> None:
         request.ending, request.error = ending, error
         self._keep_only(request, [])
         del self.requests[request]
 
+    def stir(self, request: Request) -> None:
+        """It may be ready for a step."""
+        self._stirred.update(_replicas(request.route))
+
+    def resume(self, request: Request, hold: object = None) -> None:
+        """Lifts a hold. After the last, the request goes on from whatever KV it has."""
+        request.holds.discard(hold)
+        if request in self.running and not request.holds:
+            request.give_up_bare_pages()
+            request.reuse_pages()
+            self.stir(request)
+            self._grow(request)
+
     def schedule(self) -> list[Step]:
         """The steps to send now."""
-        if self._make_room():
+        self.hooks.scheduling()
+        for request in self._stirred_requests():
+            if request in self.running:  # unless an earlier one took its pages
+                self._grow(request)
+        if not self._cramped:
             self._admit()
         paths: dict[Path, list[tuple[Request, Need]]] = defaultdict(list)
-        for request in self.requests:
-            if request in self.running:
+        for request in self._stirred_requests():
+            if not request.holds:
                 need = request.need()
                 # Requests that came together can share what the first of them has computed since.
                 if not request.ahead and need.goal - need.start > PAGE_TOKENS:
@@ -89,7 +119,7 @@ class Batcher:
                     need = request.need()
                 path = Path(tuple(holding.replica for holding in need.hops), need.source is not None)
                 paths[path].append((request, need))
-        busy = Counter(step.path for step in self.in_flight.values())
+        self._stirred.clear()
         steps = []
         for path, members in paths.items():
             # A micro-batch for every stage, each with an equal share of the requests.
@@ -99,7 +129,7 @@ class Batcher:
             share = math.ceil(len(members) / depth)
             # Where nobody waits for a token, one more hides the trip through the scheduler.
             spare = all(need.goal - need.holdings[0].computed > 1 for _, need in members)
-            for _ in range(depth + spare - busy[path]):
+            for _ in range(depth + spare - self._busy[path]):
                 if not (entries := fill_step(members, share, path)):
                     break
                 steps.append(self._launch(path, entries))
@@ -137,6 +167,7 @@ class Batcher:
         for step_id in list(self.in_flight):
             for entry in self._land(step_id):
                 entry.request.ahead = 0
+        self.hooks.abandoned()
 
     def can_do_without(self, replica: Replica) -> bool:
         others = (each for each in self.replicas if each is not replica and not each.avoided)
@@ -180,44 +211,59 @@ class Batcher:
                 holding.steps += 1
         step = Step(next(self._step_ids), self.epoch, path, entries)
         self.in_flight[step.id] = step
+        self._busy[path] += 1
+        self.hooks.launching(step)
         return step
 
     def _land(self, step_id: int) -> list[Entry]:
-        step = self.in_flight.pop(step_id, None)
-        entries = step.entries if step else []
-        for entry in entries:
+        if (step := self.in_flight.pop(step_id, None)) is None:
+            return []
+        self._busy[step.path] -= 1
+        if not self._busy[step.path]:
+            del self._busy[step.path]
+        self._stirred.update(step.path.replicas)
+        for entry in step.entries:
             for holding in entry.need.hops:
                 holding.step_ended()
-        return entries
+        return step.entries
 
     def _keep_only(self, request: Request, kept: list[Holding]) -> None:
+        self.stir(request)  # those beside it get larger shares
         for holding in request.route:
             if holding not in kept:
+                self.hooks.leaving(request, holding)
+                self._residents[holding.replica].remove(request)
                 holding.release()
+        for holding in kept:
+            self._residents[holding.replica].add(request)
         request.route, request.ahead = kept, 0
         self.running.discard(request)
+        self._cramped.discard(request)
 
-    def _make_room(self) -> bool:
-        """Gives every running request pages for its newest token. False if one has to wait for them."""
-        # A list, so that one request's lack of pages does not keep the later ones from theirs.
-        grown = [self._grow(request) for request in self.requests if request in self.running]
-        return all(grown)
+    def _stirred_requests(self) -> list[Request]:
+        near = self._cramped.union(*(self._residents.get(replica, ()) for replica in self._stirred))
+        return self._oldest_first(near & self.running)
 
-    def _grow(self, request: Request) -> bool:
-        """Takes pages from those whose turn is later if need be, so the first always gets on."""
-        wanted, satisfied = pages_for(len(request.tokens)), True
+    def _oldest_first(self, requests: Iterable[Request]) -> list[Request]:
+        return sorted(requests, key=self.requests.__getitem__)
+
+    def _grow(self, request: Request) -> None:
+        """Gives it pages for its newest token, from those whose turn is later if need be."""
+        wanted = pages_for(len(request.tokens))
+        self._cramped.discard(request)
         for holding in request.route:
-            pool, missing = holding.replica.pool, wanted - len(holding.pages)
+            if (missing := wanted - len(holding.pages)) <= 0:
+                continue
+            pool = holding.replica.pool
             while pool.free + pool.returning < missing:
-                victim = last_in_turn([r for r in self.requests if holding.replica in _replicas(r.route)])
-                self._preempt(victim)
+                self._preempt(victim := last_in_turn(self._oldest_first(self._residents[holding.replica])))
                 if victim is request:
-                    return True
+                    return
             if missing > pool.free:
-                satisfied = False
-            elif missing > 0:
+                self._cramped.add(request)
+            else:
                 holding.pages += pool.take(missing)
-        return satisfied
+                self._stirred.add(holding.replica)
 
     def _preempt(self, request: Request) -> None:
         self.preemptions += 1
@@ -227,7 +273,8 @@ class Batcher:
         """Routes waiting requests in turn, until one finds no room."""
         if len(self.running) == len(self.requests):
             return
-        waiting = [r for r in self.requests if r not in self.running and len(r.tokens) <= self.longest]
+        waiting = self._oldest_first(self.requests.keys() - self.running)
+        waiting = [request for request in waiting if len(request.tokens) <= self.longest]
         for request in in_turn(waiting, self.running, self._last_turns):
             while not self._route(request):
                 if not (victim := self._in_the_way_of(request)):
@@ -244,16 +291,23 @@ class Batcher:
 
     def _route(self, request: Request) -> bool:
         kept, wanted = {holding.replica: holding for holding in request.route}, pages_for(len(request.tokens))
+        names = request.page_names[: request.reusable // PAGE_TOKENS]
 
         def has_room(replica: Replica) -> bool:
             # A spare page for each request already there, or this one would soon be preempted again.
             tenants = len(replica.holdings)
-            shared = replica.pool.in_use(request.page_names[: wanted - 1])
+            shared = replica.pool.in_use(names) if replica in cached else 0
             return tenants < MAX_STEP_SEQUENCES and wanted - shared + tenants <= replica.pool.free
 
         def cost(replica: Replica) -> float:
-            return AVOIDED_COST * replica.avoided + (KEPT_COST if replica in kept else self._cost(replica))
+            lacking = (most[replica.layers] - cached.get(replica, 0)) * PAGE_TOKENS
+            own = KEPT_COST if replica in kept else self._cost(replica, lacking)
+            return AVOIDED_COST * replica.avoided + own
 
+        cached = {each: each.pool.held(names) for each in self.replicas if names and names[0] in each.pool}
+        most: dict[LayerRange, int] = defaultdict(int)
+        for replica, pages in cached.items():
+            most[replica.layers] = max(most[replica.layers], 0 if replica.avoided else pages)
         candidates = [replica for replica in self.replicas if replica in kept or has_room(replica)]
         if (chain := cheapest_route(candidates, self.layer_count, cost)) is None:
             return False
@@ -264,6 +318,9 @@ class Batcher:
         request.reuse_pages()
         self.running.add(request)
         self._grow(request)
+        if request in self.running:
+            self.hooks.routed(request)
+            self.resume(request)
         return True
 
 

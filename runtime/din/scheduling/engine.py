@@ -40,15 +40,15 @@ class Engine:
     ) -> None:
         self.term = term
         self.on_submit: list[Callable[[Request], None]] = []
-        self._timings = Timings(settings)
-        self.batcher = Batcher(profile.layer_count, self._timings.routing_cost)
+        self.timings = Timings(settings)
+        self.batcher = Batcher(profile.layer_count, self.timings.routing_cost)
         self._settings = settings
         self._executors = executors
         self._generations: dict[Request, Generation] = {}
         self._outage_ends = time.monotonic() + REATTACH_SECONDS  # when requests stop waiting for a route
         self._loop = asyncio.get_running_loop()
         self._timers: dict[Callable[[], None], asyncio.Handle] = {}
-        self._masker = Masker(lambda: self._soon(self._schedule), self._refuse_grammar)
+        self._masker = Masker(self._mask_is_ready, self._refuse_grammar)
 
     def expect_executors(self) -> None:
         """After another scheduler, requests wait for its executors as they would for lost ones."""
@@ -57,16 +57,20 @@ class Engine:
     def submit(self, request: Request, changed: asyncio.Event) -> None:
         """`changed` is set whenever the request gets a token or ends."""
         self._generations[request] = Generation(request, changed)
-        if self._settings.speculation is Speculation.NGRAM and not request.grammar:
+        if self._settings.speculation is Speculation.NGRAM and request.draws and not request.grammar:
             request.guesser = Guesser(request.tokens)
         self.batcher.add(request)
         for listener in self.on_submit:
             listener(request)
-        self._soon(self._schedule)
+        self.wake()
         self._soon(self._tick, TICK_SECONDS if self.batcher.longest else 0)
 
     def cancel(self, request: Request) -> None:
         self._end(request, Ending.CANCELLED)
+
+    def wake(self) -> None:
+        """Steps are scheduled once the event loop has done what is at hand."""
+        self._soon(self._schedule)
 
     def add_replica(self, replica: Replica) -> None:
         had_route = self.batcher.longest > 0
@@ -76,7 +80,7 @@ class Engine:
             for request in [r for r in self.batcher.requests if not r.furthest and len(r.tokens) > longest]:
                 reason = f"the KV cache holds {longest} tokens, but the prompt has {len(request.tokens)}"
                 self._end(request, Ending.TOO_LONG, reason)
-        self._soon(self._schedule)
+        self.wake()
 
     def remove_replica(self, replica: Replica, reason: str) -> None:
         if self.batcher.longest:
@@ -84,11 +88,11 @@ class Engine:
         affected = [r for r in self.batcher.running if any(h.replica is replica for h in r.route)]
         self.batcher.remove_replica(replica)
         self._hold_up(affected, f"layers {replica.layers} keep being lost: {reason}")
-        self._soon(self._schedule)
+        self.wake()
 
     def reroute(self) -> None:
         self.batcher.reroute_avoided()
-        self._soon(self._schedule)
+        self.wake()
 
     def complete(self, result: din_pb2.Result) -> None:
         if step := self.batcher.in_flight.get(result.step):
@@ -97,7 +101,7 @@ class Engine:
                 self._masker.follow(guided)
             self._schedule()  # first, so that the stages work while the tokens go out
             self._notify([request for request in changed if request in self._generations])
-            for replica in self._timings.observe(step, result.compute_times_ms):
+            for replica in self.timings.observe(step, result.compute_times_ms):
                 self.trip(replica, "its steps keep missing their deadline")
 
     def fail(self, replica: Replica, step: int, error: str) -> None:
@@ -107,7 +111,7 @@ class Engine:
             self.trip(replica, error)
         else:
             self._notify(self.batcher.fail(step, error))
-        self._soon(self._schedule)
+        self.wake()
 
     def link_broke(self, sender: Replica, address: str) -> None:
         """Steps are lost with a link, though both its ends may be well."""
@@ -151,11 +155,12 @@ class Engine:
             shrunk = f"the KV cache now holds only {self.batcher.longest} tokens"
             self._hold_up(unroutable, self._executors.missing() or shrunk)
         if self.batcher.requests:
+            self.wake()  # for what is due by the clock, and pages that were on loan
             self._soon(self._tick, TICK_SECONDS)
 
     def _is_overdue(self, step: Step, now: float) -> bool:
         waited = now - step.sent_at
-        return waited > self._settings.deadline.floor_seconds and waited > self._timings.deadline(step)
+        return waited > self._settings.deadline.floor_seconds and waited > self.timings.deadline(step)
 
     def _hold_up(self, requests: Iterable[Request], reason: str) -> None:
         """Ends those that have made no progress for as long as a request may wait."""
@@ -165,6 +170,10 @@ class Engine:
             if request.ending is None and self._generations[request].is_hopeless(now, give_up_at):
                 self._end(request, Ending.UNAVAILABLE, reason)
 
+    def _mask_is_ready(self, request: Request) -> None:
+        self.batcher.stir(request)
+        self.wake()
+
     def _refuse_grammar(self, request: Request, reason: str) -> None:
         self._end(request, Ending.TOO_COMPLEX, reason)
 
@@ -172,7 +181,7 @@ class Engine:
         if request.ending is None:
             self.batcher.finish(request, ending, error)
             self._notify([request])
-            self._soon(self._schedule)
+            self.wake()
 
     def _notify(self, requests: list[Request]) -> None:
         for request in requests:

@@ -20,7 +20,7 @@ def in_turn(
     lines: dict[tuple[int, str], deque[tuple[int, Request]]] = defaultdict(deque)
     for age, request in enumerate(waiting):
         lines[request.priority, request.tenant].append((age, request))
-    held = _by_tenant(running)
+    held = _by_tenant(running if len(lines) > 1 else ())
     while lines:
         line = min(
             lines, key=lambda line: (line[0], held[line[1]], last_turns.get(line[1], 0), lines[line][0][0])

@@ -22,7 +22,9 @@ _Outcome = tuple[bytes | TooComplex, float]
 
 
 class Masker:
-    def __init__(self, on_ready: Callable[[], None], on_refusal: Callable[[Request, str], None]) -> None:
+    def __init__(
+        self, on_ready: Callable[[Request], None], on_refusal: Callable[[Request, str], None]
+    ) -> None:
         self._on_ready, self._on_refusal = on_ready, on_refusal
         self._seconds: WeakKeyDictionary[Request, float] = WeakKeyDictionary()
         self._quick, self._slow = ThreadPoolExecutor(4, "masks"), ThreadPoolExecutor(1, "slow-masks")
@@ -52,7 +54,7 @@ class Masker:
 
     def _take_late(self, request: Request, future: asyncio.Future[_Outcome]) -> None:
         self._take(request, future)
-        self._on_ready()
+        self._on_ready(request)
 
 
 def _next_mask(request: Request) -> _Outcome:

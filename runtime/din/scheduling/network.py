@@ -9,6 +9,7 @@ from functools import partial
 
 from din.planner.profile import ModelProfile
 from din.scheduling.checkups import check_until_lost, seconds_stuck
+from din.scheduling.copying.traffic import Traffic
 from din.scheduling.engine import Engine
 from din.scheduling.pages import PagePool
 from din.scheduling.registry import Member, Registry
@@ -25,6 +26,8 @@ from din.transport.steps import pages_for
 
 LOST_REMEMBERED = 256
 DRAIN_POLL_SECONDS = 0.1
+# An executor that no request needs any more has this long to pass on its KV.
+PARTING_SECONDS = 10.0
 
 log = logging.getLogger(__name__)
 
@@ -39,7 +42,7 @@ class Network:
         term = secrets.randbits(64)
         self.engines = {role: Engine(profile, settings, self, term) for role in Role}
         self.engine = self.engines[Role.DECODE]  # the one that callers' requests go to
-        self.long_prompts = 0  # that were handed to prefill executors, or would have been if there were any
+        self.traffic = Traffic(profile, settings, state, self.engines, self.send)
         self._state = state
         self.channels = ChannelPool(settings.routing.idle_channel_seconds)
         self._settings = settings
@@ -48,6 +51,11 @@ class Network:
         self._takeover: asyncio.TimerHandle | None = None
         self._has_served = False
         self._questions: set[asyncio.Task[None]] = set()
+
+    @property
+    def long_prompts(self) -> int:
+        """Those that were handed to prefill executors, or would have been if there were any."""
+        return self.traffic.hand_overs.long_prompts
 
     def missing(self) -> str | None:
         """Why no request can be served; None while one can."""
@@ -126,6 +134,7 @@ class Network:
                 del self.lost[next(iter(self.lost))]
         if member.replica:
             self.engines[member.role].remove_replica(member.replica, reason)
+            self.traffic.forget(member.replica)
         self._plan_takeover()
         self._on_change()
 
@@ -141,6 +150,8 @@ class Network:
                 engine.fail(replica, report.failure.step, error)
             case "broken_link", Replica() as replica:
                 engine.link_broke(replica, report.broken_link)
+            case "copied" | "saved" | "carried", Replica() as replica:
+                self.traffic.hear(replica, member.role, report)
             case "draining", Replica() as replica:
                 replica.draining = True
                 engine.reroute()
@@ -186,13 +197,15 @@ class Network:
         for rank in member.ranks:
             self.lost.pop(rank.node_id, None)
 
-    def _dismiss_when_idle(self, member: Member, replica: Replica) -> None:
+    def _dismiss_when_idle(self, member: Member, replica: Replica, lingered: float = 0) -> None:
         if not replica.holdings:
-            self.remove(member, "it was asked to stop", lost=False)
-        else:
-            asyncio.get_running_loop().call_later(
-                DRAIN_POLL_SECONDS, self._dismiss_when_idle, member, replica
-            )
+            if lingered >= PARTING_SECONDS or not self.traffic.needs(replica):
+                self.remove(member, "it was asked to stop", lost=False)
+                return
+            lingered += DRAIN_POLL_SECONDS
+        asyncio.get_running_loop().call_later(
+            DRAIN_POLL_SECONDS, self._dismiss_when_idle, member, replica, lingered
+        )
 
     def _staying(self) -> list[Member]:
         """Prefill executors stand in for none, since prompts can do without them."""

@@ -1,4 +1,7 @@
-"""One executor's KV pages. A full page is named by the tokens that lead up to its end, and can be shared."""
+"""One executor's KV pages. A full page is named by the tokens that lead up to its end, and can be shared.
+
+A page is bare if its KV was copied in. It then lacks the activations that the executor could replay.
+"""
 
 import hashlib
 from array import array
@@ -9,11 +12,11 @@ from itertools import takewhile
 from din.transport.steps import PAGE_TOKENS
 
 
-def extend_names(names: list[bytes], tokens: Sequence[int], tenant: str = "") -> None:
+def extend_names(names: list[bytes], tokens: Sequence[int], tenant: str, adapter: str) -> None:
     """Adds the names of the pages that the tokens now fill. Tenants share none, and so cannot time any."""
     for start in range(len(names) * PAGE_TOKENS, len(tokens) - PAGE_TOKENS + 1, PAGE_TOKENS):
         content = array("i", tokens[start : start + PAGE_TOKENS]).tobytes()
-        before = names[-1] if names else hashlib.blake2b(tenant.encode(), digest_size=32).digest()
+        before = names[-1] if names else hashlib.blake2b(repr((tenant, adapter)).encode()).digest()
         names.append(hashlib.blake2b(before + content, digest_size=16).digest())
 
 
@@ -30,6 +33,7 @@ class PagePool:
         self._users: Counter[int] = Counter()
         self._by_name: dict[bytes, int] = {}
         self._names: dict[int, bytes] = {}
+        self._bare: set[bytes] = set()
         self._idle: OrderedDict[int, None] = OrderedDict()  # the longest unused first
 
     @property
@@ -53,15 +57,28 @@ class PagePool:
             self._users[page] += 1
         return page
 
-    def publish(self, page: int, name: bytes) -> None:
+    def __contains__(self, name: bytes) -> bool:
+        return name in self._by_name
+
+    def is_bare(self, name: bytes) -> bool:
+        return name in self._bare
+
+    def publish(self, page: int, name: bytes, bare: bool = False) -> None:
         if self._idle_limit and name not in self._by_name:
             self._by_name[name], self._names[page] = page, name
+            if bare:
+                self._bare.add(name)
 
     def withdraw(self, pages: list[int]) -> None:
-        """No later request is to get these pages, which are in use."""
+        """No later request is to get these pages, which are not idle."""
         for page in pages:
             if name := self._names.pop(page, None):
                 del self._by_name[name]
+                self._bare.discard(name)
+
+    def held(self, names: list[bytes]) -> int:
+        """How many of the first of these pages it has."""
+        return len(list(takewhile(self._by_name.__contains__, names)))
 
     def in_use(self, names: list[bytes]) -> int:
         """How many of the first of these pages could be shared at no cost in free ones."""
@@ -83,5 +100,5 @@ class PagePool:
 
     def _evict(self) -> None:
         page, _ = self._idle.popitem(last=False)
-        del self._by_name[self._names.pop(page)]
+        self.withdraw([page])
         self._freed.append(page)

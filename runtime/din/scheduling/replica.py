@@ -40,7 +40,8 @@ class Holding:
     replica: Replica
     pages: list[int] = field(default_factory=list)
     computed: int = 0  # tokens whose KV is known to be there
-    steps: int = 0  # in flight, and naming these pages
+    bare: int = 0  # before this token, KV may have been copied in, and nothing can be replayed
+    steps: int = 0  # steps and copies in flight that name these pages
     released: bool = False
 
     def __post_init__(self) -> None:
@@ -48,18 +49,26 @@ class Holding:
 
     def advance(self, computed: int, names: list[bytes]) -> None:
         for index in range(self.computed // PAGE_TOKENS, computed // PAGE_TOKENS):
-            self.replica.pool.publish(self.pages[index], names[index])
+            self.replica.pool.publish(self.pages[index], names[index], index * PAGE_TOKENS < self.bare)
         self.computed = computed
 
-    def reuse(self, names: list[bytes], limit: int) -> None:
-        """Takes, in place of its own, the next pages that are already computed, up to `limit` tokens."""
+    def reuse(self, names: list[bytes], limit: int, bare_limit: int) -> None:
+        """Takes, in place of its own, the next pages that are already computed, up to these many tokens."""
         pool = self.replica.pool
         for index in range(self.computed // PAGE_TOKENS, limit // PAGE_TOKENS):
-            if (page := pool.share(names[index])) is None:
+            end, is_bare = (index + 1) * PAGE_TOKENS, pool.is_bare(names[index])
+            if (is_bare and end > bare_limit) or (page := pool.share(names[index])) is None:
                 return
             pool.give_back(self.pages[index : index + 1])
             self.pages[index : index + 1] = [page]
-            self.computed = (index + 1) * PAGE_TOKENS
+            self.computed, self.bare = end, end if is_bare else self.bare
+
+    def rewind(self, tokens: int) -> None:
+        """To the start of the page that has this token, since named pages are never written again."""
+        index = tokens // PAGE_TOKENS
+        self.replica.pool.give_back(self.pages[index:])
+        del self.pages[index:]
+        self.computed = self.bare = index * PAGE_TOKENS
 
     def release(self) -> None:
         self.released = True

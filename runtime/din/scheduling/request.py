@@ -6,7 +6,7 @@ Prefill, decoding, resuming after preemption and rebuilding a lost stage are all
 
 from dataclasses import dataclass, field
 from enum import StrEnum
-from itertools import takewhile
+from itertools import pairwise, takewhile
 from typing import NamedTuple, Protocol
 
 from din.scheduling.guesses import Guesser
@@ -82,6 +82,8 @@ class Request:
     scoring: Scoring | None = None
     grammar: Grammar | None = None
     allowed: bytes | None = b""  # the grammar's mask for the next token; None while that is worked out
+    adapter: str = ""  # names the weights that its KV depends on, beyond the model's
+    draws: bool = True  # otherwise only its KV is wanted, and it stops short of its last token
     route: list[Holding] = field(default_factory=list)  # in layer order; has gaps while it waits
     ahead: int = 0  # tokens in flight
     furthest: int = 0  # the most that has ever been computed
@@ -94,16 +96,32 @@ class Request:
     page_names: list[bytes] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
-        extend_names(self.page_names, self.tokens, self.tenant)
+        extend_names(self.page_names, self.tokens, self.tenant, self.adapter)
+
+    @property
+    def reusable(self) -> int:
+        """How many of its tokens need only KV. One whose logits are wanted is always computed."""
+        return self.scoring.due if self.scoring else len(self.tokens) - 1
+
+    @property
+    def computed(self) -> int:
+        """On every stage of its route."""
+        return min(holding.computed for holding in self.route)
 
     def reuse_pages(self) -> None:
-        """Only while nothing of it is in flight. A token whose logits are wanted is always computed."""
-        before = min(holding.computed for holding in self.route)
-        for holding in self.route:
-            holding.reuse(self.page_names, self.scoring.due if self.scoring else len(self.tokens) - 1)
-        after = min(holding.computed for holding in self.route)
-        self.reused += max(0, after - max(before, self.furthest))
-        self.furthest = max(self.furthest, after)
+        """Only while nothing of it is in flight."""
+        limit = bare_limit = self.reusable
+        for holding in reversed(self.route):
+            holding.reuse(self.page_names, limit, bare_limit)
+            bare_limit = holding.computed
+        self.reused += max(0, self.computed - self.furthest)
+        self.furthest = max(self.furthest, self.computed)
+
+    def give_up_bare_pages(self) -> None:
+        """A stage must be able to feed the next from where that stands. If not, it computes again."""
+        for following, holding in pairwise(reversed(self.route)):
+            if holding.bare > following.computed:
+                holding.rewind(following.computed)
 
     def need(self) -> Need:
         """The hops change only when nothing is in flight, so a request's steps never overtake each other."""
@@ -111,7 +129,7 @@ class Request:
         level = max(holding.computed for holding in route)
         first = next((i for i, holding in enumerate(route) if holding.computed < level), None)
         if first is None:
-            return Need(None, route, level + self.ahead, len(self.tokens))
+            return Need(None, route, level + self.ahead, len(self.tokens) - (not self.draws))
         # Some stages are new to the route. The earliest catch up first, since they feed the later ones.
         computed = route[first].computed
         behind = list(takewhile(lambda holding: holding.computed == computed, route[first:]))
@@ -128,7 +146,7 @@ class Request:
     def append(self, token: int) -> Ending | None:
         self.tokens.append(token)
         if not len(self.tokens) % PAGE_TOKENS:
-            extend_names(self.page_names, self.tokens, self.tenant)
+            extend_names(self.page_names, self.tokens, self.tenant, self.adapter)
         if self.steering:
             self.steering.hear(token)
         if self.grammar:

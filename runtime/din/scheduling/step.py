@@ -1,7 +1,7 @@
 """A micro-batch: a run of tokens from each of several requests, all on the same path."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import pairwise
 from typing import NamedTuple
@@ -59,6 +59,7 @@ class Step:
     epoch: int
     path: Path
     entries: list[Entry]
+    sends: dict[Replica, list[din_pb2.Send]] = field(default_factory=dict)  # of KV, as it is computed
     sent_at: float = 0.0
     missed_deadlines: int = 0
 
@@ -68,7 +69,10 @@ class Step:
 
     def encode(self, term: int) -> din_pb2.Step:
         message = din_pb2.Step(term=term, epoch=self.epoch, id=self.id, replay=self.path.replay)
-        hops = [message.hops.add(address=replica.address) for replica in self.path.replicas]
+        hops = [
+            message.hops.add(address=replica.address, sends=self.sends.get(replica))
+            for replica in self.path.replicas
+        ]
         for index, entry in enumerate(self.entries):
             message.starts.append(entry.need.start)
             message.counts.append(entry.tokens)

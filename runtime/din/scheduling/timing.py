@@ -7,12 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
-from din.scheduling.replica import Replica
+from din.scheduling.replica import FIXED_SHARE, Replica
 from din.scheduling.step import Step
 from din.spec.resilience import Resilience
 from din.transport.steps import PAGE_TOKENS
 
 SAMPLES_PER_SIZE = 200
+# The replica that has a prefix is overloaded once it has this many more requests than another, and then this
+# share of the other's more again.
+AFFINITY_REQUESTS = 4
+AFFINITY_SHARE = 0.5
 
 # Steps are alike when their tokens, and the keys that those attend to, are within a factor of two.
 Size = tuple[int, int]
@@ -24,6 +28,7 @@ class _Record:
     by_size: dict[Size, deque[float]] = field(
         default_factory=lambda: defaultdict(lambda: deque(maxlen=SAMPLES_PER_SIZE))
     )
+    median_ms: float | None = None  # of those, worked out when it is asked for
     timeouts: int = 0  # in a row
 
 
@@ -32,18 +37,17 @@ class Timings:
         self._settings = settings
         self._records: WeakKeyDictionary[Replica, _Record] = WeakKeyDictionary()
 
-    def routing_cost(self, replica: Replica) -> float:
-        routing = self._settings.routing
-        if routing.policy == "roundRobin":
+    def routing_cost(self, replica: Replica, lacking: int = 0) -> float:
+        if self._settings.routing.policy == "roundRobin":
             return replica.last_routed
-        times = self._record(replica).scaled_ms
-        speed = (
-            statistics.median(times)
-            if len(times) >= min(routing.min_calls, routing.window)
-            else routing.initial_ms
-        )
         prompts = sum(max(0, (len(h.pages) - 1) * PAGE_TOKENS - h.computed) for h in replica.holdings)
-        return speed * (1 + len(replica.holdings) + prompts / replica.step_tokens)
+        load = len(replica.holdings) + prompts / replica.step_tokens
+        again = min(lacking / (FIXED_SHARE * replica.step_tokens), AFFINITY_REQUESTS + AFFINITY_SHARE * load)
+        return self._unit_ms(replica) * (1 + load + again)
+
+    def seconds_to_compute(self, replica: Replica, tokens: int) -> float:
+        steps = math.ceil(tokens / replica.step_tokens)
+        return self._unit_ms(replica) * steps * replica.step_cost(tokens // steps) / 1000
 
     def deadline(self, step: Step) -> float:
         """Seconds for its whole trip."""
@@ -57,6 +61,7 @@ class Timings:
         for replica, ms in zip(step.path.computing, compute_times_ms[step.path.replay :], strict=False):
             record, seconds = self._record(replica), ms / 1000
             record.scaled_ms.append(ms / replica.step_cost(step.tokens))
+            record.median_ms = None
             usual = self._usual_seconds(replica, size) if seconds > rule.floor_seconds else None
             if usual is None or seconds <= rule.factor * usual:
                 # A timeout is not recorded: it would raise the next step's deadline to its own length.
@@ -68,6 +73,14 @@ class Timings:
                 del self._records[replica]  # when it is tried again, it is measured anew
                 tripped.append(replica)
         return tripped
+
+    def _unit_ms(self, replica: Replica) -> float:
+        routing, record = self._settings.routing, self._record(replica)
+        if len(record.scaled_ms) < min(routing.min_calls, routing.window):
+            return routing.initial_ms
+        if record.median_ms is None:
+            record.median_ms = statistics.median(record.scaled_ms)
+        return record.median_ms
 
     def _usual_seconds(self, replica: Replica, size: Size) -> float | None:
         times = self._record(replica).by_size[size]

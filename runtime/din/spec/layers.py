@@ -12,6 +12,9 @@ class LayerRange(NamedTuple):
     def __str__(self) -> str:
         return f"{self.start}-{self.end}"
 
+    def __and__(self, other: "LayerRange") -> "LayerRange":
+        return LayerRange(max(self.start, other.start), min(self.end, other.end))
+
     @property
     def indices(self) -> range:
         return range(self.start, self.end + 1)

@@ -153,7 +153,7 @@ class DescribeResponse(_message.Message):
     def __init__(self, json: _Optional[str] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("term", "epoch", "id", "starts", "counts", "hops", "draws", "token_ids", "activations", "replay", "compute_times_ms")
+    __slots__ = ("term", "epoch", "id", "starts", "counts", "hops", "draws", "token_ids", "activations", "replay", "compute_times_ms", "sends", "write", "load", "save")
     TERM_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -165,6 +165,10 @@ class Step(_message.Message):
     ACTIVATIONS_FIELD_NUMBER: _ClassVar[int]
     REPLAY_FIELD_NUMBER: _ClassVar[int]
     COMPUTE_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
+    SENDS_FIELD_NUMBER: _ClassVar[int]
+    WRITE_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    SAVE_FIELD_NUMBER: _ClassVar[int]
     term: int
     epoch: int
     id: int
@@ -176,15 +180,85 @@ class Step(_message.Message):
     activations: TensorHeader
     replay: bool
     compute_times_ms: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, term: _Optional[int] = ..., epoch: _Optional[int] = ..., id: _Optional[int] = ..., starts: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., draws: _Optional[_Iterable[_Union[Draw, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., activations: _Optional[_Union[TensorHeader, _Mapping]] = ..., replay: _Optional[bool] = ..., compute_times_ms: _Optional[_Iterable[float]] = ...) -> None: ...
+    sends: Sends
+    write: Write
+    load: Load
+    save: Save
+    def __init__(self, term: _Optional[int] = ..., epoch: _Optional[int] = ..., id: _Optional[int] = ..., starts: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., draws: _Optional[_Iterable[_Union[Draw, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., activations: _Optional[_Union[TensorHeader, _Mapping]] = ..., replay: _Optional[bool] = ..., compute_times_ms: _Optional[_Iterable[float]] = ..., sends: _Optional[_Union[Sends, _Mapping]] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ...) -> None: ...
 
 class Hop(_message.Message):
-    __slots__ = ("address", "pages")
+    __slots__ = ("address", "pages", "sends")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     PAGES_FIELD_NUMBER: _ClassVar[int]
+    SENDS_FIELD_NUMBER: _ClassVar[int]
     address: str
     pages: _containers.RepeatedScalarFieldContainer[int]
-    def __init__(self, address: _Optional[str] = ..., pages: _Optional[_Iterable[int]] = ...) -> None: ...
+    sends: _containers.RepeatedCompositeFieldContainer[Send]
+    def __init__(self, address: _Optional[str] = ..., pages: _Optional[_Iterable[int]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ...) -> None: ...
+
+class Span(_message.Message):
+    __slots__ = ("start", "count", "pages")
+    START_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
+    PAGES_FIELD_NUMBER: _ClassVar[int]
+    start: int
+    count: int
+    pages: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, start: _Optional[int] = ..., count: _Optional[int] = ..., pages: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Send(_message.Message):
+    __slots__ = ("id", "address", "epoch", "layers", "source", "target")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
+    LAYERS_FIELD_NUMBER: _ClassVar[int]
+    SOURCE_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    address: str
+    epoch: int
+    layers: Layers
+    source: Span
+    target: Span
+    def __init__(self, id: _Optional[int] = ..., address: _Optional[str] = ..., epoch: _Optional[int] = ..., layers: _Optional[_Union[Layers, _Mapping]] = ..., source: _Optional[_Union[Span, _Mapping]] = ..., target: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+
+class Sends(_message.Message):
+    __slots__ = ("sends",)
+    SENDS_FIELD_NUMBER: _ClassVar[int]
+    sends: _containers.RepeatedCompositeFieldContainer[Send]
+    def __init__(self, sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ...) -> None: ...
+
+class Write(_message.Message):
+    __slots__ = ("id", "layer", "target", "total")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    TARGET_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    layer: int
+    target: Span
+    total: int
+    def __init__(self, id: _Optional[int] = ..., layer: _Optional[int] = ..., target: _Optional[_Union[Span, _Mapping]] = ..., total: _Optional[int] = ...) -> None: ...
+
+class Load(_message.Message):
+    __slots__ = ("id", "names", "pages", "seconds")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    PAGES_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    names: _containers.RepeatedScalarFieldContainer[bytes]
+    pages: _containers.RepeatedScalarFieldContainer[int]
+    seconds: float
+    def __init__(self, id: _Optional[int] = ..., names: _Optional[_Iterable[bytes]] = ..., pages: _Optional[_Iterable[int]] = ..., seconds: _Optional[float] = ...) -> None: ...
+
+class Save(_message.Message):
+    __slots__ = ("names", "pages")
+    NAMES_FIELD_NUMBER: _ClassVar[int]
+    PAGES_FIELD_NUMBER: _ClassVar[int]
+    names: _containers.RepeatedScalarFieldContainer[bytes]
+    pages: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, names: _Optional[_Iterable[bytes]] = ..., pages: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Draw(_message.Message):
     __slots__ = ("sequence", "temperature", "top_p", "top_k", "min_p", "seed", "behind", "steering", "alternatives", "given")
@@ -295,7 +369,7 @@ class LinkTiming(_message.Message):
     def __init__(self, size: _Optional[int] = ..., tokens: _Optional[int] = ..., round_trips_ms: _Optional[_Iterable[float]] = ..., forward_ms: _Optional[float] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("node_id", "progress", "ready", "result", "failure", "broken_link", "draining")
+    __slots__ = ("node_id", "progress", "ready", "result", "failure", "broken_link", "draining", "copied", "saved", "carried")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
@@ -303,6 +377,9 @@ class Report(_message.Message):
     FAILURE_FIELD_NUMBER: _ClassVar[int]
     BROKEN_LINK_FIELD_NUMBER: _ClassVar[int]
     DRAINING_FIELD_NUMBER: _ClassVar[int]
+    COPIED_FIELD_NUMBER: _ClassVar[int]
+    SAVED_FIELD_NUMBER: _ClassVar[int]
+    CARRIED_FIELD_NUMBER: _ClassVar[int]
     node_id: str
     progress: Progress
     ready: Capacity
@@ -310,7 +387,28 @@ class Report(_message.Message):
     failure: Failure
     broken_link: str
     draining: bool
-    def __init__(self, node_id: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., ready: _Optional[_Union[Capacity, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., broken_link: _Optional[str] = ..., draining: _Optional[bool] = ...) -> None: ...
+    copied: Copied
+    saved: int
+    carried: Carried
+    def __init__(self, node_id: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., ready: _Optional[_Union[Capacity, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., broken_link: _Optional[str] = ..., draining: _Optional[bool] = ..., copied: _Optional[_Union[Copied, _Mapping]] = ..., saved: _Optional[int] = ..., carried: _Optional[_Union[Carried, _Mapping]] = ...) -> None: ...
+
+class Copied(_message.Message):
+    __slots__ = ("id", "missing")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    MISSING_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    missing: int
+    def __init__(self, id: _Optional[int] = ..., missing: _Optional[int] = ...) -> None: ...
+
+class Carried(_message.Message):
+    __slots__ = ("address", "size", "seconds")
+    ADDRESS_FIELD_NUMBER: _ClassVar[int]
+    SIZE_FIELD_NUMBER: _ClassVar[int]
+    SECONDS_FIELD_NUMBER: _ClassVar[int]
+    address: str
+    size: int
+    seconds: float
+    def __init__(self, address: _Optional[str] = ..., size: _Optional[int] = ..., seconds: _Optional[float] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("activity", "done", "total")

@@ -28,18 +28,22 @@ class Carrier(Protocol):
 class _Stream:
     address: str
     terms: RegisterResponse
+    is_collective: bool
     parcels: SimpleQueue[Parcel | None] = field(default_factory=SimpleQueue)
     receipts: deque[Future[None]] = field(default_factory=deque)
 
     @property
     def key(self) -> tuple[str, bool]:
-        return self.address, self.terms.collective_links
+        return self.address, self.is_collective
 
 
 class Relays:
     """One stream for each address, opened on first use and closed when idle. Sending never blocks."""
 
-    def __init__(self, on_broken: Callable[[str], None], open_carrier: Callable[[], Carrier]) -> None:
+    def __init__(
+        self, on_broken: Callable[[str], None], open_carrier: Callable[[], Carrier] | None = None
+    ) -> None:
+        """Without a carrier, no link is collective."""
         self._on_broken = on_broken
         self._open_carrier = open_carrier
         self._streams: dict[tuple[str, bool], _Stream] = {}
@@ -49,9 +53,10 @@ class Relays:
         self, address: str, parcel: Parcel, terms: RegisterResponse, receipt: Future[None] | None = None
     ) -> None:
         """A step with no hops is acknowledged, through `receipt`."""
+        is_collective = terms.collective_links and self._open_carrier is not None
         with self._lock:
-            if (stream := self._streams.get((address, terms.collective_links))) is None:
-                stream = _Stream(address, terms)
+            if (stream := self._streams.get((address, is_collective))) is None:
+                stream = _Stream(address, terms, is_collective)
                 self._streams[stream.key] = stream
                 threading.Thread(target=self._run, args=(stream,), daemon=True).start()
             if receipt:
@@ -77,7 +82,7 @@ class Relays:
                 self._on_broken(stream.address)
 
     def _frames(self, stream: _Stream) -> Iterator[Frame]:
-        if not stream.terms.collective_links:
+        if not (stream.is_collective and self._open_carrier):
             for parcel in self._parcels(stream):
                 yield from to_frames(parcel)
             return

@@ -12,6 +12,7 @@ MAX_STEP_SEQUENCES = 256
 MAX_GUESSES = 11  # of one sequence in a step
 INVALID_TOKEN = -1  # drawn where the logits were not finite
 PIECE_BYTES = 2**20
+STORE_CALL_BYTES = 4 * 2**20  # of KV, in one call to the store
 REFERENCE_BYTES = 256 * 1024  # a size at which every link is timed, whatever the model
 ITEM_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
 
@@ -47,7 +48,7 @@ def checked_size(step: Step, width: int) -> int:
         raise BadFrame(f"activations must be of {', '.join(ITEM_BYTES)}")
     if len(shape) not in (1, 2) or min(shape) < 1 or math.prod(shape) * ITEM_BYTES[header.dtype] != size:
         raise BadFrame(f"{size} bytes are not {header.dtype} activations of shape {shape}")
-    if not step.hops:  # it only times the link
+    if not step.hops:  # it has KV, or only times the link
         if size > max(REFERENCE_BYTES, largest_tensor(width)):
             raise BadFrame(f"{size} bytes are more than any step has")
     elif shape != [tokens := sum(step.counts), width] or tokens > MAX_STEP_TOKENS:

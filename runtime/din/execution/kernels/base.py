@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from din.execution.batch import Batch
+from din.execution.batch import Batch, Integers
 
 # Activations, [tokens, width] and contiguous, in whatever type the backend handles most cheaply.
 Rows = Any
@@ -111,6 +111,15 @@ class Kernels(ABC):
     @abstractmethod
     def allocate(pages: int, kv_heads: int, head_dim: int, arithmetic: Arithmetic) -> Any:
         """One layer's KV cache, in the layout that `attend` wants."""
+
+    @staticmethod
+    @abstractmethod
+    def read_cache(cache: Any, slots: Integers) -> Tensor:
+        """A copy, in the layout that all backends share: [tokens, keys and values, KV heads, head_dim]."""
+
+    @staticmethod
+    @abstractmethod
+    def write_cache(cache: Any, slots: Integers, kv: Tensor) -> None: ...
 
     @staticmethod
     @abstractmethod

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from din.execution.batch import Batch
+from din.execution.batch import Batch, Integers
 from din.execution.kernels import cpu_attention, cpu_product, cpu_rows
 from din.execution.kernels.base import (
     SIGMOID_TERMS,
@@ -84,6 +84,19 @@ class CpuKernels(Kernels):
         return numbers, numbers.view(PAIR) if can_pair(arithmetic.storage, head_dim) else numbers
 
     @staticmethod
+    def read_cache(cache: tuple[Array, Array], slots: Integers) -> Tensor:
+        (keys, at_keys), (values, at_values) = _halves(cache, slots)
+        taken = values[at_values]
+        return CpuKernels.tensor(np.stack([keys[at_keys].reshape(taken.shape), taken], axis=1))
+
+    @staticmethod
+    def write_cache(cache: tuple[Array, Array], slots: Integers, kv: Tensor) -> None:
+        (keys, at_keys), (values, at_values) = _halves(cache, slots)
+        given = as_array(kv)
+        keys[at_keys] = given[:, 0].reshape(len(slots), keys.shape[1], -1, keys.shape[-1])
+        values[at_values] = given[:, 1]
+
+    @staticmethod
     def add(hidden: Array, update: Array) -> None:
         cpu_rows.add_and_normalise(hidden, hidden, update, _NO_NORM.weight, _NO_NORM.eps)
 
@@ -118,6 +131,16 @@ class CpuKernels(Kernels):
             out, queries, cache[1], self._runs, *places, attention.scale, attention.window, attention.softcap
         )
         return out
+
+
+def _halves(cache: tuple[Array, Array], slots: Integers) -> list[tuple[Array, Any]]:
+    """Views of the keys and of the values, each with the index of these slots in it."""
+    numbers, elements = cache
+    per, every = elements.itemsize // numbers.itemsize, slice(None)
+    page, slot = np.divmod(slots, PAGE_TOKENS)
+    keys = numbers[:, :, 0].reshape(*numbers.shape[:2], -1, PAGE_TOKENS, per, copy=False)
+    values = numbers[:, :, 1].reshape(*numbers.shape[:2], PAGE_TOKENS // per, -1, per, copy=False)
+    return [(keys, (page, every, every, slot)), (values, (page, every, slot // per, every, slot % per))]
 
 
 def _pack_for_onednn(weight: Tensor, bias: Tensor | None) -> Product:

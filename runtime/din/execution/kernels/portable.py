@@ -11,6 +11,7 @@ from torch.nn import functional
 from din.execution.batch import Batch, Integers
 from din.execution.kernels.base import Activation, Arithmetic, Attention, Kernels, Norm, Product, Rotation
 from din.execution.quantized import to_int8
+from din.execution.transfers import to_device
 from din.transport.steps import MAX_STEP_TOKENS, PAGE_TOKENS
 
 
@@ -51,6 +52,14 @@ class PortableKernels(Kernels):
     def allocate(pages: int, kv_heads: int, head_dim: int, arithmetic: Arithmetic) -> Tensor:
         shape = (pages * PAGE_TOKENS, 2 * kv_heads, head_dim)
         return torch.empty(shape, dtype=arithmetic.storage, device=arithmetic.device)
+
+    @staticmethod
+    def read_cache(cache: Tensor, slots: Integers) -> Tensor:
+        return torch.unflatten(cache[to_device(torch.from_numpy(slots), cache.device)], 1, (2, -1))
+
+    @staticmethod
+    def write_cache(cache: Tensor, slots: Integers, kv: Tensor) -> None:
+        cache[to_device(torch.from_numpy(slots), cache.device)] = to_device(kv.flatten(1, 2), cache.device)
 
     @staticmethod
     def add(hidden: Tensor, update: Tensor) -> None:

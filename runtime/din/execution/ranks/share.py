@@ -28,6 +28,13 @@ class Share:
         self._add_up = add_up
         attending = rank if architecture.has_separate_heads else SOLE_RANK
         self.heads, self.kv_heads = attending.heads(architecture.heads, architecture.kv_heads)
+        self._activations = arithmetic.activations
+        earlier = (Rank(number, rank.of) for number in range(rank.number))
+        self._has_a_copy = any(  # of KV heads that an earlier rank has too
+            attending is SOLE_RANK
+            or each.heads(architecture.heads, architecture.kv_heads)[1] == self.kv_heads
+            for each in earlier
+        )
 
     def cuts(self, path: str) -> Cuts:
         parts = self._architecture
@@ -78,6 +85,20 @@ class Share:
         assert self._add_up is not None
         self._add_up(rows := self._kernels.rows(part))
         return self._kernels.tensor(rows).view(part.shape)
+
+    def whole_kv(self, part: Tensor) -> Tensor:
+        """Every rank calls it. Adding zeros changes no number."""
+        if self._add_up is None:
+            return part
+        whole = part.new_zeros(
+            (len(part), 2, self._architecture.kv_heads, part.shape[-1]), dtype=self._activations
+        )
+        if not self._has_a_copy:
+            self.own_kv(whole).copy_(part)
+        return self.sum(whole).to(part.dtype)
+
+    def own_kv(self, whole: Tensor) -> Tensor:
+        return whole[:, :, self.kv_heads.start : self.kv_heads.stop]
 
     def _join_attention(self, attention: Any) -> None:
         attention.register_forward_hook(lambda _module, _input, output: (self.sum(output[0]), *output[1:]))
