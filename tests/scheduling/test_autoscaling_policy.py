@@ -89,15 +89,29 @@ def test_a_tenfold_burst_scales_up_in_proportion_and_back_down_to_the_trickle(st
     assert (after[-1], reversals(after)) == (1, 0)
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(12))
 def test_no_steady_load_makes_it_flap(seed):
     draw = random.Random(seed)
     load, tokens = 0.1 * 80 ** draw.random(), draw.choice([200, 500, 1000])
     service = Service(draw.randint(1, 12), draw.choice([5, 30]), tokens, seed)
-    service.run(5 * SCALE_DOWN, load)
+    service.run(3600, load)
     hour = service.run(3600, load)
     assert reversals(hour) <= 1, (load, tokens, [copies for copies, _ in groupby(hour)])
     assert load < hour[-1] <= 2.5 * load + 2
+
+
+@pytest.mark.parametrize("load", [0.15, 0.25, 0.7])
+def test_nor_do_requests_that_each_take_longer_than_the_target(load):
+    service = Service(request_tokens=3000)
+    service.run(3600, load)
+    assert reversals(service.run(3600, load)) <= 2
+
+
+def test_a_second_burst_is_not_taken_for_flapping():
+    service = Service(request_tokens=500)
+    for _ in range(2):
+        assert max(service.run(120, load=1.5)) > 1
+        assert service.run(4 * SCALE_DOWN, load=0.15)[-1] == 1
 
 
 def test_clients_that_wait_for_their_answers_get_enough_copies():

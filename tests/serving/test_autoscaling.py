@@ -53,6 +53,13 @@ def test_it_wakes_from_zero_and_returns_there(network, expected):
     eventually(lambda: network.scheduler.service._autoscaler._timer is None)
 
 
+def test_a_new_scheduler_has_no_opinion_but_takes_requests(checkpoint):
+    with Network(checkpoint(), autoscaling=AUTOSCALING | {"scaleDownSeconds": 3600}) as network:
+        seen = network.describe()
+        assert (seen.wanted, "no executor" in seen.missing) == ({}, True)
+        assert call(f"{network.url}/health").status == 200
+
+
 def test_a_queue_adds_copies(network):
     gate = Gate(network.add("first", 0, 3))
     gate.delay = 0.3

@@ -101,7 +101,9 @@ class Crew:
     async def drain(self) -> None:
         """Returns when the executors' requests have ended or moved, or they have had their time."""
         self._draining = True
-        await _drain(list(self._working))
+        for child in self._working:
+            child.send_signal(signal.SIGTERM)
+        await _exit_in_time(list(self._working))
 
     async def _start_executor(self) -> Child:
         spec = self.spec
@@ -160,13 +162,21 @@ class Crew:
             return await self._until_gone(ranks, name)
         except asyncio.CancelledError:
             if asyncio.current_task() in self._retired.get(orders, []):
-                await _drain(ranks)
+                await self._retire(ranks, name)
             raise
         finally:
             self._working.difference_update(ranks)
             for rank in ranks:
                 rank.kill()
             await asyncio.gather(*(rank.exited.wait() for rank in ranks))
+
+    async def _retire(self, ranks: list[Child], name: str) -> None:
+        """It is not cut short while it serves: requests may have come again, and have no other."""
+        for rank in ranks:
+            rank.send_signal(signal.SIGTERM)
+        while not await _exit_in_time(ranks):
+            if not (self._lookout.latest and _is_ready(self._lookout.latest, name)):
+                return
 
     async def _until_gone(self, ranks: list[Child], name: str) -> tuple[str, bool]:
         signs = [self._until_lost({rank.name for rank in ranks}), self._until_unheard(name)]
@@ -186,7 +196,7 @@ class Crew:
         return next(verdict.result() for verdict in verdicts if verdict.done()), False
 
     async def _until_ready(self, name: str) -> None:
-        await self._lookout.until(lambda seen: any(e.ready for e in seen.executors if e.node_id == name))
+        await self._lookout.until(lambda seen: _is_ready(seen, name))
 
     async def _until_lost(self, names: set[str]) -> str:
         lost = (await self._lookout.until_lasting(lambda seen: names & seen.lost.keys(), RETURN_SECONDS)).lost
@@ -201,11 +211,14 @@ class Crew:
         return f"{name} is lost: it has not come back to the scheduler"
 
 
-async def _drain(children: list[Child]) -> None:
-    for child in children:
-        child.send_signal(signal.SIGTERM)
+def _is_ready(seen: Description, name: str) -> bool:
+    return any(each.ready for each in seen.executors if each.node_id == name)
+
+
+async def _exit_in_time(children: list[Child]) -> bool:
     with suppress(TimeoutError):
         await asyncio.wait_for(asyncio.gather(*(child.exited.wait() for child in children)), DRAIN_SECONDS)
+    return all(child.exited.is_set() for child in children)
 
 
 async def _until_frozen(spare: Child) -> str:

@@ -40,6 +40,8 @@ def show_cluster_plan(spec: NetworkSpec, manifest: Path | None) -> None:
     profile = read_profile(spec.model.source, spec.model.revision, spec.dtype, spec.quantization)
     plan, unmeasured = preview.plan(profile)
     print_plan(spec, profile, {Role.DECODE: plan}, unmeasured)
+    if spec.prefill:
+        print("Prefill is not shown: the operator plans it in the room that is left, in status.prefill.")
 
 
 def print_plan(spec: NetworkSpec, profile: ModelProfile, plans: Plans, unmeasured: list[str]) -> None:

@@ -43,6 +43,13 @@ class Autoscaler:
             engine.on_submit.append(partial(self._arrive, role))
         self._look()
 
+    def would_wake(self) -> bool:
+        """Whether a request would now be held while executors start."""
+        wanted = self.wanted.get(Role.DECODE)
+        if wanted is None:  # an earlier scheduler may have left it at zero
+            return self._sleeps and not (self._waking_until or self._staffed(Role.DECODE))
+        return wanted == 0
+
     def look_soon(self) -> None:
         """For when an executor has come, gone or got further."""
         self._look_at(time.monotonic() + self._interval)
@@ -61,7 +68,7 @@ class Autoscaler:
         if network.long_prompts > self._long_prompts:
             samples[Role.PREFILL] = replace(samples[Role.PREFILL], open=max(1, samples[Role.PREFILL].open))
         self._long_prompts = network.long_prompts
-        if samples[Role.DECODE].open and self._is_asleep():
+        if samples[Role.DECODE].open and self.would_wake():
             self._leaving = set(network.engine.batcher.replicas)
             self._wait_for_executors(now)
         for role, policy in self._policies.items():
@@ -72,12 +79,6 @@ class Autoscaler:
         dues = [now + self._interval] if self._busy else [each.due for each in self._policies.values()]
         for due in filter(None, [*dues, self._waking_until]):
             self._look_at(due)
-
-    def _is_asleep(self) -> bool:
-        wanted = self.wanted.get(Role.DECODE)
-        if wanted is None:  # an earlier scheduler may have left it at zero
-            return self._sleeps and not (self._waking_until or self._staffed(Role.DECODE))
-        return wanted == 0
 
     def _wait_for_executors(self, now: float) -> None:
         self._network.engine.expect_executors()

@@ -22,6 +22,8 @@ SAMPLES_PER_SPAN = 4
 SHORTEST_SPAN_SECONDS = 0.2
 # Executors that served under an earlier scheduler have registered with this one by then.
 REGISTERING_SECONDS = 5.0
+# A removal that had to be undone is not repeated for so many scaleDownSeconds, or until the traffic halves.
+REGRET_PERIODS = 24
 
 
 @dataclass(frozen=True)
@@ -39,6 +41,15 @@ class Sample:
     full_seconds: float = 0.0
 
 
+@dataclass
+class _Regret:
+    """Long requests that come at random make a queue at a load that would else be light."""
+
+    too_few: int
+    since: float
+    traffic: float  # the most in the period that followed, so that the end of a real burst counts as a fall
+
+
 class Policy:
     def __init__(self, settings: Autoscaling, role: Role, now: float) -> None:
         self.wanted: int | None = None  # None while whatever runs is to be left as it is
@@ -48,7 +59,10 @@ class Policy:
         self.interval = min(1.0, self._span / SAMPLES_PER_SPAN)  # between samples, while requests are open
         self._began = self._sampled = now
         self._needed_until: dict[int, float] = {}  # by number of copies
-        self._backlog = self._surge = self._sustained = 0.0  # the last two in tokens a second
+        self._backlog = 0.0
+        self._surge = self._sustained = self._traffic = 0.0  # tokens a second, over ever longer times
+        self._shrunk_at = -math.inf
+        self._regret: _Regret | None = None
         self._full_tokens = self._full_seconds = 0.0
 
     @property
@@ -62,12 +76,16 @@ class Policy:
         self._measure(sample, now)
         held = sample.copies if self.wanted is None else self.wanted
         needed = min(self._range.max_replicas, self._needed(sample, held))
+        if sample.open:
+            needed = max(needed, min(held, self._too_few(held, needed, now) + 1))
         self._needed_until[needed] = now + self._settings.scale_down_seconds
         self._needed_until = {copies: until for copies, until in self._needed_until.items() if until > now}
         wanted = max(self._range.min_replicas, *self._needed_until)
         grows = needed > held and now >= self._began + REGISTERING_SECONDS
         if self.wanted is not None or grows or now >= self._first_opinion:
             self.wanted = wanted
+            if wanted < held:
+                self._shrunk_at = now if wanted else -math.inf
 
     @property
     def _first_opinion(self) -> float:
@@ -80,6 +98,7 @@ class Policy:
         # Over the life of the queue, so that chance counts for less the longer it stands.
         self._surge += (rate - self._surge) * _weight(seconds, max(self._span, sample.waited))
         self._sustained += (rate - self._sustained) * _weight(seconds, SUSTAINED_SPANS * self._span)
+        self._traffic += (rate - self._traffic) * _weight(seconds, self._settings.scale_down_seconds)
         kept = 1 - _weight(sample.full_seconds / max(1, sample.copies), CAPACITY_SPANS * self._span)
         self._full_tokens = kept * self._full_tokens + sample.full_tokens
         self._full_seconds = kept * self._full_seconds + sample.full_seconds
@@ -98,6 +117,19 @@ class Policy:
         if sustained > FULL_AFTER_ADDING * min(held, sample.copies):
             return max(1, held, min(sample.open, math.ceil(surge / FULL_AFTER_ADDING)))
         return max(1, held)
+
+    def _too_few(self, held: int, needed: int, now: float) -> int:
+        """The copies that it went down to and had to leave again, under much the same traffic."""
+        period = self._settings.scale_down_seconds
+        if needed > held and now - self._shrunk_at < REGRET_PERIODS * period:
+            self._regret, self._shrunk_at = _Regret(held, now, self._traffic), -math.inf
+        if (regret := self._regret) is None:
+            return 0
+        if now - regret.since < period:
+            regret.traffic = max(regret.traffic, self._traffic)
+        if now - regret.since > REGRET_PERIODS * period or 2 * self._traffic < regret.traffic:
+            self._regret = None
+        return regret.too_few if self._regret else 0
 
 
 def _weight(seconds: float, memory: float) -> float:

@@ -79,6 +79,10 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
                         await self._changed.wait()
 
     def missing(self) -> str | None:
+        return None if self._autoscaler and self._autoscaler.would_wake() else self._fault()
+
+    def _fault(self) -> str | None:
+        """A network that has yet to start looks like one that was left asleep, but is not ready."""
         if self._autoscaler and self._autoscaler.resting:
             return None
         return self.network.missing() if self.network else self._model_error or self._waiting_for
@@ -97,7 +101,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
             model=self.model,
             profile=network.profile if network else None,
             model_error=self._model_error,
-            missing=self.missing(),
+            missing=self._fault(),
             executors=[member.describe() for member in network.registry.values()] if network else [],
             lost=network.lost if network else {},
             standing_by=self._standing_by and not network,
