@@ -73,6 +73,5 @@ def test_a_queue_adds_copies(network):
 def test_a_long_prompt_wakes_prefill(network):
     network.add("first", 0, 3)
     until_wanted(network, 0, Role.PREFILL)
-    network.scheduler.service.network.long_prompts += 1
-    network.generate(PROMPT, 1)
+    network.generate(random_prompt(200), 1)
     until_wanted(network, 1, Role.PREFILL)
