@@ -36,7 +36,7 @@ spec:
       jsonPath: .status.stages
     - name: Replicas
       type: integer
-      jsonPath: .spec.replicas
+      jsonPath: .status.replicas
     - name: Ready
       type: string
       jsonPath: .status.conditions[?(@.type=="Ready")].status
@@ -717,6 +717,12 @@ spec:
                 != ''nvidia.com/gpu'')'
             - message: stageReplicas needs stages, and each stage once, counted from 0
               rule: '!has(self.stageReplicas) || self.stageReplicas.all(each, has(self.stages) && each.stage < self.stages)'
+            - message: 'autoscaling sets the copies: leave out replicas, stageReplicas and prefill.replicas, and
+                change its minReplicas or maxReplicas'
+              rule: '!has(self.autoscaling) || (self.replicas == 1 && (!has(self.stageReplicas) || size(self.stageReplicas)
+                == 0) && (!has(self.prefill) || self.prefill.replicas == 1))'
+            - message: autoscaling.prefill needs prefill
+              rule: '!has(self.autoscaling) || !has(self.autoscaling.prefill) || has(self.prefill)'
           status:
             properties:
               observedGeneration:
@@ -770,7 +776,7 @@ spec:
                 type: integer
               selector:
                 type: string
-                description: The label selector of the executor pods, for the scale subresource.
+                description: A label selector that matches one executor pod of each copy, for the scale subresource.
               model:
                 properties:
                   specDigest:
@@ -933,12 +939,102 @@ spec:
                       - nodes
                       type: object
                     type: array
+                  proven:
+                    default: false
+                    description: With `autoscaling`, whether its executors have worked yet. Until then it is not
+                      scaled to zero.
+                    type: boolean
                 required:
                 - id
                 - fingerprint
                 - stages
                 type: object
                 description: Who holds which layers. The network's ShardGroups are made from this.
+              prefill:
+                properties:
+                  id:
+                    description: Identifies what the split was made from. It is made anew only when that changes.
+                    type: string
+                  fingerprint:
+                    description: The model that it was made for.
+                    type: string
+                  stages:
+                    description: The stages, in the order that a token passes them.
+                    items:
+                      properties:
+                        layerStart:
+                          description: The first layer.
+                          type: integer
+                        layerEnd:
+                          description: The last layer, inclusive.
+                          type: integer
+                        device:
+                          enum:
+                          - auto
+                          - cpu
+                          - cuda
+                          type: string
+                          description: What its executors compute on.
+                        ranks:
+                          default: 1
+                          description: The ranks of each replica.
+                          type: integer
+                        ranksPerPod:
+                          default: 1
+                          description: How many of them share a pod.
+                          type: integer
+                        memory:
+                          type: string
+                          description: What each rank may use. Left out where it has a whole GPU.
+                        nodes:
+                          description: The nodes that had room when the split was made, one for each pod, replica
+                            by replica.
+                          items:
+                            type: string
+                          type: array
+                        displaces:
+                          description: The older ShardGroups that must stop before this stage has room.
+                          items:
+                            type: string
+                          type: array
+                      required:
+                      - layerStart
+                      - layerEnd
+                      - device
+                      - nodes
+                      type: object
+                    type: array
+                  proven:
+                    default: false
+                    description: With `autoscaling`, whether its executors have worked yet. Until then it is not
+                      scaled to zero.
+                    type: boolean
+                required:
+                - id
+                - fingerprint
+                - stages
+                type: object
+                description: The same for `spec.prefill`, with the same fields.
+              readyPrefillReplicas:
+                type: integer
+                description: Its copies that are loaded and attached to the scheduler.
+              autoscaling:
+                properties:
+                  replicas:
+                    description: The copies of each stage that the traffic calls for.
+                    type: integer
+                  prefillReplicas:
+                    type: integer
+                    description: The same for `spec.prefill`.
+                  heldUntil:
+                    format: date-time
+                    type: string
+                    description: Neither is lowered before this, because a new model's scheduler has yet to see
+                      the traffic.
+                required:
+                - replicas
+                type: object
+                description: What the scheduler has asked for, under `spec.autoscaling`.
               outgoing:
                 properties:
                   model:
@@ -1103,6 +1199,11 @@ spec:
                           - nodes
                           type: object
                         type: array
+                      proven:
+                        default: false
+                        description: With `autoscaling`, whether its executors have worked yet. Until then it is
+                          not scaled to zero.
+                        type: boolean
                     required:
                     - id
                     - fingerprint

@@ -38,6 +38,9 @@ spec:
     - name: Memory
       type: string
       jsonPath: .spec.memory
+    - name: Role
+      type: string
+      jsonPath: .spec.role
     - name: Replicas
       type: integer
       jsonPath: .spec.replicas
@@ -278,7 +281,7 @@ spec:
                 type: integer
               selector:
                 type: string
-                description: The label selector of the executor pods, for the scale subresource.
+                description: A label selector that matches one executor pod of each copy, for the scale subresource.
               endpoints:
                 description: The replicas that have an address.
                 items:

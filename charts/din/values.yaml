@@ -13,6 +13,8 @@ operator:
 runtime:
   cpuImage: din-cpu:0.1.0
   cudaImage: din-cuda:0.1.0
+  # For networks with `state.valkey: {}`. It needs valkey-server and valkey-cli on its PATH.
+  valkeyImage: valkey/valkey:9.1
   imagePullPolicy: IfNotPresent
   # Looked up in each network's namespace, as [{name: ...}].
   imagePullSecrets: []

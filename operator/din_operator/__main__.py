@@ -16,6 +16,7 @@ from din_operator.listener import Listener
 from din_operator.reconcile import Reconciler, Target
 from din_operator.secret_reader import SecretReader
 from din_operator.settings import RuntimeSettings
+from din_operator.surveyor import Surveyor
 from din_operator.work_queue import WorkQueue
 
 HEALTH_URL = "http://0.0.0.0:8080/healthz"
@@ -45,7 +46,8 @@ async def start(memo: kopf.Memo, **indexes: Any) -> None:
     memo.cache = cache = Cache(indexes[families.__name__])
     runtime = RuntimeSettings.model_validate_json(os.environ["DIN_RUNTIME"])
     listener = Listener(partial(enqueue_family, memo))
-    memo.passes = WorkQueue(Reconciler(api, cache, listener, SecretReader(api), runtime).reconcile)
+    reconciler = Reconciler(api, cache, listener, SecretReader(api), Surveyor(api, cache), runtime)
+    memo.passes = WorkQueue(reconciler.reconcile)
 
     async def sweep(_: str) -> float:
         await cache.drop_vanished(api)

@@ -32,6 +32,8 @@ async def apply_plan(api: Api, cache: Cache, resource: Resource, plan: Plan, now
             )
         raise
     await _write_status(api, cache, resource, plan.status, now)
+    for verdict in plan.news:
+        await _report(api, resource, verdict, now)
 
 
 async def _write_children(api: Api, cache: Cache, writes: Writes) -> None:
@@ -100,15 +102,13 @@ async def _write_status(api: Api, cache: Cache, resource: Resource, status: Stat
 
     before, after = resource.status.condition("Ready"), status.condition("Ready")
     if after and (before is None or before.reason != after.reason):
-        log.info(
-            "%s %s/%s: %s: %s",
-            resource.kind,
-            identity["namespace"],
-            identity["name"],
-            after.reason,
-            after.message,
-        )
-        await api.create(_event(resource, Verdict(Reason(after.reason), after.message), now))
+        await _report(api, resource, Verdict(Reason(after.reason), after.message), now)
+
+
+async def _report(api: Api, resource: Resource, verdict: Verdict, now: datetime) -> None:
+    identity = resource.metadata
+    log.info("%s %s/%s: %s: %s", resource.kind, identity.namespace, identity.name, *verdict)
+    await api.create(_event(resource, verdict, now))
 
 
 def _event(resource: Resource, verdict: Verdict, now: datetime) -> Body:

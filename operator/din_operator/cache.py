@@ -48,16 +48,26 @@ class Cache:
     def __init__(self, index: Mapping[FamilyKey, Collection[Body]]) -> None:
         self._index = index
         self._vanished: set[str] = set()
+        self._parsed: dict[FamilyKey, tuple[int, InferenceNetwork]] = {}
 
     def members(self, key: FamilyKey, kind: Kind) -> list[Body]:
         bodies = (body for body in self._index.get(key, ()) if Kind.of(body) == kind)
         return sorted((body for body in bodies if uid_of(body) not in self._vanished), key=name_of)
 
-    def family(self, key: FamilyKey) -> Family:
+    def network(self, key: FamilyKey) -> InferenceNetwork | None:
+        """Each version is parsed once: every pass needs its network, and every split all of them."""
         networks = [body for body in self.members(key, NETWORK) if not is_terminating(body)]
         newest = max(networks, key=_version, default=None)
+        if newest is None:
+            self._parsed.pop(key, None)
+            return None
+        if key not in self._parsed or self._parsed[key][0] != _version(newest):
+            self._parsed[key] = _version(newest), InferenceNetwork.model_validate(newest)
+        return self._parsed[key][1]
+
+    def family(self, key: FamilyKey) -> Family:
         return Family(
-            network=InferenceNetwork.model_validate(newest) if newest else None,
+            network=self.network(key),
             groups=self.members(key, GROUP),
             pods=self.members(key, POD),
             budgets=self.members(key, BUDGET),
@@ -66,7 +76,7 @@ class Cache:
         )
 
     def networks(self) -> list[InferenceNetwork]:
-        return [network for key in self._index if (network := self.family(key).network)]
+        return [network for key in self._index if (network := self.network(key))]
 
     async def catch_up(self, written: Body) -> None:
         """Waits for the watch to bring a write back, so that the next plan does not make it again."""

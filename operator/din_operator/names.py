@@ -29,12 +29,14 @@ SECRETS_ANNOTATION = f"{GROUP}/secrets"  # the versions of those that a pod moun
 ROTATE_ANNOTATION = f"{GROUP}/rotate-ca"  # users give it a new value to ask for a rotation
 CHANGED_ANNOTATION = f"{GROUP}/changed-at"
 IDENTITY_TYPE = f"{GROUP}/identity"
+STATE_TYPE = f"{GROUP}/state"
 
 HTTP_PORT = 8000
 PROBE_PORT = 8081
 SCHEDULER_PORT = 50051
 EXECUTOR_PORT = 50052
 RENDEZVOUS_PORT = 50053
+VALKEY_PORT = 6379
 API_KEY_FIELD = "api-key"
 GPU = "nvidia.com/gpu"
 
@@ -66,6 +68,15 @@ def identity_secret_name(network: str) -> str:
     return f"{network}-identity"
 
 
+def state_secret_name(network: str) -> str:
+    return f"{network}-state"
+
+
+def valkey_name(network: str) -> str:
+    """Of its Service and its policy. Without the digest, it is what a Valkey's own chart would choose."""
+    return f"{network}-valkey-{digest(network)[:5]}"
+
+
 def group_name(network: str, split_id: str, stage: int) -> str:
     """A new split gets new groups, so that a group's layers never change under its pods."""
     return f"{network}-{split_id}-{stage}"
@@ -77,6 +88,19 @@ def scheduler_labels(network: str, release: str) -> dict[str, str]:
 
 def executor_labels(network: str) -> dict[str, str]:
     return {NETWORK_LABEL: network, COMPONENT_LABEL: "executor"}
+
+
+def valkey_labels(network: str) -> dict[str, str]:
+    return {NETWORK_LABEL: network, COMPONENT_LABEL: "valkey"}
+
+
+def part_label(number: int, pods: int) -> str:
+    return f"{number}-of-{pods}"
+
+
+def one_pod_a_replica(group: str, pods_per_replica: int) -> str:
+    """For an HPA, which takes the number of pods that match for the number of replicas."""
+    return selector({GROUP_LABEL: group, PART_LABEL: part_label(0, pods_per_replica)})
 
 
 def selector(labels: dict[str, str]) -> str:

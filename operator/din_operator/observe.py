@@ -20,7 +20,7 @@ from din_operator.secret_reader import SecretReader
 async def observe_family(
     key: FamilyKey, cache: Cache, listener: Listener, reader: SecretReader, read_anew: bool
 ) -> Family:
-    network = cache.family(key).network
+    network = cache.network(key)
     found = await reader.read(key, network, read_anew)
     stored = stored_identity(network, found) if network else None
     words = await listener.words(key, cache.members(key, POD), stored.used if stored else None)
@@ -29,8 +29,8 @@ async def observe_family(
 
 
 def observe_network(network: InferenceNetwork, family: Family) -> ObservedNetwork:
-    key = f"din-{secrets.token_urlsafe(32)}"
-    return ObservedNetwork(network, family, secrets.token_hex(), key, partial(new_identity, network))
+    new_token = partial(secrets.token_urlsafe, 32)
+    return ObservedNetwork(network, family, secrets.token_hex(), new_token, partial(new_identity, network))
 
 
 def new_identity(network: InferenceNetwork, now: datetime) -> Identity:

@@ -10,13 +10,14 @@ from kubernetes.aio.config import ConfigException, list_kube_config_contexts, lo
 from din.errors import DinError
 from din.planner.profile import ModelProfile
 from din.planner.split import StagePlan
+from din.spec.choices import Role
 from din.spec.resources import InferenceNetwork, Metadata, NetworkSpec
 from din_operator.api import Api, ApiError
 from din_operator.kinds import NETWORK
 from din_operator.observe import survey_cluster
 from din_operator.plan.observed import Survey
 from din_operator.plan.offers import measured_speeds
-from din_operator.plan.room import rooms
+from din_operator.plan.room import Applicant, rooms
 from din_operator.plan.split import plan_on_cluster
 
 
@@ -28,11 +29,12 @@ class Preview:
     def plan(self, profile: ModelProfile) -> tuple[list[StagePlan], list[str]]:
         """With the nodes in it whose speed is assumed. What any network has had measured counts."""
         speeds = [speed for each in self.survey.networks for speed in each.status.speeds]
-        plan = plan_on_cluster(self.network, profile, self.survey, speeds)
+        applicant = Applicant(self.network, Role.DECODE)
+        plan = plan_on_cluster(applicant, profile, self.survey, speeds)
         used = {(node, seat.device) for stage in plan for seat in stage.seats for node in seat.machines}
         assumed = {
             room.node
-            for device, offered in rooms(self.network, self.survey, without=()).items()
+            for device, offered in rooms(applicant, self.survey, without=()).items()
             for room in offered
             if (room.node, device) in used and room.kind not in measured_speeds(speeds, device)
         }

@@ -1,7 +1,6 @@
 """One pass for one object: observe, plan, apply."""
 
-import asyncio
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -11,13 +10,14 @@ from din_operator.apply import apply_plan
 from din_operator.cache import Cache, FamilyKey
 from din_operator.kinds import is_terminating, name_of
 from din_operator.listener import Listener
-from din_operator.observe import observe_family, observe_group, observe_network, survey_cluster
+from din_operator.observe import observe_family, observe_group, observe_network
 from din_operator.plan.group import plan_group
 from din_operator.plan.network import plan_network
 from din_operator.plan.observed import Family, ObservedNetwork
 from din_operator.plan.rollout import needs_split
 from din_operator.secret_reader import SecretReader
 from din_operator.settings import RuntimeSettings
+from din_operator.surveyor import Surveyor
 
 
 class Target(NamedTuple):
@@ -35,9 +35,8 @@ class Reconciler:
     cache: Cache
     listener: Listener
     reader: SecretReader
+    surveyor: Surveyor
     settings: RuntimeSettings
-    # Splits are made one at a time, so that each sees the room that the one before it took.
-    _splitting: asyncio.Lock = field(default_factory=asyncio.Lock)
 
     async def reconcile(self, target: Target) -> float | None:
         """Returns the seconds until the next pass, or None if the object is gone."""
@@ -54,8 +53,7 @@ class Reconciler:
         seen = observe_network(network, family)
         if not needs_split(seen, self.settings):
             return await self._carry_out(seen)
-        async with self._splitting:
-            survey = await survey_cluster(self.api, self.cache.networks())
+        async with self.surveyor.turn_of(network) as survey:
             return await self._carry_out(replace(seen, survey=survey))
 
     async def _carry_out(self, seen: ObservedNetwork) -> float:

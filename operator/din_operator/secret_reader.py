@@ -33,8 +33,10 @@ def secrets_named_by(network: InferenceNetwork) -> set[str]:
     name, spec = network.metadata.name, network.spec
     models = [spec.model, *(each.source for each in network.status.open_models)]
     given = [spec.tls_secret, *(model.token_secret for model in models)]
+    given.append(spec.state.valkey.password_secret if spec.state.valkey else None)
     return {
         names.identity_secret_name(name),
         names.key_secret_name(name),
+        names.state_secret_name(name),
         *(each.name for each in given if each),
     }

@@ -23,6 +23,7 @@ class Allowances(Schema):
 class RuntimeSettings(Schema):
     cpu_image: str
     cuda_image: str
+    valkey_image: str
     image_pull_policy: Literal["Always", "IfNotPresent", "Never"] = "IfNotPresent"
     image_pull_secrets: list[Body] = Field(default=[])
     env: list[Body] = Field(default=[])

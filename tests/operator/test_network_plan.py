@@ -18,7 +18,7 @@ def world():
 def test_a_network_becomes_ready_and_then_nothing_is_written(world):
     assert world.condition().status == world.condition("Serving").status == "True"
     assert list(map(name_of, world.all("Service"))) == ["chat", option(world.schedulers[0], "lease")]
-    assert world.writes.count(("store", "Secret")) == 2
+    assert world.writes.count(("store", "Secret")) == 3
     assert (world.network.status.stages, world.network.status.ready_replicas) == (2, 1)
     world.wait(3600)
     assert world.settle() == []
@@ -77,6 +77,8 @@ SETTINGS = {
     "speculation": "ngram",
     "prefixCacheTokens": 0,
     "queueLength": 16,
+    "state": {"size": "1Gi"},
+    "autoscaling": {"maxReplicas": 3},
 }
 
 
@@ -84,6 +86,7 @@ def test_the_edits_cover_every_field_that_can_change():
     assert {field.alias for field in NetworkSpec.model_fields.values()} == {
         *EDITS,
         *SETTINGS,
+        "prefill",
         "schedulers",
         "tlsSecret",
     }
@@ -161,6 +164,23 @@ def test_loading_shows_its_progress(world):
     world.settle()
     assert world.condition().message == "layers 0-11: downloading 1 MiB of 1.00 GiB"
     assert world.condition("Serving").message == "no executor holds layers 0-11"
+
+
+@pytest.mark.parametrize(
+    "spec", [{}, {"prefill": {}}, {"stageReplicas": [{"stage": 0, "replicas": 3}]}], ids=str
+)
+def test_an_hpa_finds_one_pod_for_each_replica_and_its_requests(spec):
+    def matching(status):
+        wanted = dict(each.split("=") for each in status["selector"].split(","))
+        return [pod for pod in world.all("Pod") if wanted.items() <= pod["metadata"]["labels"].items()]
+
+    world = World(stages=2, replicas=2, tensorParallel=2, ranksPerPod=1, **spec)
+    world.settle()
+    assert world.network.status.replicas == 2
+    for owner in world.all("InferenceNetwork") + world.all("ShardGroup"):
+        pods = matching(owner["status"])
+        assert len(pods) == owner["spec"]["replicas"]
+        assert all(pod["spec"]["containers"][0]["resources"]["requests"]["cpu"] for pod in pods)
 
 
 def test_no_replicas_means_no_executors(world):

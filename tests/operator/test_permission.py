@@ -30,6 +30,10 @@ def with_token(name, key="token"):
     return {"id": "org/model", "tokenSecret": {"name": name, "key": key}}
 
 
+def with_password(name, key="token"):
+    return {"valkey": {"address": "valkey:6379", "passwordSecret": {"name": name, "key": key}}}
+
+
 # For each field that reaches a pod, what is ordinary and what would grant more.
 EXECUTOR_FIELDS = {
     "image": (
@@ -66,6 +70,14 @@ NETWORK_FIELDS = EXECUTOR_FIELDS | {
             *map(on_volume, ["/opt/din", "/usr/local/lib", "/models/../opt/din", "/tmp/.local", "/modelsx"]),
         ],
     ),
+    "state": (
+        [{"valkey": {"address": "$(HF_TOKEN):1"}}, with_password("valkey")],
+        [with_password("database"), with_password("hub"), with_password("chat-identity", "tls.key")],
+    ),
+    "prefill": (
+        [{}, {"image": "cpu:2"}],
+        [{field: values[0]} for field, (_, values) in EXECUTOR_FIELDS.items() if values],
+    ),
     "tlsSecret": ([{"name": "front"}], [{"name": "database"}, {"name": "chat-identity"}]),
 }
 ESCALATIONS = [(field, value) for field, (_, values) in NETWORK_FIELDS.items() for value in values]
@@ -87,6 +99,7 @@ def tenancy(**spec):
     world.hub[model.source.replace("$", "$$")] = PROFILE
     world.put(secret("hub", {"token": b"hf_abc"}))
     world.put(secret("database", {"token": b"password"}))
+    world.put(secret("valkey", {"token": b"password"}, labels={"din.dev/use": "valkey-password"}))
     world.put(secret("front", {}, "kubernetes.io/tls"))
     return world
 
@@ -115,10 +128,14 @@ def assert_grants_nothing_more(pod):
     assert all(each["key"] == "spot" or each["tolerationSeconds"] == 5 for each in spec["tolerations"])
 
     variables = {each["name"]: each for each in container["env"]}
-    ours = {"HOME", "USER", "HF_HOME", "HF_TOKEN", "POD_IP", "DIN_IDENTITY"}
-    assert set(variables) <= {*ours, "NCCL_DEBUG", "NCCL_IB_HCA"}
+    ours = {"HOME", "USER", "HF_HOME", "POD_IP", "DIN_IDENTITY"}
+    sources = {"HF_TOKEN": "hub"}
+    if container["name"] == "scheduler":
+        sources |= {"DIN_STATE_SECRET": "chat-state", "DIN_VALKEY_PASSWORD": "valkey"}
+    assert set(variables) <= {*ours, *sources, "NCCL_DEBUG", "NCCL_IB_HCA"}
     assert variables["DIN_IDENTITY"]["value"] == "/etc/din/identity"
-    assert "HF_TOKEN" not in variables or variables["HF_TOKEN"]["valueFrom"]["secretKeyRef"]["name"] == "hub"
+    for name in sources.keys() & variables:
+        assert variables[name]["valueFrom"]["secretKeyRef"]["name"] == sources[name]
     texts = [*container["args"], *(each.get("value", "") for each in container["env"])]
     assert set(re.findall(r"\$\((\w+)\)", " ".join(texts).replace("$$", ""))) <= {"POD_IP"}
 

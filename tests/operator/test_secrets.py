@@ -30,7 +30,7 @@ def test_only_schedulers_get_the_keys_and_an_edit_reaches_them_and_stays():
     assert world.settle() == [("store", "Secret"), ("patch", "Pod")]
 
 
-@pytest.mark.parametrize("name", ["chat-api-key", "chat-identity"])
+@pytest.mark.parametrize("name", ["chat-api-key", "chat-identity", "chat-state"])
 def test_a_strangers_secret_of_the_same_name_is_neither_written_nor_mounted(name):
     world = World()
     theirs = deepcopy(world.put(secret(name, {"api-key": b"theirs"}, labels={"din.dev/network": "chat"})))

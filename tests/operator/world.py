@@ -6,6 +6,7 @@ from datetime import UTC, datetime, timedelta
 from functools import partial
 from itertools import count
 from pathlib import Path
+from secrets import token_hex
 
 import yaml
 
@@ -111,7 +112,9 @@ class World:
         self.silent = set()  # the schedulers that do not answer
         self.lost = {}  # the leaders' word: since when, by pod
         self.said = {}  # further fields of their description
+        self.wanted = {}  # by model: the copies that its leader asks for, by role
         self.leaders = {}  # by release
+        self.news = []  # the Events beside those for Ready
         self.outages = 0  # rounds after which a request would have found no route
         self.now = datetime(2027, 1, 1, tzinfo=UTC)
         self.objects, self.writes, self._uids, self._versions = {}, [], count(), count()
@@ -164,6 +167,13 @@ class World:
     def executors(self):
         return [pod for pod in self.all("Pod") if label(pod, COMPONENT_LABEL) == "executor"]
 
+    def in_role(self, role):
+        return [pod for pod in self.executors if (option(pod, "role") or "decode") == role]
+
+    @property
+    def valkeys(self):
+        return [pod for pod in self.all("Pod") if label(pod, COMPONENT_LABEL) == "valkey"]
+
     @property
     def schedulers(self):
         return [pod for pod in self.all("Pod") if label(pod, COMPONENT_LABEL) == "scheduler"]
@@ -207,12 +217,15 @@ class World:
     def pass_over_network(self):
         if network := self.network:
             seen = ObservedNetwork(
-                network, self._family(), str(next(self._uids)), "key", partial(new_identity, network)
+                network, self._family(), str(next(self._uids)), token_hex, partial(new_identity, network)
             )
             if needs_split(seen, self.settings):
                 pods, networks = self.executors + self.other_pods, [network, *self.other_networks]
                 seen = replace(seen, survey=Survey(self.nodes, pods, networks))
-            self._carry_out(self.all("InferenceNetwork")[0], plan_network(seen, self.settings, self.now))
+            plan = plan_network(seen, self.settings, self.now)
+            self._carry_out(self.all("InferenceNetwork")[0], plan)
+            return plan
+        return None
 
     def pass_over_group(self, group):
         seen = ObservedGroup(ShardGroup.model_validate(group), self._family(), str(next(self._uids)))
@@ -238,6 +251,7 @@ class World:
             for pod in self.executors
             if label(pod, RELEASE_LABEL) == label(scheduler, RELEASE_LABEL)
             and is_ready(pod)
+            and option(pod, "role") != "prefill"
             and name_of(pod) not in self.lost
         ]
         return first_gap(held, PROFILE.layer_count)
@@ -253,12 +267,14 @@ class World:
             "standing_by": bool(profile) and not leads,
             "missing": gap and f"no executor serves layers {gap}",
             "executors": [],
+            "wanted": self.wanted.get(model_of(pod), {}) if leads else {},
             "lost": dict.fromkeys(self.lost, "its health check failed"),
         }
         return Description(**fields | self.said)
 
     def _carry_out(self, owner, plan):
         writes = plan.writes
+        self.news += [verdict.message for verdict in plan.news]
         new = [body for body in writes.create if (body["kind"], name_of(body)) not in self.objects]
         for body in [*filter(self.stores, writes.store), *writes.apply, *new]:
             self.put(body)
@@ -283,7 +299,7 @@ class World:
         for pod in self.executors:
             if "nodeName" not in pod["spec"]:
                 self._bind(pod)
-        for pod in self.schedulers:
+        for pod in self.schedulers + self.valkeys:
             pod["spec"].setdefault("nodeName", "control")
         for index, pod in enumerate(self.all("Pod")):
             if "nodeName" in pod["spec"] and "status" not in pod and self.starts(pod):
@@ -294,7 +310,7 @@ class World:
                     "podIP": f"10.0.0.{index}",
                     "containerStatuses": [running],
                 }
-                if container == "executor":
+                if container in ("executor", "valkey"):
                     self._make_ready(pod)
         for pod in self.schedulers:
             release = label(pod, RELEASE_LABEL)

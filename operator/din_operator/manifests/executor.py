@@ -4,7 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from din.spec.choices import Device
+from din.spec.choices import Device, Role
 from din.spec.quantity import GIB, MIB, memory_quantity, parse_memory
 from din.spec.resources import ExecutorSettings, ShardGroup, ShardGroupSpec
 from din.spec.status import ResolvedModel
@@ -14,6 +14,7 @@ from din_operator.kinds import POD, SERVICE, Body
 from din_operator.manifests.child import child
 from din_operator.manifests.runtime_pod import (
     IDENTITY_ENV,
+    IMAGE_USER,
     PROBE_OPTION,
     identity_volume,
     literal,
@@ -27,7 +28,6 @@ DEFAULT_MILLICORES = 250
 # For each rank. CPUs add up through about 1 MiB each; NCCL keeps buffers for every channel and peer.
 _SHARED_MEMORY = {Device.CPU: 8 * MIB, Device.CUDA: GIB}
 _CACHE_FOLDER = "/var/cache/din"
-_IMAGE_GROUP = 65532
 _REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 
 
@@ -109,14 +109,14 @@ def executor_pod(
     volumes, tolerations = _volumes(group.spec, device), executor_tolerations(group.spec, device)
     spec = runtime_pod_spec(container, options, executor.model.source, volumes, tolerations, settings)
     if group.spec.weight_cache:
-        spec["securityContext"] |= {"fsGroup": _IMAGE_GROUP, "fsGroupChangePolicy": "OnRootMismatch"}
+        spec["securityContext"] |= {"fsGroup": IMAGE_USER, "fsGroupChangePolicy": "OnRootMismatch"}
     if group.spec.pods_per_replica > 1 and part.number == 0:
         spec |= {"hostname": _hostname(part), "subdomain": _rendezvous_name(group)}
     labels = names.executor_labels(group.spec.network) | {
         names.GROUP_LABEL: group.metadata.name,
         names.RELEASE_LABEL: executor.model.spec_digest,
         names.REPLICA_LABEL: part.replica,
-        names.PART_LABEL: f"{part.number}-of-{group.spec.pods_per_replica}",
+        names.PART_LABEL: names.part_label(part.number, group.spec.pods_per_replica),
     }
     if group.spec.pod_ranks > 1:
         labels[names.SEVERAL_RANKS_LABEL] = "true"
@@ -179,6 +179,7 @@ def _options(executor: Executor, part: Part, memory: str | None) -> list[str]:
     service = names.scheduler_name(spec.network, executor.model.spec_digest)
     options = {
         "layers": spec.layers,
+        "role": None if spec.role is Role.DECODE else spec.role,  # an older image knows no such option
         "scheduler": f"{service}.{executor.group.metadata.namespace}.svc:{names.SCHEDULER_PORT}",
         "revision": executor.model.revision and literal(executor.model.revision),
         "dtype": executor.model.dtype,

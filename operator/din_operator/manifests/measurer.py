@@ -1,6 +1,6 @@
 """A pod that runs `din measure` on one node and ends."""
 
-from din.spec.choices import Device
+from din.spec.choices import Device, Role
 from din.spec.resources import InferenceNetwork
 from din_operator import names
 from din_operator.kinds import POD, Body
@@ -17,10 +17,10 @@ def measurer_requests(device: Device) -> Body:
 
 
 def measurer_pod(
-    network: InferenceNetwork, kind: str, node: str, device: Device, settings: RuntimeSettings
+    network: InferenceNetwork, kind: str, node: str, device: Device, role: Role, settings: RuntimeSettings
 ) -> Body:
     """It leaves its result in its status, so the operator needs no right to read logs."""
-    spec = network.spec
+    spec = network.spec.for_role(role)
     limits = {names.GPU: "1"} if device is Device.CUDA else {}
     container = {
         "name": "measure",

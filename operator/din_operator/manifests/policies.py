@@ -35,6 +35,12 @@ def network_policies(network: InferenceNetwork, settings: RuntimeSettings, is_co
     ]
 
 
+def valkey_policy(network: InferenceNetwork) -> Body:
+    name = network.metadata.name
+    rule = _rule([_pods({names.NETWORK_LABEL: name})], names.VALKEY_PORT)
+    return _policy(network, names.valkey_name(name), names.valkey_labels(name), [rule])
+
+
 def ranks_policy(group: ShardGroup) -> Body:
     """For ranks that span pods. A pod can always reach itself."""
     ranks = {names.GROUP_LABEL: group.metadata.name}

@@ -1,4 +1,4 @@
-"""What the scheduler's pod and the executors' have in common. It passes the `restricted` level."""
+"""What a network's pods have in common. It passes the `restricted` level."""
 
 from collections.abc import Sequence
 
@@ -21,6 +21,7 @@ _LEAVE_A_DEAD_NODE = [
 ]
 # A pod that is asked to stop exits as soon as its requests have ended or moved, and at the latest after this.
 DRAIN_SECONDS = 600
+IMAGE_USER = 65532  # and group
 # Only /tmp is writable, and the uid may be one that the image has no account for.
 _HOME = {"HOME": "/tmp", "USER": "din", "HF_HOME": "/tmp/huggingface"}
 _IDENTITY_FOLDER = "/etc/din/identity"
@@ -79,10 +80,20 @@ def runtime_pod_spec(
         mounts.append({"name": "model", "mountPath": model.path, "readOnly": True, **folder})
 
     container = container | {
-        "imagePullPolicy": settings.image_pull_policy,
         "args": [container["name"], *options, *(["--", literal(model.source)] if model else [])],
         "env": list({variable["name"]: variable for variable in env}.values()),
         "volumeMounts": mounts,
+    }
+    return restricted_pod_spec(container, list(volumes.values()), tolerations, settings) | {
+        "terminationGracePeriodSeconds": DRAIN_SECONDS
+    }
+
+
+def restricted_pod_spec(
+    container: Body, volumes: list[Body], tolerations: list[Body], settings: RuntimeSettings
+) -> Body:
+    container = container | {
+        "imagePullPolicy": settings.image_pull_policy,
         "terminationMessagePolicy": "FallbackToLogsOnError",
         "securityContext": {
             "allowPrivilegeEscalation": False,
@@ -92,13 +103,12 @@ def runtime_pod_spec(
     }
     return {
         "containers": [container],
-        "volumes": list(volumes.values()),
+        "volumes": volumes,
         "tolerations": _LEAVE_A_DEAD_NODE + tolerations,
         "imagePullSecrets": settings.image_pull_secrets,
         "automountServiceAccountToken": False,
         "enableServiceLinks": False,  # a network named `din` would otherwise set DIN_PORT
         # As process 1 it would ignore a SIGTERM that came before its handler, and outstay all its grace.
         "shareProcessNamespace": True,
-        "terminationGracePeriodSeconds": DRAIN_SECONDS,
         "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
     }

@@ -1,8 +1,9 @@
 """A scheduler's pod, and the Lease that it must hold to lead."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from din.spec.model import ModelSpec
+from din.spec.quantity import MIB, memory_quantity, parse_memory
 from din.spec.resources import InferenceNetwork
 from din.spec.status import ResolvedModel
 from din.transport.channels import LEADER_SERVICE
@@ -18,11 +19,13 @@ from din_operator.manifests.runtime_pod import (
     runtime_pod_spec,
     secret_volume,
 )
+from din_operator.manifests.state import credentials_version, state_for_scheduler, state_variables
 from din_operator.settings import RuntimeSettings
 
 # A scheduler that is asked to stop goes on taking requests for this long: until its successor listens
 # and every node's proxy has turned to it.
 LINGER_SECONDS = 10
+_OWN_MEMORY = 700 * MIB  # beside the embedded store
 _KEYS_FOLDER, _TLS_FOLDER = "/etc/din/keys", "/etc/din/tls"
 _TLS_VOLUME = "tls"
 
@@ -36,6 +39,7 @@ class Scheduler:
     opened: ResolvedModel | None  # None for the spec's model, before any scheduler has opened it
     service: Body  # their gRPC Service, which owns their account
     image: str
+    secrets: dict[str, Body] = field(repr=False)
 
     @property
     def release(self) -> str:
@@ -44,7 +48,8 @@ class Scheduler:
     @property
     def digest(self) -> str:
         """Pods are replaced when this changes. A new Service brings a new account, and so new tokens."""
-        return names.digest(_pod_spec(self, []), uid_of(self.service))
+        credentials = credentials_version(self.network, self.secrets)
+        return names.digest(_pod_spec(self, []), uid_of(self.service), credentials)
 
     @property
     def source(self) -> ModelSpec:
@@ -76,13 +81,15 @@ def serves_https(pod: Body) -> bool:
 
 def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     name, spec, lease = scheduler.network.metadata.name, scheduler.network.spec, name_of(scheduler.service)
+    told = spec.model_copy(update={"state": state_for_scheduler(scheduler.network)})
+    memory = _OWN_MEMORY + (0 if spec.state.valkey else parse_memory(spec.state.size))
     options = [
         f"--name={name}",
         "--host=0.0.0.0",
         f"--port={names.HTTP_PORT}",
         "--grpc-host=0.0.0.0",
         f"--grpc-port={names.SCHEDULER_PORT}",
-        f"--settings={spec.scheduler_json()}",
+        f"--settings={literal(told.scheduler_json())}",
         f"--lease={lease}",
         f"--keys={_KEYS_FOLDER}",
         PROBE_OPTION,
@@ -95,12 +102,12 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     container = {
         "name": "scheduler",
         "image": scheduler.image,
-        "env": [IDENTITY_ENV],
+        "env": [IDENTITY_ENV, *state_variables(scheduler.network)],
         "ports": [
             {"name": "http", "containerPort": names.HTTP_PORT},
             {"name": "grpc", "containerPort": names.SCHEDULER_PORT},
         ],
-        "resources": {"requests": {"cpu": "100m", "memory": "700Mi"}},
+        "resources": {"requests": {"cpu": "100m", "memory": memory_quantity(memory)}},
         "lifecycle": {"preStop": {"exec": {"command": ["sleep", str(LINGER_SECONDS)]}}},
         # Only the leader is ready, so the Services follow a failover even while the operator is down.
         **probes(ready_service=LEADER_SERVICE),

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from din.spec.status import Status
 from din_operator.kinds import Body, Kind, is_terminating, name_of
 from din_operator.names import DIGEST_ANNOTATION, digest
+from din_operator.plan.conditions import Verdict
 
 RESYNC_SECONDS = 15.0
 # With 0, Kubernetes would forget the pod, and give away its memory, before the process has ended.
@@ -36,6 +37,7 @@ class Plan:
     status: Status
     writes: Writes = field(default_factory=Writes)
     again_in: float = RESYNC_SECONDS  # unless an event comes first
+    news: list[Verdict] = field(default_factory=list)  # Events, beside that for a new reason of Ready
 
 
 def is_killed(pod: Body) -> bool:

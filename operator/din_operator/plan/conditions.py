@@ -15,6 +15,8 @@ class Reason(StrEnum):
     READY = "Ready"
     SERVING = "Serving"
     STANDING_IN = "StandingIn"
+    SCALED_TO_ZERO = "ScaledToZero"
+    SCALED = "Scaled"  # only of an Event
     ROLLING_OUT = "RollingOut"
     STARTING = "Starting"
     LOADING = "Loading"
@@ -34,13 +36,13 @@ class Reason(StrEnum):
 
     @property
     def is_good(self) -> bool:
-        return self in (Reason.READY, Reason.SERVING, Reason.STANDING_IN)
+        return self in (Reason.READY, Reason.SERVING, Reason.STANDING_IN, Reason.SCALED_TO_ZERO)
 
     @property
     def is_fault(self) -> bool:
         """Someone may have to act, where otherwise it is enough to wait."""
         passing = (Reason.STARTING, Reason.LOADING, Reason.WAITING_FOR_MODEL, Reason.ROLLING_OUT)
-        return not self.is_good and self not in (*passing, Reason.MEASURING)
+        return not self.is_good and self not in (*passing, Reason.MEASURING, Reason.SCALED)
 
 
 class Verdict(NamedTuple):

@@ -117,11 +117,12 @@ def _resolve(group: ShardGroup, network: InferenceNetwork) -> Executor | Verdict
             Reason.LAYERS_OUT_OF_RANGE,
             f"layerEnd is {group.spec.layer_end}, but the model's layers are 0 to {model.layers - 1}",
         )
-    split = status.split or (status.outgoing.split if status.outgoing else None)
+    role = group.spec.role
+    split = status.split_of(role) or status.split or (status.outgoing.split if status.outgoing else None)
     planned = Device.CUDA if split and split.devices == [Device.CUDA] else Device.CPU
-    choices = (group.spec.device, network.spec.device, planned)
-    device = next(each for each in choices if each is not Device.AUTO)
-    return Executor(group, model, device, group.spec.image or (None if release else network.spec.image))
+    inherited = network.spec.for_role(role)
+    device = next(each for each in (group.spec.device, inherited.device, planned) if each is not Device.AUTO)
+    return Executor(group, model, device, group.spec.image or (None if release else inherited.image))
 
 
 def _with_proven_image(executor: Executor, network: InferenceNetwork, settings: RuntimeSettings) -> Executor:
@@ -280,6 +281,6 @@ def _status(group: ShardGroup, replicas: list[Replica], verdict: Verdict, now: d
         conditions=[as_condition(group, "Ready", verdict, now)],
         replicas=len(replicas),
         ready_replicas=sum(each.is_ready for each in replicas),
-        selector=names.selector({names.GROUP_LABEL: group.metadata.name}),
+        selector=names.one_pod_a_replica(group.metadata.name, group.spec.pods_per_replica),
         endpoints=endpoints,
     )

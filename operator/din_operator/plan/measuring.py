@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from pydantic import ValidationError
 
-from din.spec.choices import Device
+from din.spec.choices import Device, Role
 from din.spec.machines import MachineSpec
 from din.spec.status import NodeSpeed
 from din_operator import names
@@ -19,7 +19,7 @@ from din_operator.manifests.measurer import measurer_pod, measurer_requests
 from din_operator.plan.changes import Writes
 from din_operator.plan.observed import ObservedNetwork, Survey
 from din_operator.plan.pod_health import has_ended, last_words, why_not_ready
-from din_operator.plan.room import Room, rooms
+from din_operator.plan.room import Applicant, Room, rooms
 from din_operator.settings import RuntimeSettings
 
 # It takes some seconds, once the node has the image.
@@ -30,11 +30,14 @@ class Errand(NamedTuple):
     kind: str
     node: str
     device: Device
+    role: Role
 
 
-def take_stock(seen: ObservedNetwork, survey: Survey, now: datetime) -> tuple[list[NodeSpeed], list[Errand]]:
+def take_stock(
+    seen: ObservedNetwork, applicant: Applicant, survey: Survey, now: datetime
+) -> tuple[list[NodeSpeed], list[Errand]]:
     """The speeds that are known by now, and the measurements that a split must still wait for."""
-    speeds, offered = list(seen.network.status.speeds), rooms(seen.network, survey, without=())
+    speeds, offered = list(seen.network.status.speeds), rooms(applicant, survey, without=())
     usable = [
         (device, room)
         for device, each in offered.items()
@@ -47,7 +50,7 @@ def take_stock(seen: ObservedNetwork, survey: Survey, now: datetime) -> tuple[li
     errands: dict[str, Errand] = {}
     for device, room in sorted(usable, key=_best_to_measure):
         if room.fits(measurer_requests(device)):
-            errands.setdefault(room.kind, Errand(room.kind, room.node, device))
+            errands.setdefault(room.kind, Errand(room.kind, room.node, device, applicant.role))
     for kind, pod in _pods(seen).items():
         if kind in errands and kind not in (each.kind for each in speeds) and _is_over(pod, now):
             speeds.append(_result(pod, errands[kind]))

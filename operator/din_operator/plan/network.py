@@ -8,79 +8,92 @@ point leaves a status that is carried out whole.
 from datetime import datetime
 
 from din.spec.choices import Transport
-from din.spec.status import NetworkStatus
+from din.spec.resources import InferenceNetwork
+from din.spec.status import NetworkStatus, Split
 from din_operator import names
-from din_operator.kinds import Body, annotation, name_of
+from din_operator.kinds import annotation, name_of
 from din_operator.manifests.front import key_secret
 from din_operator.manifests.policies import network_policies
+from din_operator.manifests.state import state_secret
 from din_operator.plan.changes import RESYNC_SECONDS, Plan, Writes, outdated
-from din_operator.plan.conditions import as_condition
+from din_operator.plan.conditions import Reason, as_condition
 from din_operator.plan.measuring import plan_measurers
 from din_operator.plan.network_health import judge_network
 from din_operator.plan.observed import ObservedNetwork
 from din_operator.plan.permission import objection_to_network
 from din_operator.plan.refresh import plan_refresh
-from din_operator.plan.rollout import advance, has_current_split
+from din_operator.plan.roles import current_roles, group_names, wanted_roles
+from din_operator.plan.rollout import advance
 from din_operator.plan.rotation import plan_rotation
+from din_operator.plan.scaling import follow_traffic, scaling_news
 from din_operator.plan.schedulers import plan_schedulers, proven_image, served_url
-from din_operator.plan.stages import group_names, owned_groups, plan_stages
+from din_operator.plan.stages import owned_groups, plan_stages
+from din_operator.plan.valkey import plan_valkey
 from din_operator.settings import RuntimeSettings
 
 # Neither the bytes that an executor has loaded nor the passing of a grace period asks for a pass.
 _POLL_SECONDS = 2.0
 _READ_BACK_SECONDS = 0.5  # nor does a write to a Secret
+# These may last for days, and end with an event.
+_STUCK = (Reason.UNSCHEDULABLE, Reason.IMAGE_UNAVAILABLE, Reason.MODEL_UNAVAILABLE, Reason.LAYERS_MISSING)
 
 
 def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime) -> Plan:
     network = seen.network
     advanced, obstacle, errands = advance(seen, now)
-    is_recorded, is_current = advanced == network.status, has_current_split(seen, advanced)
+    advanced = follow_traffic(seen, advanced, now)
+    is_recorded = advanced == network.status
     rotation = plan_rotation(seen, settings, now)
-    writes = rotation.writes + _plan_key(seen) + _plan_policies(seen, settings)
+    writes = rotation.writes + _plan_secrets(seen) + _plan_policies(seen, settings)
     writes += plan_refresh(seen.family, being_stored=set(map(name_of, writes.store)))
     if is_recorded:
-        writes += plan_schedulers(seen, settings, now) + plan_stages(seen, is_current, now)
-        writes += plan_measurers(seen, errands, settings)
+        writes += plan_schedulers(seen, settings, now) + plan_stages(seen, now)
+        writes += plan_measurers(seen, errands, settings) + plan_valkey(seen, settings, now)
 
-    planned = group_names(network, advanced.split)
+    planned = group_names(network, advanced.split, advanced.prefill)
     is_settled = (
         is_recorded
         and not writes.apply
-        and (is_current or network.spec.replicas == 0)
+        and current_roles(network.spec, advanced) == wanted_roles(network.spec)
         and set(planned) == set(map(name_of, owned_groups(seen)))
     )
     ready, serving = judge_network(seen, advanced, settings, obstacle, is_settled, now)
     ready = objection_to_network(network, seen.family.secrets, settings) or ready
-    groups = [group for group in seen.family.groups if name_of(group) in planned]
     status = NetworkStatus(
         observed_generation=network.metadata.generation,
         conditions=[
             as_condition(network, "Ready", ready, now),
             as_condition(network, "Serving", serving, now),
         ],
-        replicas=_whole_copies(groups, len(planned), "replicas"),
-        ready_replicas=_whole_copies(groups, len(planned), "readyReplicas"),
-        selector=names.selector(names.executor_labels(network.metadata.name)),
+        replicas=_whole_copies(seen, advanced.split, "replicas"),
+        ready_replicas=_whole_copies(seen, advanced.split, "readyReplicas"),
+        selector=_selector(network, advanced),
         model=advanced.model,
         split=advanced.split,
+        prefill=advanced.prefill,
+        ready_prefill_replicas=advanced.prefill and _whole_copies(seen, advanced.prefill, "readyReplicas"),
+        autoscaling=advanced.autoscaling,
         outgoing=advanced.outgoing,
         retired=advanced.retired,
         scheduler_image=proven_image(seen),
         speeds=advanced.speeds,
         device="+".join(advanced.split.devices) if advanced.split else None,
-        stages=len(planned) or None,
+        stages=len(advanced.split.stages) if advanced.split else None,
         url=served_url(seen),
         authority=rotation.status,
     )
     # Another try at a split lists the whole cluster, which is not done every few seconds.
-    wait = RESYNC_SECONDS if ready.reason.is_good or obstacle else _POLL_SECONDS
-    return Plan(status, writes, _READ_BACK_SECONDS if writes.store else min(wait, rotation.again_in))
+    is_quiet = ready.reason.is_good or obstacle or (ready.reason in _STUCK and not advanced.outgoing)
+    wait = min(RESYNC_SECONDS if is_quiet else _POLL_SECONDS, rotation.again_in)
+    news = scaling_news(network.status.autoscaling, status.autoscaling)
+    return Plan(status, writes, _READ_BACK_SECONDS if writes.store else wait, news)
 
 
-def _plan_key(seen: ObservedNetwork) -> Writes:
-    """Once it exists, the Secret is the user's to edit."""
-    secret = key_secret(seen.network, seen.spare_key)
-    return Writes(store=[] if name_of(secret) in seen.family.secrets else [secret])
+def _plan_secrets(seen: ObservedNetwork) -> Writes:
+    """Those that are made once. The keys are then the user's to edit."""
+    network, token = seen.network, seen.new_token
+    secrets = [key_secret(network, f"din-{token()}"), state_secret(network, token(), token())]
+    return Writes(store=[each for each in secrets if name_of(each) not in seen.family.secrets])
 
 
 def _plan_policies(seen: ObservedNetwork, settings: RuntimeSettings) -> Writes:
@@ -92,7 +105,17 @@ def _plan_policies(seen: ObservedNetwork, settings: RuntimeSettings) -> Writes:
     )
 
 
-def _whole_copies(groups: list[Body], stages: int, count: str) -> int:
-    if len(groups) < stages:
-        return 0
-    return min((group.get("status", {}).get(count, 0) for group in groups), default=0)
+def _whole_copies(seen: ObservedNetwork, split: Split | None, count: str) -> int:
+    counts = {name_of(group): group.get("status", {}).get(count, 0) for group in seen.family.groups}
+    return min((counts.get(name, 0) for name in group_names(seen.network, split)), default=0)
+
+
+def _selector(network: InferenceNetwork, status: NetworkStatus) -> str | None:
+    """Of the first stage that serves and has `spec.replicas` copies."""
+    split = status.outgoing.split if status.outgoing else status.split
+    if split is None:
+        return None
+    apart = {each.stage for each in network.spec.stage_replicas}
+    index = min(range(len(split.stages)), key=lambda index: index in apart)
+    stage = split.stages[index]
+    return names.one_pod_a_replica(group_names(network, split)[index], stage.ranks // stage.ranks_per_pod)

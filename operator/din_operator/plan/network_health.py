@@ -5,6 +5,7 @@
 
 from datetime import datetime
 
+from din.spec.choices import Role
 from din.spec.quantity import format_memory
 from din.spec.resources import ShardGroup
 from din.spec.status import NetworkStatus
@@ -15,9 +16,13 @@ from din_operator.plan.conditions import Reason, Verdict, worst
 from din_operator.plan.leadership import Leadership
 from din_operator.plan.observed import Family, ObservedNetwork
 from din_operator.plan.pod_health import why_not_ready
+from din_operator.plan.roles import as_run, group_names
 from din_operator.plan.schedulers import current_pods, serving_release
-from din_operator.plan.stages import group_names, owned_groups
+from din_operator.plan.stages import owned_groups
+from din_operator.plan.valkey import unready_valkey
 from din_operator.settings import RuntimeSettings
+
+_ASLEEP = Verdict(Reason.SCALED_TO_ZERO, "scaled to zero; the next request waits while executors start")
 
 
 def judge_network(
@@ -32,11 +37,11 @@ def judge_network(
     spec = seen.network.spec
     office = Leadership(seen.family, names.release_of(spec))
     schedulers = current_pods(seen, settings)
-    serving = _serving(Leadership(seen.family, serving_release(seen, status)), status, now)
+    serving = _serving(seen, status, now)
     if office.description is None or office.leader not in schedulers:
         return _no_leader(office, schedulers, now), serving
 
-    gap = _gap(office.description)
+    gap = None if _is_at_zero(status) else _gap(office.description)
     if gap and spec.replicas == 0:
         gap = gap._replace(message=f"{gap.message}; raise spec.replicas, or write ShardGroups that hold them")
     ready = (
@@ -55,6 +60,8 @@ def judge_network(
             if _stand_ins(seen.family, office.description)
             else None
         )
+        or unready_valkey(seen, now)
+        or (_ASLEEP if _is_at_zero(status) else None)
         or Verdict(Reason.READY, "every executor is loaded and attached" + _scaled_by_hand(seen, status))
     )
     return ready, serving
@@ -64,15 +71,23 @@ def _scaled_by_hand(seen: ObservedNetwork, status: NetworkStatus) -> str:
     counts = {name_of(group): group["spec"]["replicas"] for group in owned_groups(seen)}
     return "".join(
         f"; ShardGroup {name} is scaled to {counts[name]} until the network's spec changes that stage"
-        for stage, name in enumerate(group_names(seen.network, status.split))
-        if name in counts and counts[name] != seen.network.spec.replicas_of(stage)
+        for role in Role
+        for stage, name in enumerate(group_names(seen.network, status.split_of(role)))
+        if name in counts and counts[name] != as_run(seen.network.spec, status, role).replicas_of(stage)
     )
 
 
-def _serving(office: Leadership, status: NetworkStatus, now: datetime) -> Verdict:
+def _is_at_zero(status: NetworkStatus) -> bool:
+    return status.autoscaling is not None and status.autoscaling.replicas == 0
+
+
+def _serving(seen: ObservedNetwork, status: NetworkStatus, now: datetime) -> Verdict:
+    office = Leadership(seen.family, serving_release(seen, status))
     description = office.description
     if description is None:
         return _no_leader(office, office.staying, now)
+    if _is_at_zero(status):
+        return _ASLEEP
     if gap := _gap(description):
         return gap
     if stand_ins := _stand_ins(office.family, description):
@@ -125,7 +140,7 @@ def _why_not_leading(office: Leadership, pod: Body, now: datetime) -> Verdict:
 
 
 def _unready_group(seen: ObservedNetwork, status: NetworkStatus, description: Description) -> Verdict | None:
-    verdicts, planned = [], group_names(seen.network, status.split)
+    verdicts, planned = [], group_names(seen.network, status.split, status.prefill)
     for body in seen.family.groups:
         is_older = controller_uid(body) == seen.network.metadata.uid and name_of(body) not in planned
         if is_older or is_terminating(body):

@@ -46,7 +46,7 @@ class ObservedNetwork:
     network: InferenceNetwork
     family: Family
     nonce: str  # random; new pods' names are made from it
-    spare_key: str = field(repr=False)  # random; becomes the API key if the network has none
+    new_token: Callable[[], str]  # random; for a key or a password that the network lacks
     new_identity: Callable[[datetime], Identity]  # random; from an authority of its own
     survey: Survey | None = None
 

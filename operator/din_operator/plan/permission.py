@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from din.spec.choices import Role
 from din.spec.model import ModelSpec, SecretKey
 from din.spec.resources import ExecutorSettings, InferenceNetwork, Toleration
 from din_operator import names
@@ -34,18 +35,20 @@ def objection_to_network(
     network: InferenceNetwork, secrets: Secrets, settings: RuntimeSettings
 ) -> Verdict | None:
     spec = network.spec
+    prefill = spec.for_role(Role.PREFILL)
     return (
-        _mounted_secrets(network, secrets)
+        _schedulers_secrets(network, secrets)
         or _model(spec.model, secrets, settings)
         or _executor_settings(spec, spec.image, settings)
+        or _executor_settings(prefill, prefill.image, settings)
     )
 
 
-def objection_to_scheduler(scheduler: Scheduler, secrets: Secrets) -> Verdict | None:
+def objection_to_scheduler(scheduler: Scheduler) -> Verdict | None:
     """Only to what reaches its pod, so that a lost one is replaced while executors' fields are refused."""
-    network, settings = scheduler.network, scheduler.settings
+    network, secrets, settings = scheduler.network, scheduler.secrets, scheduler.settings
     return (
-        _mounted_secrets(network, secrets)
+        _schedulers_secrets(network, secrets)
         or _model(scheduler.source, secrets, settings)
         or _image(scheduler.image if scheduler.image == network.spec.image else None, settings)
         or _tolerations(network.spec.tolerations, settings)
@@ -61,17 +64,34 @@ def objection_to_executor(executor: Executor, secrets: Secrets, settings: Runtim
     )
 
 
-def _mounted_secrets(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
-    """Its own two may be missing: they are made before any pod."""
+def objection_to_valkey(
+    network: InferenceNetwork, secrets: Secrets, settings: RuntimeSettings
+) -> Verdict | None:
+    return _state(network, secrets) or _tolerations(network.spec.tolerations, settings)
+
+
+def _schedulers_secrets(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
+    """Its own three may be missing: they are made before any pod."""
     return (
-        _identity(network.metadata.name, secrets) or _keys(network, secrets) or _certificate(network, secrets)
+        _identity(network.metadata.name, secrets)
+        or _keys(network, secrets)
+        or _state(network, secrets)
+        or _certificate(network, secrets)
+        or _valkey_password(network, secrets)
     )
 
 
 def _identity(network: str, secrets: Secrets) -> Verdict | None:
     name = names.identity_secret_name(network)
-    if name not in secrets or is_identity(secrets[name]):
-        return None
+    return None if name not in secrets or is_identity(secrets[name]) else _taken(name)
+
+
+def _state(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
+    name = names.state_secret_name(network.metadata.name)
+    return None if name not in secrets or secrets[name].get("type") == names.STATE_TYPE else _taken(name)
+
+
+def _taken(name: str) -> Verdict:
     return Verdict(Reason.REFUSED, f"Secret {name} belongs to something else; remove it or use another name")
 
 
@@ -96,6 +116,23 @@ def _certificate(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
         return _missing(name, f"create it with {how}, or remove spec.tlsSecret")
     if secrets[name].get("type") != "kubernetes.io/tls":
         return Verdict(Reason.REFUSED, f"Secret {name} is not of type kubernetes.io/tls, which {how} makes")
+    return None
+
+
+def _valkey_password(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
+    """The value is sent to an address that the spec chooses, so its owner must have offered it."""
+    valkey = network.spec.state.valkey
+    if valkey is None or valkey.password_secret is None:
+        return None
+    name, key = valkey.password_secret.name, valkey.password_secret.key
+    mark = _how_to_mark(name, "valkey-password")
+    if name not in secrets:
+        how = f"`kubectl create secret generic {name} --from-literal={key}=PASSWORD`"
+        return _missing(name, f"create it with {how}, and {mark}")
+    if not _is_for(secrets[name], "valkey-password"):
+        return Verdict(Reason.REFUSED, f"Secret {name} is not offered to networks; if it is Valkey's, {mark}")
+    if not secret_value(secrets[name], key):
+        return Verdict(Reason.CANNOT_START, f"Secret {name} has no password under the key {key}")
     return None
 
 

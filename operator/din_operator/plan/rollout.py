@@ -10,32 +10,36 @@ from typing import NamedTuple
 
 from din.errors import DinError
 from din.planner.profile import ModelProfile
+from din.spec.choices import Role
 from din.spec.status import NetworkStatus, Outgoing, ResolvedModel
 from din_operator import names
-from din_operator.kinds import is_ready, label
+from din_operator.kinds import is_ready, label, name_of
 from din_operator.plan.conditions import Reason, Verdict
 from din_operator.plan.leadership import Leadership
 from din_operator.plan.measuring import Errand, take_stock
-from din_operator.plan.observed import ObservedNetwork
+from din_operator.plan.observed import ObservedNetwork, Survey
 from din_operator.plan.permission import objection_to_network
+from din_operator.plan.roles import answers, current_roles, group_names, wanted_roles
+from din_operator.plan.room import Applicant
 from din_operator.plan.schedulers import current_pods
-from din_operator.plan.split import make_split, split_id
-from din_operator.plan.stages import group_names, next_to_go, stage_works
+from din_operator.plan.split import make_split
+from din_operator.plan.stages import next_to_go, owned_groups, split_works
 from din_operator.settings import RuntimeSettings
 
 
 def needs_split(seen: ObservedNetwork, settings: RuntimeSettings) -> bool:
     """Only once a scheduler of the present spec leads, which shows that the image and the model are good."""
-    status, office = _follow_spec(seen), _office(seen)
-    if seen.network.spec.replicas == 0 or office.leader not in current_pods(seen, settings):
-        return False
-    is_refused = objection_to_network(seen.network, seen.family.secrets, settings)
-    return not (is_refused or has_current_split(seen, status))
+    return (
+        _next_to_split(seen, _follow_spec(seen)) is not None
+        and _office(seen).leader in current_pods(seen, settings)
+        and not objection_to_network(seen.network, seen.family.secrets, settings)
+    )
 
 
-def has_current_split(seen: ObservedNetwork, status: NetworkStatus | Outgoing) -> bool:
-    model, split = status.model, status.split
-    return bool(model and split and split.id == split_id(seen.network.spec, model.fingerprint))
+def _next_to_split(seen: ObservedNetwork, status: NetworkStatus) -> Role | None:
+    spec = seen.network.spec
+    role = next((role for role in wanted_roles(spec) if role not in current_roles(spec, status)), None)
+    return None if role is Role.PREFILL and status.outgoing else role
 
 
 class Advance(NamedTuple):
@@ -45,29 +49,38 @@ class Advance(NamedTuple):
 
 
 def advance(seen: ObservedNetwork, now: datetime) -> Advance:
-    """The status with its next model, split and outgoing."""
+    """The status with its next model, splits and outgoing."""
     status, profile = _follow_spec(seen), _profile(seen)
-    if seen.survey and profile and status.model:
-        speeds, errands = take_stock(seen, seen.survey, now)
-        status = status.model_copy(update={"speeds": speeds})
-        try:
-            split = make_split(seen.network, profile, seen.survey, speeds)
-        except DinError as error:  # which no measurement would change
-            return Advance(status, Verdict(Reason.CANNOT_SPLIT, str(error)))
-        if errands:
-            waiting = f"measuring the speed of {', '.join(errand.node for errand in errands)}"
-            return Advance(status, Verdict(Reason.MEASURING, waiting), tuple(errands))
-        assert status.model
-        outgoing = status.outgoing or (
-            Outgoing(model=status.model, split=status.split) if status.split else None
-        )
-        measured = [each for each in speeds if each.cpu]  # the others are tried again for the next split
-        return Advance(status.model_copy(update={"split": split, "outgoing": outgoing, "speeds": measured}))
+    if seen.survey and profile and (role := _next_to_split(seen, status)):
+        applicant = Applicant(seen.network.model_copy(update={"status": status}), role)
+        return _with_new_split(seen, applicant, profile, seen.survey, now)
     if status.outgoing and (_has_taken_over(seen, status) or _needs_its_room(seen, status, status.outgoing)):
         old = status.outgoing.model
         retired = status.retired if old.spec_digest == names.release_of(seen.network.spec) else old
         return Advance(status.model_copy(update={"outgoing": None, "retired": retired}))
     return Advance(status)
+
+
+def _with_new_split(
+    seen: ObservedNetwork, applicant: Applicant, profile: ModelProfile, survey: Survey, now: datetime
+) -> Advance:
+    speeds, errands = take_stock(seen, applicant, survey, now)
+    status, role = applicant.network.status.model_copy(update={"speeds": speeds}), applicant.role
+    try:
+        split = make_split(applicant, profile, survey, speeds)
+    except DinError as error:  # which no measurement would change
+        whose = "spec.prefill, in the room that the other executors leave: " if role is Role.PREFILL else ""
+        return Advance(status, Verdict(Reason.CANNOT_SPLIT, f"{whose}{error}"))
+    if errands:
+        waiting = f"measuring the speed of {', '.join(errand.node for errand in errands)}"
+        return Advance(status, Verdict(Reason.MEASURING, waiting), tuple(errands))
+    outgoing = status.outgoing
+    if outgoing is None and role is Role.DECODE and status.model and status.split:
+        outgoing = Outgoing(model=status.model, split=status.split)
+    measured = [each for each in speeds if each.cpu]  # the others are tried again for the next split
+    return Advance(
+        status.with_split(role, split).model_copy(update={"outgoing": outgoing, "speeds": measured})
+    )
 
 
 def _office(seen: ObservedNetwork) -> Leadership:
@@ -89,7 +102,7 @@ def _follow_spec(seen: ObservedNetwork) -> NetworkStatus:
     if (
         outgoing
         and outgoing.model.spec_digest == release
-        and (model is None or has_current_split(seen, outgoing))
+        and (model is None or answers(spec, Role.DECODE, outgoing.model, outgoing.split))
     ):
         model, split, outgoing = outgoing.model, outgoing.split, None  # the update was taken back
 
@@ -113,15 +126,24 @@ def _follow_spec(seen: ObservedNetwork) -> NetworkStatus:
         retired.spec_digest == release or not Leadership(seen.family, retired.spec_digest).leader
     ):
         retired = None
-    return status.model_copy(
+    status = status.model_copy(
         update={"model": model, "split": split, "outgoing": outgoing, "retired": retired}
     )
+    return status if _keeps_prefill(seen, status) else status.with_split(Role.PREFILL, None)
+
+
+def _keeps_prefill(seen: ObservedNetwork, status: NetworkStatus) -> bool:
+    """One that is out of date stays while its groups do, so that taking an edit back restarts nothing."""
+    spec = seen.network.spec
+    is_whole = {*group_names(seen.network, status.prefill)} <= set(map(name_of, owned_groups(seen)))
+    return Role.PREFILL in current_roles(spec, status) or (Role.PREFILL in wanted_roles(spec) and is_whole)
 
 
 def _has_executors(seen: ObservedNetwork, model: ResolvedModel) -> bool:
+    """Or groups that are scaled to zero, which a request would wake."""
+    executors = [pod for pod in seen.family.pods if label(pod, names.GROUP_LABEL)]
     return any(
-        label(pod, names.GROUP_LABEL) and label(pod, names.RELEASE_LABEL) == model.spec_digest
-        for pod in seen.family.pods
+        label(each, names.RELEASE_LABEL) == model.spec_digest for each in executors + owned_groups(seen)
     )
 
 
@@ -131,14 +153,12 @@ def _has_taken_over(seen: ObservedNetwork, status: NetworkStatus) -> bool:
         any(map(is_ready, office.staying))
         and office.description is not None
         and office.description.missing is None
-        and all(stage_works(seen.family, name) for name in group_names(seen.network, status.split))
+        and split_works(seen, status.split)
     )
 
 
 def _needs_its_room(seen: ObservedNetwork, status: NetworkStatus, outgoing: Outgoing) -> bool:
     """Another model's stages cannot fill in for a missing one, so it is retired whole, and drains first."""
-    if outgoing.model.spec_digest == names.release_of(seen.network.spec) or not has_current_split(
-        seen, status
-    ):
+    if outgoing.model.spec_digest == names.release_of(seen.network.spec):
         return False
     return not next_to_go(seen, status).isdisjoint(group_names(seen.network, outgoing.split))

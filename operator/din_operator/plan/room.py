@@ -5,20 +5,20 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from decimal import Decimal
-from functools import reduce
+from functools import cached_property, reduce
 
 from kubernetes.utils import parse_quantity
 
-from din.spec.choices import Device
+from din.spec.choices import Device, Role
 from din.spec.quantity import GIB, MIB
 from din.spec.resources import InferenceNetwork, NetworkSpec
-from din.spec.status import PlannedStage
+from din.spec.status import PlannedStage, Split
 from din_operator import names
 from din_operator.kinds import Body, is_ready, label, name_of
 from din_operator.manifests.executor import executor_resources, executor_tolerations
 from din_operator.plan.observed import Survey
 from din_operator.plan.pod_health import has_ended
-from din_operator.plan.stages import group_names
+from din_operator.plan.roles import as_planned, as_run, group_names
 
 GPU_MEMORY_LABEL = "nvidia.com/gpu.memory"  # in MiB, from NVIDIA's GPU feature discovery
 _ANY_NUMBER = 1024
@@ -28,6 +28,22 @@ _KIND_LABELS = ("node.kubernetes.io/instance-type", "kubernetes.io/arch", "nvidi
 _HEADROOM = 64 * MIB
 
 Amounts = dict[str, Decimal]
+
+
+@dataclass(frozen=True)
+class Applicant:
+    """The executors of one role, for which a split is to be made."""
+
+    network: InferenceNetwork
+    role: Role
+
+    @cached_property
+    def spec(self) -> NetworkSpec:
+        return as_planned(self.network.spec, self.role)
+
+    @property
+    def yields_to(self) -> Split | None:
+        return self.network.status.split if self.role is Role.PREFILL else None
 
 
 @dataclass(frozen=True)
@@ -61,10 +77,10 @@ def allowed_devices(spec: NetworkSpec) -> list[Device]:
     return [Device.CUDA, Device.CPU] if spec.device is Device.AUTO else [spec.device]
 
 
-def rooms(network: InferenceNetwork, survey: Survey, without: Collection[str]) -> dict[Device, list[Room]]:
-    """The nodes that this network's executors may run on, as they will be without these of its groups."""
-    spec, taken = network.spec, defaultdict(list)
-    for name, requests in (*_running(network, survey, without), *_promised(network, survey)):
+def rooms(applicant: Applicant, survey: Survey, without: Collection[str]) -> dict[Device, list[Room]]:
+    """The nodes that its executors may run on, as they will be without these of its network's groups."""
+    spec, taken = applicant.spec, defaultdict(list)
+    for name, requests in (*_running(applicant.network, survey, without), *_promised(applicant, survey)):
         taken[name].append(requests)
 
     def room_on(node: Body) -> Room:
@@ -132,13 +148,14 @@ def _bound(survey: Survey) -> list[Body]:
     return [pod for pod in survey.pods if pod["spec"].get("nodeName") and not has_ended(pod)]
 
 
-def present_groups(network: InferenceNetwork, survey: Survey) -> dict[str, set[str]]:
-    """The network's own ShardGroups that have pods on nodes, with those nodes."""
-    identity, nodes = network.metadata, defaultdict(set)
+def present_groups(applicant: Applicant, survey: Survey) -> dict[str, set[str]]:
+    """The network's own ShardGroups that it may displace and that have pods on nodes, with those nodes."""
+    identity, nodes = applicant.network.metadata, defaultdict(set)
+    spared = group_names(applicant.network, applicant.yields_to)
     own = re.compile(rf"{identity.name}-[0-9a-f]{{8}}-[0-9]+")  # by name, since a deleted group's pods linger
     for pod in _bound(survey):
         namespace, group = _group_of(pod)
-        if namespace == identity.namespace and own.fullmatch(group):
+        if namespace == identity.namespace and own.fullmatch(group) and group not in spared:
             nodes[group].add(pod["spec"]["nodeName"])
     return dict(sorted(nodes.items()))
 
@@ -156,13 +173,22 @@ def _running(
             yield spec["nodeName"], container.get("resources", {}).get("requests", {})
 
 
-def _promised(network: InferenceNetwork, survey: Survey) -> Iterator[tuple[str, Body]]:
-    """Other networks' executors that are planned and have no node yet, lest two networks each get half."""
+def _promised(applicant: Applicant, survey: Survey) -> Iterator[tuple[str, Body]]:
+    """Executors that are planned and have no node yet, lest two networks each get half.
+
+    At zero a network keeps no room from others. Its decode split always does from its own prefill split.
+    """
+    own = applicant.network
+    claims = [(own, as_planned(own.spec, Role.DECODE), applicant.yields_to)]
+    claims += [
+        (other, as_run(other.spec, other.status, role), other.status.split_of(role))
+        for other in survey.networks
+        if other.metadata.uid != own.metadata.uid
+        for role in other.spec.roles
+    ]
     bound = Counter(map(_group_of, _bound(survey)))
-    for other in survey.networks:
-        split = other.status.split
-        if split is None or other.metadata.uid == network.metadata.uid:
-            continue
-        for index, (group, stage) in enumerate(zip(group_names(other, split), split.stages, strict=True)):
-            pods = other.spec.replicas_of(index) * stage.ranks // stage.ranks_per_pod
-            yield from tenants(other.spec, stage)[bound[other.metadata.namespace, group] : pods]
+    for network, spec, split in claims:
+        stages = split.stages if split else []
+        for index, (group, stage) in enumerate(zip(group_names(network, split), stages, strict=True)):
+            pods = spec.replicas_of(index) * stage.ranks // stage.ranks_per_pod
+            yield from tenants(spec, stage)[bound[network.metadata.namespace, group] : pods]

@@ -72,7 +72,7 @@ def plan_schedulers(seen: ObservedNetwork, settings: RuntimeSettings, now: datet
         service
         for service in family.services
         if name_of(service) != network.metadata.name
-        and label(service, names.RELEASE_LABEL) not in ("", *in_use)  # one without is a ShardGroup's
+        and label(service, names.RELEASE_LABEL) not in ("", *in_use)  # one without is no scheduler's
     ]
     return writes + Writes(delete=[body for body in retired + unused if not is_terminating(body)])
 
@@ -84,9 +84,8 @@ def _scheduler(
     name = names.scheduler_name(seen.network.metadata.name, release)
     for service in seen.family.services:
         if name_of(service) == name and controller_uid(service) == seen.network.metadata.uid:
-            return Scheduler(
-                seen.network, settings, model, service, seen.network.spec.image or settings.cpu_image
-            )
+            image = seen.network.spec.image or settings.cpu_image
+            return Scheduler(seen.network, settings, model, service, image, seen.family.secrets)
     return None
 
 
@@ -118,11 +117,11 @@ def _plan_pods(seen: ObservedNetwork, scheduler: Scheduler, now: datetime) -> Wr
     new = [
         stamped(scheduler_pod(each, names.pod_name(stem, seen.nonce + scheduler.release, index)), seen.family)
         for index, each in enumerate(to_make)
-        if not objection_to_scheduler(each, seen.family.secrets)
+        if not objection_to_scheduler(each)
     ]
     may_lack_lease = bool(new) or (leader is None and any(map(office.stands_by, kept)))
     # While the spec is refused, a pod that was given up could not be made again.
-    is_refused = objection_to_scheduler(scheduler, seen.family.secrets) is not None
+    is_refused = objection_to_scheduler(scheduler) is not None
     spared = usable if is_refused else kept + incumbents + reserves
     return Writes(
         create=[*(lease_and_account(scheduler) if may_lack_lease else []), *new],

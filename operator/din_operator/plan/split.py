@@ -12,43 +12,36 @@ from din.planner.profile import ModelProfile
 from din.planner.split import StagePlan, Wishes, plan_stages
 from din.spec.choices import Device
 from din.spec.quantity import memory_quantity
-from din.spec.resources import ExecutorSettings, InferenceNetwork, NetworkSpec
+from din.spec.resources import NetworkSpec
 from din.spec.status import NodeSpeed, PlannedStage, Split
 from din_operator.kinds import Body
-from din_operator.names import digest, release_of
 from din_operator.plan.observed import Survey
 from din_operator.plan.offers import offers
-from din_operator.plan.room import overfull_nodes, present_groups, rooms, tenants
-from din_operator.plan.stages import group_names
-
-
-def split_id(spec: NetworkSpec, fingerprint: str) -> str:
-    # Defaults are left out so that a release which adds a field changes no digest.
-    shaping = {"stages", "device", *ExecutorSettings.model_fields}
-    asked = spec.model_dump(mode="json", exclude_defaults=True, include=shaping)
-    return digest(asked, release_of(spec), fingerprint)
+from din_operator.plan.roles import group_names, split_id
+from din_operator.plan.room import Applicant, overfull_nodes, present_groups, rooms, tenants
 
 
 def make_split(
-    network: InferenceNetwork, profile: ModelProfile, survey: Survey, speeds: Sequence[NodeSpeed]
+    applicant: Applicant, profile: ModelProfile, survey: Survey, speeds: Sequence[NodeSpeed]
 ) -> Split:
     """Raises DinError, with the numbers, if there is none."""
-    stages = [_planned(network.spec, stage) for stage in plan_on_cluster(network, profile, survey, speeds)]
-    split = Split(
-        id=split_id(network.spec, profile.fingerprint), fingerprint=profile.fingerprint, stages=stages
-    )
-    return _with_displacements(network, split, survey)
+    stages = [
+        _planned(applicant.spec, stage) for stage in plan_on_cluster(applicant, profile, survey, speeds)
+    ]
+    id = split_id(applicant.network.spec, applicant.role, profile.fingerprint)
+    split = Split(id=id, fingerprint=profile.fingerprint, stages=stages)
+    return _with_displacements(applicant, split, survey)
 
 
 def plan_on_cluster(
-    network: InferenceNetwork, profile: ModelProfile, survey: Survey, speeds: Sequence[NodeSpeed]
+    applicant: Applicant, profile: ModelProfile, survey: Survey, speeds: Sequence[NodeSpeed]
 ) -> list[StagePlan]:
     """A split outlasts its rollout, so one that fits beside the old executors is taken only if as good."""
-    old = present_groups(network, survey)
-    best = _plan_without(old, network, profile, survey, speeds)
+    old = present_groups(applicant, survey)
+    best = _plan_without(old, applicant, profile, survey, speeds)
     if old:
         with suppress(DinError):
-            beside = _plan_without((), network, profile, survey, speeds)
+            beside = _plan_without((), applicant, profile, survey, speeds)
             if _shape(beside) == _shape(best):
                 return beside
     return best
@@ -56,12 +49,12 @@ def plan_on_cluster(
 
 def _plan_without(
     groups: Collection[str],
-    network: InferenceNetwork,
+    applicant: Applicant,
     profile: ModelProfile,
     survey: Survey,
     speeds: Sequence[NodeSpeed],
 ) -> list[StagePlan]:
-    spec, free = network.spec, rooms(network, survey, groups)
+    spec, free = applicant.spec, rooms(applicant, survey, groups)
     plan = plan_stages(profile, offers(spec, free, speeds, cautious=False), Wishes.of(spec))
     if overfull_nodes(free, [pod for stage in plan for pod in tenants(spec, _planned(spec, stage))]):
         return plan_stages(profile, offers(spec, free, speeds, cautious=True), Wishes.of(spec))
@@ -86,20 +79,20 @@ def _planned(spec: NetworkSpec, stage: StagePlan) -> PlannedStage:
     )
 
 
-def _with_displacements(network: InferenceNetwork, split: Split, survey: Survey) -> Split:
+def _with_displacements(applicant: Applicant, split: Split, survey: Survey) -> Split:
     """Gives each stage in turn the room of as few old groups as it needs, and of those that serve last."""
-    status = network.status
+    network, status = applicant.network, applicant.network.status
     serving = group_names(network, status.outgoing.split if status.outgoing else status.split)
-    nodes_of = present_groups(network, survey)
+    nodes_of = present_groups(applicant, survey)
     gone = [name for name in group_names(network, split) if name in nodes_of]  # these stay, as the new ones
     pods: list[tuple[str, Body]] = []
     stages = []
     for stage in split.stages:
-        pods += tenants(network.spec, stage)
+        pods += tenants(applicant.spec, stage)
         before = len(gone)
         for group in sorted(nodes_of, key=lambda group: group in serving):
             shared = nodes_of[group] & {*stage.nodes}
-            if group not in gone and shared and shared & overfull_nodes(rooms(network, survey, gone), pods):
+            if group not in gone and shared and shared & overfull_nodes(rooms(applicant, survey, gone), pods):
                 gone.append(group)
         stages.append(stage.model_copy(update={"displaces": gone[before:]}))
     return split.model_copy(update={"stages": stages})

@@ -15,7 +15,6 @@ def _column(name: str, type: str, path: str, wide: bool = False) -> Json:
 
 _READY = '.status.conditions[?(@.type=="Ready")]'
 _COMMON_COLUMNS = [
-    _column("Replicas", "integer", ".spec.replicas"),
     _column("Ready", "string", f"{_READY}.status"),
     _column("Reason", "string", f"{_READY}.reason"),
     _column("Age", "date", ".metadata.creationTimestamp"),
@@ -28,6 +27,7 @@ def definitions() -> list[Json]:
         _column("Model", "string", ".spec.model['id','path']"),
         _column("Device", "string", ".status.device"),
         _column("Stages", "integer", ".status.stages"),
+        _column("Replicas", "integer", ".status.replicas"),  # under autoscaling, the spec's says nothing
     ]
     group_columns = [
         _column("Network", "string", ".spec.network"),
@@ -35,6 +35,8 @@ def definitions() -> list[Json]:
         _column("Last", "integer", ".spec.layerEnd"),
         _column("Ranks", "integer", ".spec.tensorParallel"),
         _column("Memory", "string", ".spec.memory"),
+        _column("Role", "string", ".spec.role"),
+        _column("Replicas", "integer", ".spec.replicas"),
     ]
     return [
         _definition(InferenceNetwork, ["din"], network_columns),

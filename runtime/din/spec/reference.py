@@ -6,7 +6,8 @@ from din.spec.crd import Json, structural_schema
 from din.spec.resources import InferenceNetwork, ShardGroup
 from din.spec.schema import API_VERSION, RULES_KEY
 
-_REPEATS = ("status.model.source", "status.outgoing", "status.retired")  # their fields are listed elsewhere
+# Their fields are listed elsewhere.
+_REPEATS = ("status.model.source", "status.prefill", "status.outgoing", "status.retired")
 
 
 def reference_page() -> str:

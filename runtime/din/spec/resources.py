@@ -20,6 +20,11 @@ MAX_RANKS = 64
 # The API server and `din serve -f` both refuse these, in the same words.
 _WHOLE_PODS = "ranksPerPod needs a tensorParallel that it divides"
 _KNOWN_STAGES = "stageReplicas needs stages, and each stage once, counted from 0"
+_ONE_SCALER = (
+    "autoscaling sets the copies: leave out replicas, stageReplicas and prefill.replicas, "
+    "and change its minReplicas or maxReplicas"
+)
+_NOTHING_TO_SCALE = "autoscaling.prefill needs prefill"
 _EXECUTOR_RULES = (
     (
         "!has(self.ranksPerPod) || (has(self.tensorParallel) && self.tensorParallel % self.ranksPerPod == 0)",
@@ -129,6 +134,16 @@ class NetworkSpec(SchedulerSettings, ExecutorSettings):
                 "|| self.stageReplicas.all(each, has(self.stages) && each.stage < self.stages)",
                 _KNOWN_STAGES,
             ),
+            (
+                "!has(self.autoscaling) || (self.replicas == 1 "
+                "&& (!has(self.stageReplicas) || size(self.stageReplicas) == 0) "
+                "&& (!has(self.prefill) || self.prefill.replicas == 1))",
+                _ONE_SCALER,
+            ),
+            (
+                "!has(self.autoscaling) || !has(self.autoscaling.prefill) || has(self.prefill)",
+                _NOTHING_TO_SCALE,
+            ),
         )
     )
 
@@ -163,6 +178,16 @@ class NetworkSpec(SchedulerSettings, ExecutorSettings):
         named = [each.stage for each in self.stage_replicas]
         if len(set(named)) < len(named) or any(stage >= (self.stages or 0) for stage in named):
             raise ValueError(_KNOWN_STAGES)
+        return self
+
+    @model_validator(mode="after")
+    def _is_scaled_one_way(self) -> Self:
+        if self.autoscaling is None:
+            return self
+        if self.stage_replicas or any(self.for_role(role).replicas != 1 for role in self.roles):
+            raise ValueError(_ONE_SCALER)
+        if self.autoscaling.prefill and not self.prefill:
+            raise ValueError(_NOTHING_TO_SCALE)
         return self
 
     @property

@@ -1,11 +1,11 @@
 """What the operator reports about each resource."""
 
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
-from din.spec.choices import Device, DType, Quantization
+from din.spec.choices import Device, DType, Quantization, Role
 from din.spec.machines import MeasuredSpeed
 from din.spec.model import ModelSpec
 from din.spec.schema import Schema
@@ -41,7 +41,7 @@ class Status(Schema):
     ready_replicas: int = 0
     """Copies that are loaded and attached to the scheduler."""
     selector: str | None = None
-    """The label selector of the executor pods, for the scale subresource."""
+    """A label selector that matches one executor pod of each copy, for the scale subresource."""
 
     def condition(self, type: str) -> Condition | None:
         return next((condition for condition in self.conditions if condition.type == type), None)
@@ -90,6 +90,8 @@ class Split(Schema):
     """The model that it was made for."""
     stages: list[PlannedStage]
     """The stages, in the order that a token passes them."""
+    proven: bool = False
+    """With `autoscaling`, whether its executors have worked yet. Until then it is not scaled to zero."""
 
     @property
     def devices(self) -> list[Device]:
@@ -114,6 +116,18 @@ class Outgoing(Schema):
     """Its split, unless all its ShardGroups were written by hand."""
 
 
+class ScaleStatus(Schema):
+    replicas: int
+    """The copies of each stage that the traffic calls for."""
+    prefill_replicas: int | None = None
+    """The same for `spec.prefill`."""
+    held_until: _Time | None = None
+    """Neither is lowered before this, because a new model's scheduler has yet to see the traffic."""
+
+    def replicas_of(self, role: Role) -> int | None:
+        return self.replicas if role is Role.DECODE else self.prefill_replicas
+
+
 class RotationPhase(StrEnum):
     SETTLED = "Settled"
     TRUSTING = "Trusting"
@@ -134,6 +148,12 @@ class NetworkStatus(Status):
     """The model as the scheduler found it."""
     split: Split | None = None
     """Who holds which layers. The network's ShardGroups are made from this."""
+    prefill: Split | None = None
+    """The same for `spec.prefill`, with the same fields."""
+    ready_prefill_replicas: int | None = None
+    """Its copies that are loaded and attached to the scheduler."""
+    autoscaling: ScaleStatus | None = None
+    """What the scheduler has asked for, under `spec.autoscaling`."""
     outgoing: Outgoing | None = None
     """During a rollout, what serves until `model` and `split` can. It has the same two fields."""
     retired: ResolvedModel | None = None
@@ -150,6 +170,12 @@ class NetworkStatus(Status):
     """The base URL for OpenAI clients inside the cluster."""
     authority: AuthorityStatus | None = None
     """The certificate authority of the network's mutual TLS."""
+
+    def split_of(self, role: Role) -> Split | None:
+        return self.split if role is Role.DECODE else self.prefill
+
+    def with_split(self, role: Role, split: Split | None) -> Self:
+        return self.model_copy(update={"split" if role is Role.DECODE else "prefill": split})
 
     @property
     def open_models(self) -> list[ResolvedModel]:
