@@ -129,3 +129,13 @@ def test_a_crowd_gets_a_spare_micro_batch(requests, steps):
     for _ in range(requests):
         simulation.submit(1, 2)
     assert [len(step.entries) for step in simulation.schedule()] == [requests // steps] * steps
+
+
+def test_a_new_replica_takes_its_share_of_the_requests_that_are_only_queued():
+    simulation = Simulation((0, 3))
+    requests = [simulation.submit(64, 1) for _ in range(10)]
+    simulation.schedule()
+    simulation.add(0, 3)
+    simulation.run()
+    assert all(map(simulation.is_right, requests))
+    assert [replica.computed_tokens for replica in simulation.batcher.replicas] == [320, 320]

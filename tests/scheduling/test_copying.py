@@ -183,3 +183,29 @@ def test_without_its_prefill_executor_a_request_goes_on_from_what_has_come():
     simulation.lose(simulation.prefillers[0])
     simulation.run()
     assert simulation.is_right(request) and computed(simulation.replicas) == [1000 - arrived]
+
+
+def test_kv_that_was_computed_after_a_lost_step_does_not_count():
+    simulation = CopyingSimulation(WHOLE, prefill=HALVES)
+    request = simulation.submit(150, 3)
+    simulation.schedule()
+    simulation.lose(simulation.replicas[0])
+    for link in simulation.busy_links():
+        simulation.links[link].clear()
+    simulation.prefill.abandon_steps()
+    [front, back] = (replica.name for replica in simulation.prefillers)
+    simulation.schedule()  # with nowhere to send their KV
+    simulation.add(*WHOLE)
+    [forerunner], first = simulation.prefill.requests, min(simulation.prefill.in_flight)
+    while simulation.links["scheduler", front]:
+        simulation.deliver(("scheduler", front))
+    simulation.deliver((front, back))
+    simulation.links[front, back].popleft()
+    simulation.deliver((back, "scheduler"))
+    assert first not in simulation.prefill.in_flight and forerunner.ahead
+    simulation.schedule()  # this one sends everything, though a step before it was lost
+    while links := [link for link in simulation.busy_links() if link != (back, "scheduler")]:
+        simulation.deliver(links[0])
+        simulation.schedule()
+    simulation.run()
+    assert request.ending is Ending.LENGTH and simulation.is_right(request)

@@ -56,6 +56,9 @@ class Batcher:
         self._residents[replica] = set()
         self.longest = longest_request(self.replicas, self.layer_count)
         self.reroute_avoided()
+        # Those that are only queued choose again, or it would relieve none but later ones.
+        for request in [r for r in self.running if not (r.began or r.holds)]:
+            self._keep_only(request, [])
 
     def remove_replica(self, replica: Replica) -> None:
         """Its requests keep their KV on the other stages, and wait for a replica to fill the gap."""

@@ -51,8 +51,10 @@ class Engine:
         self._masker = Masker(self._mask_is_ready, self._refuse_grammar)
 
     def expect_executors(self) -> None:
-        """After another scheduler, requests wait for its executors as they would for lost ones."""
+        """Some are on their way, so requests wait for them as they would for ones that were just lost."""
         self._outage_ends = time.monotonic() + self._settings.recovery.wait_seconds
+        for generation in self._generations.values():
+            generation.wait_anew()
 
     def submit(self, request: Request, changed: asyncio.Event) -> None:
         """`changed` is set whenever the request gets a token or ends."""
