@@ -31,7 +31,7 @@ PAGES = 1024
 CLIENTS_PER_REPLICA = 8
 PROMPT_TOKENS, OUTPUT_TOKENS = (32, 256), (32, 224)
 WARM_UP_TOKENS = 4  # of each client, on average
-COMPUTE_MS = 10.0  # what every executor says that it took
+COMPUTE_MS = (9.0, 11.0)  # what executors say that they took
 
 
 class Fleet:
@@ -54,7 +54,7 @@ class Fleet:
 
     def send(self, replica: Replica, step: Step) -> None:
         Frame(step=step).SerializeToString()
-        times = [COMPUTE_MS] * len(step.hops)
+        times = [self._chance.uniform(*COMPUTE_MS) for _ in step.hops]
         result = Result(step=step.id, tokens=[1] * len(step.draws), compute_times_ms=times)
         requests = [entry.request for entry in self._engine.batcher.in_flight[step.id].entries]
         self._replies.append((Report(result=result).SerializeToString(), requests))

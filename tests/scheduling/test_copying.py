@@ -25,7 +25,7 @@ def computed(replicas):
 
 
 def with_affinity(*ranges):
-    return Simulation(*ranges, pages=400, idle_pages=400, cost=Timings(Resilience()).routing_cost)
+    return Simulation(*ranges, pages=400, idle_pages=400, preferences=Timings(Resilience()).preferences)
 
 
 def test_a_request_goes_where_its_prefix_is_though_that_replica_is_the_busier():

@@ -1,3 +1,4 @@
+import random
 from types import SimpleNamespace
 
 import pytest
@@ -59,7 +60,7 @@ def test_speed_is_assumed_until_five_calls_and_then_is_the_median_of_the_last_fi
 @pytest.mark.parametrize(("policy", "shares"), [("weighted", [20, 10]), ("roundRobin", [15, 15])])
 def test_requests_are_shared_by_speed_or_in_turn(policy, shares):
     timings = Timings(Resilience.model_validate({"routing": {"policy": policy}}))
-    simulation = Simulation((0, 3), (0, 3), cost=timings.routing_cost)
+    simulation = Simulation((0, 3), (0, 3), preferences=timings.preferences)
     quick, slow = simulation.replicas
     for _ in range(5):  # half the speed, once the sizes of their steps are allowed for
         timings.observe(step(quick, tokens=24), [40])
@@ -68,3 +69,15 @@ def test_requests_are_shared_by_speed_or_in_turn(policy, shares):
         simulation.submit(5, 5)
     simulation.schedule()
     assert [len(quick.holdings), len(slow.holdings)] == shares
+
+
+def test_requests_keep_to_a_few_routes_so_that_they_share_steps():
+    timings, chance = Timings(Resilience()), random.Random(0)
+    stages = [(layer, layer) for layer in range(4)]
+    simulation = Simulation(*stages * 4, preferences=timings.preferences)
+    for each, ms in [(each, chance.uniform(8, 12)) for each in simulation.replicas] * 5:
+        timings.observe(step(each), [ms])
+    requests = [simulation.submit(5, 5) for _ in range(64)]
+    simulation.schedule()
+    assert len({tuple(holding.replica for holding in request.route) for request in requests}) <= 6
+    assert max(len(each.holdings) for each in simulation.replicas) <= 24

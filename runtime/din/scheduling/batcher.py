@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from itertools import count, islice
 
 from din.scheduling.fairness import displaced_by, in_turn, last_in_turn
@@ -10,26 +10,17 @@ from din.scheduling.filling import fill_step
 from din.scheduling.hooks import Hooks
 from din.scheduling.replica import Holding, Replica
 from din.scheduling.request import Ending, Need, Request
+from din.scheduling.router import Preferences, Router
 from din.scheduling.routes import cheapest_route, longest_request
 from din.scheduling.step import Entry, Path, Step
-from din.spec.layers import LayerRange
 from din.transport.din_pb2 import Score
-from din.transport.steps import INVALID_TOKEN, MAX_STEP_SEQUENCES, PAGE_TOKENS, pages_for
+from din.transport.steps import INVALID_TOKEN, PAGE_TOKENS, pages_for
 
-# What it costs to put one more request on a replica, which lacks so many tokens of the prefix that another
-# with its layers has. Routes take the least.
-RoutingCost = Callable[[Replica, int], float]
-# These outweigh any routing cost. KV that a request has is never given up for a faster replica,
-# but it is to get away from an avoided one.
-KEPT_COST = -1e9
-AVOIDED_COST = 1e13
 OVERFLOW = "the model's output overflowed; try a wider dtype"
 
 
 class Batcher:
-    def __init__(
-        self, layer_count: int, cost: RoutingCost = lambda replica, _: len(replica.holdings)
-    ) -> None:
+    def __init__(self, layer_count: int, preferences: Preferences | None = None) -> None:
         self.layer_count = layer_count
         self.replicas: list[Replica] = []
         self.longest = 0  # the most tokens that one request may have; 0 while there is no route
@@ -40,7 +31,7 @@ class Batcher:
         self.preemptions = 0
         self.guesses = self.right_guesses = 0
         self.hooks = Hooks()
-        self._cost = cost
+        self._router = Router(layer_count, preferences or Preferences())
         self._numbers = count()
         self._residents: dict[Replica, set[Request]] = {}
         self._busy: Counter[Path] = Counter()  # steps in flight
@@ -54,6 +45,7 @@ class Batcher:
     def add_replica(self, replica: Replica) -> None:
         self.replicas.append(replica)
         self._residents[replica] = set()
+        self._router.add(replica)
         self.longest = longest_request(self.replicas, self.layer_count)
         self.reroute_avoided()
         # Those that are only queued choose again, or it would relieve none but later ones.
@@ -68,6 +60,7 @@ class Batcher:
         for request in self._oldest_first(self._residents[replica]):
             self._keep_only(request, [h for h in request.route if h.replica is not replica])
         del self._residents[replica]
+        self._router.remove(replica)
 
     def reroute_avoided(self) -> None:
         """Moves requests off avoided replicas, where their layers are held by others."""
@@ -93,7 +86,7 @@ class Batcher:
 
     def stir(self, request: Request) -> None:
         """It may be ready for a step."""
-        self._stirred.update(_replicas(request.route))
+        self._stir(_replicas(request.route))
 
     def resume(self, request: Request, hold: object = None) -> None:
         """Lifts a hold. After the last, the request goes on from whatever KV it has."""
@@ -224,7 +217,7 @@ class Batcher:
         self._busy[step.path] -= 1
         if not self._busy[step.path]:
             del self._busy[step.path]
-        self._stirred.update(step.path.replicas)
+        self._stir(step.path.replicas)
         for entry in step.entries:
             for holding in entry.need.hops:
                 holding.step_ended()
@@ -242,6 +235,10 @@ class Batcher:
         request.route, request.ahead = kept, 0
         self.running.discard(request)
         self._cramped.discard(request)
+
+    def _stir(self, replicas: Sequence[Replica]) -> None:
+        self._stirred.update(replicas)
+        self._router.note_change(replicas)
 
     def _stirred_requests(self) -> list[Request]:
         near = self._cramped.union(*(self._residents.get(replica, ()) for replica in self._stirred))
@@ -266,7 +263,7 @@ class Batcher:
                 self._cramped.add(request)
             else:
                 holding.pages += pool.take(missing)
-                self._stirred.add(holding.replica)
+                self._stir([holding.replica])
 
     def _preempt(self, request: Request) -> None:
         self.preemptions += 1
@@ -292,34 +289,21 @@ class Batcher:
             return None
         return displaced_by(request, [r for r in self.requests if r in self.running])
 
+    def _routes_through(self, replica: Replica) -> list[list[Replica]]:
+        requests = self._oldest_first(self._residents[replica] & self.running)
+        return list(map(list, dict.fromkeys(tuple(_replicas(request.route)) for request in requests)))
+
     def _route(self, request: Request) -> bool:
-        kept, wanted = {holding.replica: holding for holding in request.route}, pages_for(len(request.tokens))
-        names = request.page_names[: request.reusable // PAGE_TOKENS]
-
-        def has_room(replica: Replica) -> bool:
-            # A spare page for each request already there, or this one would soon be preempted again.
-            tenants = len(replica.holdings)
-            shared = replica.pool.in_use(names) if replica in cached else 0
-            return tenants < MAX_STEP_SEQUENCES and wanted - shared + tenants <= replica.pool.free
-
-        def cost(replica: Replica) -> float:
-            lacking = (most[replica.layers] - cached.get(replica, 0)) * PAGE_TOKENS
-            own = KEPT_COST if replica in kept else self._cost(replica, lacking)
-            return AVOIDED_COST * replica.avoided + own
-
-        cached = {each: each.pool.held(names) for each in self.replicas if names and names[0] in each.pool}
-        most: dict[LayerRange, int] = defaultdict(int)
-        for replica, pages in cached.items():
-            most[replica.layers] = max(most[replica.layers], 0 if replica.avoided else pages)
-        candidates = [replica for replica in self.replicas if replica in kept or has_room(replica)]
-        if (chain := cheapest_route(candidates, self.layer_count, cost)) is None:
+        if (chain := self._router.choose(request, self._routes_through)) is None:
             return False
+        kept = {holding.replica: holding for holding in request.route}
         turn = self._last_turns[request.tenant] = next(self._turns)
         for replica in chain:
             replica.last_routed = turn
         self._keep_only(request, [kept.get(replica) or Holding(replica) for replica in chain])
         request.reuse_pages()
         self.running.add(request)
+        self.stir(request)
         self._grow(request)
         if request in self.running:
             self.hooks.routed(request)

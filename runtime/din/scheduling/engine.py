@@ -41,7 +41,7 @@ class Engine:
         self.term = term
         self.on_submit: list[Callable[[Request], None]] = []
         self.timings = Timings(settings)
-        self.batcher = Batcher(profile.layer_count, self.timings.routing_cost)
+        self.batcher = Batcher(profile.layer_count, self.timings.preferences)
         self._settings = settings
         self._executors = executors
         self._generations: dict[Request, Generation] = {}

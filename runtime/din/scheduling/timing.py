@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
 from din.scheduling.replica import FIXED_SHARE, Replica
+from din.scheduling.router import Preferences
 from din.scheduling.step import Step
 from din.spec.resilience import Resilience
 from din.transport.steps import PAGE_TOKENS
@@ -17,6 +18,7 @@ SAMPLES_PER_SIZE = 200
 # share of the other's more again.
 AFFINITY_REQUESTS = 4
 AFFINITY_SHARE = 0.5
+LOYALTY = 1.5
 
 # Steps are alike when their tokens, and the keys that those attend to, are within a factor of two.
 Size = tuple[int, int]
@@ -36,6 +38,10 @@ class Timings:
     def __init__(self, settings: Resilience) -> None:
         self._settings = settings
         self._records: WeakKeyDictionary[Replica, _Record] = WeakKeyDictionary()
+
+    @property
+    def preferences(self) -> Preferences:
+        return Preferences(self.routing_cost, 1 if self._settings.routing.policy == "roundRobin" else LOYALTY)
 
     def routing_cost(self, replica: Replica, lacking: int = 0) -> float:
         if self._settings.routing.policy == "roundRobin":
