@@ -12,7 +12,7 @@ from e2e.model import OTHER_TINY, TINY
 from e2e.network import Network, namespace_for_networks
 from e2e.nodes import Nodes
 
-REQUIRED = ("KUBECONFIG", "E2E_OPERATOR_IMAGE", "E2E_RUNTIME_IMAGE")
+REQUIRED = ("KUBECONFIG", "E2E_OPERATOR_IMAGE", "E2E_RUNTIME_IMAGE", "E2E_VALKEY_IMAGE")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -53,13 +53,21 @@ def nodes():
 
 
 @pytest.fixture(scope="session")
-def hub(nodes, tmp_path_factory):
+def checkpoints(tmp_path_factory):
     from tests.support.models import make_checkpoint  # imports torch
 
+    return {
+        model: make_checkpoint(tmp_path_factory.mktemp("model"), "llama", seed)
+        for seed, model in enumerate((TINY, OTHER_TINY))
+    }
+
+
+@pytest.fixture(scope="session")
+def hub(nodes, checkpoints):
     hub = Hub(nodes.kubectl, nodes.safe)
     hub.start()
-    for seed, model in enumerate((TINY, OTHER_TINY)):
-        hub.publish(model, make_checkpoint(tmp_path_factory.mktemp("model"), "llama", seed))
+    for model, folder in checkpoints.items():
+        hub.publish(model, folder)
     return hub
 
 
@@ -69,6 +77,7 @@ def operator(hub):
     runtime = {
         "cpuImage": os.environ["E2E_RUNTIME_IMAGE"],
         "cudaImage": "localhost/din-cuda:absent",  # the GPUs are fake, so nothing could run on them
+        "valkeyImage": os.environ["E2E_VALKEY_IMAGE"],
         "rotationStepSeconds": 10,
         "env": [
             {"name": "HF_ENDPOINT", "value": hub.url},
@@ -110,8 +119,7 @@ def _shared(operator, hub, nodes):
 @pytest.fixture
 def tiny(_shared):
     """A network of two stages, ready. The tests share it, and each finds it with this spec."""
-    _shared.edit(
-        stages=2, replicas=1, stageReplicas=None, schedulers=1, image=None, model={"id": TINY}, tlsSecret=None
-    )
+    unset = dict.fromkeys(("stageReplicas", "image", "tlsSecret", "prefill"))
+    _shared.edit(stages=2, replicas=1, schedulers=1, model={"id": TINY}, **unset)
     _shared.wait_until_ready()
     return _shared

@@ -19,5 +19,5 @@ def folder_of(model, download=False):
 
 
 if __name__ == "__main__":
-    for name in [BENCH_MODEL] if "--bench" in sys.argv else [MODEL, LARGE_MODEL]:
+    for name in [MODEL, BENCH_MODEL] if "--bench" in sys.argv else [MODEL, LARGE_MODEL]:
         folder_of(name, download=True)

@@ -151,6 +151,18 @@ class Network:
                 return None
         return 200
 
+    def metric(self, sample):
+        """Such as `din_copied_tokens_total{source="store"}`. 0 until it is first counted."""
+        with self.client() as client:
+            text = client.get(str(client.base_url.join("/metrics")), cast_to=str)
+        return sum(float(line.rpartition(" ")[2]) for line in text.splitlines() if line.startswith(sample))
+
+    def wait_until_asleep(self):
+        """With no executor left, not even one that drains."""
+        self.condition("ScaledToZero")
+        executors = f"din.dev/network={self.name},app.kubernetes.io/component=executor"
+        eventually(lambda: not self.kubectl.items("pods", executors))
+
     def answer(self):
         with self.client() as client:
             reply = client.chat.completions.create(

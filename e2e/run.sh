@@ -5,12 +5,13 @@
 #   run.sh [PYTEST_ARGUMENT...]
 #   run.sh --build      only builds the images
 #   run.sh --built ...  uses those that were built last
-#   run.sh --bench ...  measures speed, and the pauses that faults cause, in place of the suite
+#   run.sh --bench ...  measures speed, pauses, waking and the operator's costs, in place of the suite
 set -euo pipefail
 shopt -s extglob
 cd "$(dirname "$0")/.."
 
 export E2E_OPERATOR_IMAGE=localhost/din-operator:e2e E2E_RUNTIME_IMAGE=localhost/din-cpu:e2e
+export E2E_VALKEY_IMAGE=localhost/valkey:e2e
 cluster=e2e/cluster/cluster.sh images=e2e/cluster/images.sh mode=
 [[ ! ${1-} =~ ^--(build|built|bench)$ ]] || { mode=$1; shift; }
 model=(.venv/bin/python -m e2e.model)
@@ -19,7 +20,7 @@ suite=(.venv/bin/pytest -o testpaths=e2e --timeout=600 -v --durations=5 "$@")
 names=(a b)
 if [[ $mode == --bench ]]; then
   model+=(--bench) names=(a)
-  suite=(.venv/bin/pytest -q --timeout=600 e2e/bench.py "$@")
+  suite=(.venv/bin/pytest -q --timeout=600 e2e/bench*.py "$@")
 fi
 
 die() { echo "run.sh: $*" >&2; exit 1; }
@@ -33,6 +34,7 @@ await_models() {
 build_for_kind() {
   docker build --tag "$E2E_OPERATOR_IMAGE" .
   docker build --tag "$E2E_RUNTIME_IMAGE" --file images/Dockerfile .
+  docker build --tag "$E2E_VALKEY_IMAGE" - <<<"FROM $(sed -n 's/^ *valkeyImage: //p' charts/din/values.yaml)"
 }
 
 run_on_kind() {
@@ -49,14 +51,14 @@ run_on_kind() {
   ! kind get clusters | grep -qx din-e2e || die "a kind cluster named din-e2e is already up"
   trap 'kind delete cluster --name din-e2e' EXIT
   kind create cluster --name din-e2e --config e2e/kind.yaml --wait 5m
-  kind load docker-image --name din-e2e "$E2E_OPERATOR_IMAGE" "$E2E_RUNTIME_IMAGE"
+  kind load docker-image --name din-e2e "$E2E_OPERATOR_IMAGE" "$E2E_RUNTIME_IMAGE" "$E2E_VALKEY_IMAGE"
 
   await_models
   E2E_STOP_NODE="docker pause" E2E_START_NODE="docker unpause" "${suite[@]}"
 }
 
 build_for_namespaces() {
-  local operator runtime
+  local operator runtime valkey
   e2e/cluster/install.sh
   $images base
   # PyPI's torch is over 5 GB with CUDA's libraries, so the image uses the checkout's copy.
@@ -64,7 +66,8 @@ build_for_namespaces() {
   $images share .venv/lib/python*/site-packages/@(cuda|functorch|nvidia|torch|triton)*
   exec {runtime}< <($images build images/Dockerfile . "$E2E_RUNTIME_IMAGE" --build-arg TORCH_INDEX=)
   operator=$($images build Dockerfile . "$E2E_OPERATOR_IMAGE")
-  $cluster load "$operator"
+  valkey=$($images valkey "$E2E_VALKEY_IMAGE")
+  $cluster load "$operator" "$valkey"
   read -ru "$runtime" runtime || die "the runtime's image was not built"
   step "loading the images"
   $cluster load "$runtime"

@@ -6,6 +6,7 @@ from e2e.kube import ROOT, CommandError
 from e2e.network import manifest
 
 MODEL = {"model": {"id": "org/model"}}
+SCALED = MODEL | {"autoscaling": {"maxReplicas": 2}}
 VOLUME = {"persistentVolumeClaim": {"claimName": "models"}}
 GROUP = {"network": "chat", "layerStart": 0, "layerEnd": 3}
 
@@ -20,6 +21,11 @@ GROUP = {"network": "chat", "layerStart": 0, "layerEnd": 3}
         ("chat", MODEL | {"tensorParallel": 3, "ranksPerPod": 2}, "that it divides"),
         ("chat", MODEL | {"stages": 2, "stageReplicas": [{"stage": 2, "replicas": 2}]}, "counted from 0"),
         ("chat", MODEL | {"extendedResources": {"memory": 1}}, "have their own fields"),
+        ("chat", SCALED | {"replicas": 2}, "autoscaling sets the copies"),
+        ("chat", SCALED | {"prefill": {"replicas": 2}}, "autoscaling sets the copies"),
+        ("chat", MODEL | {"autoscaling": {"maxReplicas": 2, "prefill": {"maxReplicas": 2}}}, "needs prefill"),
+        ("chat", MODEL | {"autoscaling": {"minReplicas": 3, "maxReplicas": 2}}, "not be more than"),
+        ("chat", MODEL | {"state": {"valkey": {"tls": True}}}, "go with an address"),
         ("chat", {"model": {}}, "exactly one of id and path"),
         ("chat", {"model": {"id": "--help"}}, "spec.model.id"),
         ("chat", {"model": {"path": "/m"}}, "path and volume go together"),

@@ -15,22 +15,29 @@ def texts(network):
 
 
 @contextmanager
-def traffic(network):
-    """Each caller streams the same request over and over. Yields, for each, the list of its texts."""
-    heard, stop = [[] for _ in CALLERS], Event()
+def repeating(network, callers, call):
+    """Each caller runs `call(client, caller)` over and over. Yields, for each, the list of its results."""
+    heard, stop = [[] for _ in range(callers)], Event()
 
-    def call(caller):
+    def repeat(caller):
         while not stop.is_set():
-            heard[caller].append(read_stream(client, caller, network.stream_tokens).text)
+            heard[caller].append(call(client, caller))
 
-    with network.client() as client, ThreadPoolExecutor() as pool:
-        calls = [pool.submit(call, caller) for caller in CALLERS]
+    with network.client() as client, ThreadPoolExecutor(callers) as pool:
+        calls = [pool.submit(repeat, caller) for caller in range(callers)]
         try:
             yield heard
         finally:
             stop.set()
-        for each in calls:
-            each.result()
+            for each in calls:  # a failed request explains more than the wait that it made time out
+                each.result()
+
+
+def traffic(network):
+    """Each caller streams the same request over and over. Yields, for each, the list of its texts."""
+    return repeating(
+        network, len(CALLERS), lambda client, caller: read_stream(client, caller, network.stream_tokens).text
+    )
 
 
 @contextmanager
