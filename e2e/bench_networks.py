@@ -1,4 +1,4 @@
-"""What 200 networks cost the operator, as they start and while nothing changes. `run.sh --bench` runs this."""
+"""What 200 networks cost the operator, as they start and while idle. `run.sh --bench` runs this."""
 
 import asyncio
 import os

@@ -19,7 +19,8 @@ def test_waking(network_named, hub, capsys):
             began, asked_at = time.monotonic(), time.time()
             stream = read_stream(client, 0, 4)
         (status,) = network.pods("executor")[0]["status"]["containerStatuses"]
-        started = datetime.fromisoformat(status["state"]["running"]["startedAt"]).timestamp()
+        # The kubelet rounds it down to a second.
+        started = datetime.fromisoformat(status["state"]["running"]["startedAt"]).timestamp() + 0.5
         return stream.arrivals[0] - began, started - asked_at, stream.text
 
     hub.publish_real(MODEL)
@@ -32,6 +33,6 @@ def test_waking(network_named, hub, capsys):
         print(
             f"\nzero to first token: median {statistics.median(waits):.1f} s, at most {max(waits):.1f} s, "
             f"target under {TARGET_SECONDS} s{'' if max(waits) < TARGET_SECONDS else ' (MISSED)'}; "
-            f"the container started after about {statistics.median(starts) + 0.5:.0f} s"  # dated in whole seconds
+            f"the container started after about {statistics.median(starts):.0f} s"
         )
     assert len(set(texts)) == 1

@@ -1,7 +1,7 @@
 """A node on which pods only seem to run, and whose schedulers describe a network that serves.
 
-The operator, the API server and kube-scheduler are real. Each scheduler is a gRPC server in this process, with
-its network's certificate and an address of its own on the bridge of e2e/cluster.
+The operator, the API server and kube-scheduler are real. Each scheduler is a gRPC server in this process,
+with its network's certificate and an address of its own on the bridge of e2e/cluster.
 """
 
 import asyncio
