@@ -57,6 +57,8 @@ class _Kubelet:
 
     async def start_pods(self):
         started, query = set(), {"watch": "true", "fieldSelector": f"spec.nodeName={NODE}"}
+        async with self._api.get(f"{self._home}/pods") as reply:  # this etcd cannot begin a watch with a list
+            query["resourceVersion"] = (await reply.json())["metadata"]["resourceVersion"]
         async with self._api.get(f"{self._home}/pods", params=query) as events:
             async for line in events.content:
                 if name_of(pod := json.loads(line)["object"]) not in started:

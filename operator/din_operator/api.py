@@ -1,5 +1,6 @@
 """The few calls that the operator makes to the API server, on plain dictionaries."""
 
+import asyncio
 from http import HTTPStatus
 
 from kubernetes.aio.client import ApiClient
@@ -11,6 +12,8 @@ from din_operator.names import MANAGER
 
 _TIMEOUT_SECONDS = 30
 _PAGE_SIZE = 500
+# More would only wait in the API server's queues, where their time runs out.
+_CALLS_AT_ONCE = 16
 
 
 class ApiError(Exception):
@@ -24,6 +27,7 @@ class ApiError(Exception):
 class Api:
     def __init__(self, client: ApiClient) -> None:
         self._client = DynamicClient(client)
+        self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
 
     async def list_all(self, kind: Kind, label_selector: str | None = None) -> list[Body]:
         items: list[Body] = []
@@ -81,9 +85,14 @@ class Api:
 
     async def _call(self, method: str, path: str, **options: object) -> Body:
         try:
-            reply: Body = await self._client.request(
-                method, path, serializer=lambda _, body: body, _request_timeout=_TIMEOUT_SECONDS, **options
-            )
+            async with self._calls:
+                reply: Body = await self._client.request(
+                    method,
+                    path,
+                    serializer=lambda _, body: body,
+                    _request_timeout=_TIMEOUT_SECONDS,
+                    **options,
+                )
         except DynamicApiError as error:
             raise ApiError(error.status, error.summary()) from None
         return reply
