@@ -11,7 +11,9 @@ TOKENS = 4
 
 
 def test_long_prompts_are_handed_over_and_answered_as_transformers_does(tiny, checkpoints):
-    from tests.support.models import greedy, load_reference, random_prompt, tokens_of  # imports torch
+    import torch
+
+    from tests.support.models import load_reference, random_prompt, tokens_of
 
     def ask(client, _):
         prompt = random_prompt(300, seed=secrets.token_hex())
@@ -45,4 +47,7 @@ def test_long_prompts_are_handed_over_and_answered_as_transformers_does(tiny, ch
     # All of them would take transformers longer than the story.
     reference = load_reference(checkpoints[TINY])
     for prompt, answer in heard[:3] + heard[first : last + 3][-20:] + heard[-3:]:
-        assert answer == greedy(reference, prompt, TOKENS)
+        assert len(answer) == TOKENS
+        logits = reference(torch.tensor([prompt + answer])).logits[0, len(prompt) - 1 : -1]
+        # Among random prompts, some have two best tokens that only rounding tells apart.
+        assert torch.allclose(logits[range(len(answer)), answer], logits.amax(dim=1), rtol=0, atol=1e-4)

@@ -4,7 +4,7 @@ operator:
   imagePullPolicy: IfNotPresent
   imagePullSecrets: []
   resources:
-    requests: {cpu: 50m, memory: 192Mi}
+    requests: {cpu: 50m, memory: 256Mi}
   nodeSelector: {}
   tolerations: []
 

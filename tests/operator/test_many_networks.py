@@ -1,6 +1,7 @@
 """Two hundred networks cost no more each than one does. `e2e/run.sh --bench` runs them on a real cluster."""
 
 import asyncio
+from copy import deepcopy
 from types import SimpleNamespace
 
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from din_operator.cache import Cache
 from din_operator.kinds import POD
 from din_operator.plan.changes import RESYNC_SECONDS
+from din_operator.rest import LONGEST_REST_SECONDS, Rest
 from din_operator.surveyor import Surveyor
 from tests.operator.world import World, node
 
@@ -66,3 +68,26 @@ def test_one_in_which_nothing_changes_is_seldom_looked_at_and_never_written(reas
     assert (world.settle(), world.condition().reason) == ([], reason)
     plans = [world.pass_over_network(), *map(world.pass_over_group, world.all("ShardGroup"))]
     assert {plan.again_in for plan in plans} == {RESYNC_SECONDS}
+
+
+@pytest.mark.parametrize("change", ["time", "secret", "pod", "word"])
+def test_a_ready_network_is_not_planned_again_until_something_changes(change):
+    world = World()
+    rest = Rest(clock=lambda: world.now.timestamp())
+    rest.begin_if_idle("chat", world.family(), world.network, world.pass_over_network())
+    assert not rest.goes_on("chat", world.family())
+
+    world.settle()
+    rest.begin_if_idle("chat", deepcopy(world.family()), world.network, world.pass_over_network())
+    world.wait(RESYNC_SECONDS)
+    assert rest.goes_on("chat", world.family())
+    match change:
+        case "time":
+            world.wait(LONGEST_REST_SECONDS)
+        case "secret":
+            world.put(world.objects["Secret", "chat-api-key"])
+        case "pod":
+            world.delete(world.executors[0])
+        case "word":
+            world.wanted["org/model"] = {"decode": 2}
+    assert not rest.goes_on("chat", world.family())

@@ -217,7 +217,7 @@ class World:
     def pass_over_network(self):
         if network := self.network:
             seen = ObservedNetwork(
-                network, self._family(), str(next(self._uids)), token_hex, partial(new_identity, network)
+                network, self.family(), str(next(self._uids)), token_hex, partial(new_identity, network)
             )
             if needs_split(seen, self.settings):
                 pods, networks = self.executors + self.other_pods, [network, *self.other_networks]
@@ -228,12 +228,12 @@ class World:
         return None
 
     def pass_over_group(self, group):
-        seen = ObservedGroup(ShardGroup.model_validate(group), self._family(), str(next(self._uids)))
+        seen = ObservedGroup(ShardGroup.model_validate(group), self.family(), str(next(self._uids)))
         plan = plan_group(seen, self.settings, self.now)
         self._carry_out(group, plan)
         return plan
 
-    def _family(self):
+    def family(self):
         words = {
             name_of(pod): Word(self._describe(pod), self.lost)
             for pod in self.schedulers
