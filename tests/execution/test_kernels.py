@@ -108,6 +108,21 @@ def test_attention_on_the_cpu_is_the_same_to_the_bit_however_it_is_batched(atten
     assert all(map(torch.equal, one, other))
 
 
+@pytest.mark.parametrize("paired", [False, True])
+@pytest.mark.parametrize("backend", [CpuKernels, PortableKernels])
+def test_kv_is_read_as_attention_stored_it_and_can_be_written_to_any_backend(backend, paired, monkeypatch):
+    monkeypatch.setattr(cpu, "can_pair", lambda *_: paired)
+    monkeypatch.setattr(cpu.cpu_attention, "attend", lambda *_: None)  # pairs need AVX-512 there
+    attention, arithmetic = Attention(3, 3, 16, 1.0), Arithmetic(CPU, torch.bfloat16, torch.bfloat16, backend)
+    [qkv], batch = random_sequences([71], attention, torch.bfloat16), Batch([0], [71], [5, 2, 7], PAGES, 99)
+    cache = backend.allocate(PAGES, 3, 16, arithmetic)
+    backend(batch).attend(backend.rows(qkv), attention, cache, None)
+    kv = qkv.view(71, 3, 3, 16)[:, 1:]
+    assert torch.equal(backend.read_cache(cache, batch.slots), kv)
+    backend.write_cache(cache, batch.slots[3:] + 32 * 9 + 1, kv[3:])
+    assert torch.equal(backend.read_cache(cache, batch.slots[3:] + 32 * 9 + 1), kv[3:])
+
+
 def product(weight, bias, x, storage, quantized=False):
     packed = CpuKernels.pack(weight, bias, Arithmetic(CPU, storage, x.dtype, CpuKernels, quantized))
     return CpuKernels.tensor(packed(CpuKernels.rows(x)))

@@ -33,7 +33,10 @@ def stream(server, prompt):
         yield from tokens_of(chunk.choices[0].text)
 
 
-@pytest.mark.parametrize(("kind", "options"), [("llama", ["--speculate=ngram"]), ("qwen3_moe", [])])
+@pytest.mark.parametrize(
+    ("kind", "options"),
+    [("llama", ["--speculate=ngram"]), ("qwen3_moe", []), ("llama", ["--prefill-replicas=1"])],
+)
 def test_a_mixed_batch_equals_transformers(checkpoint, expected, kind, options):
     prompts = [random_prompt(length) for length in (1, 30, 150, 150)]
     with serve(checkpoint(kind), *options) as server, ThreadPoolExecutor(len(prompts)) as pool:

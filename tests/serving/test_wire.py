@@ -14,10 +14,22 @@ from hypothesis import strategies as st
 
 from din.execution.batch import BadInput, check_route
 from din.execution.collective_link import CollectiveLink
+from din.execution.parcels import wrap
 from din.execution.ranks.team import read_order
 from din.execution.runner import Runner
 from din.transport.channels import LOOPBACK, open_channel
-from din.transport.din_pb2 import ForwardRequest, Frame, Hop, Order, Step, TensorHeader
+from din.transport.din_pb2 import (
+    ForwardRequest,
+    Frame,
+    Hop,
+    Layers,
+    Order,
+    Send,
+    Span,
+    Step,
+    TensorHeader,
+    Write,
+)
 from din.transport.din_pb2_grpc import InferenceServiceStub
 from din.transport.steps import BadFrame, Parcel, from_frames, pages_for, to_frames
 from tests.support.lines import connected
@@ -96,6 +108,25 @@ def test_forward(stub, call):
     [sent], [answer] = (safetensors.torch.load(each.data).values() for each in (call, reply))
     assert sent.shape[1:] == ((WIDTH,) if call.layer_id else ())
     assert answer.shape == ((VOCABULARY,) if call.layer_id else (len(sent), WIDTH))
+
+
+@settings(max_examples=150)
+@given(st.data())
+def test_kv_is_written_and_read_back_or_refused(runners, data):
+    draw, pages, read = data.draw, runners[0].kv, []
+    span = Span(
+        start=mostly(draw, 30, NUMBERS),
+        count=mostly(draw, 3, NUMBERS),
+        pages=mostly(draw, [3, 1], st.lists(NUMBERS, max_size=3)),
+    )
+    layer, dtype = mostly(draw, 1, NUMBERS), mostly(draw, torch.float32, st.just(torch.float16))
+    kv = torch.randn(mostly(draw, (3, 32), st.sampled_from([(96,), (3, 16), (4, 32)]))).to(dtype)
+    send = Send(layers=Layers(start=layer, end=layer), source=span)
+    with suppress(BadInput):
+        pages.read_all([send], None)
+        pages.write(wrap(Step(write=Write(layer=layer, target=span)), kv))
+        pages.read_all([send], lambda _send, _layer, tensor: read.append(tensor))
+        assert len(set(span.pages)) < len(span.pages) or torch.equal(read[0], kv)
 
 
 @st.composite
