@@ -209,3 +209,39 @@ def test_kv_that_was_computed_after_a_lost_step_does_not_count():
         simulation.schedule()
     simulation.run()
     assert request.ending is Ending.LENGTH and simulation.is_right(request)
+
+
+def test_a_link_that_was_never_measured_is_tried_with_a_short_copy():
+    simulation = CopyingSimulation(WHOLE)
+    serve(simulation, 1000, 1, shared=1000)
+    [old], new = simulation.replicas, simulation.add(*WHOLE)
+    old.draining = True
+    request = simulation.submit(1000, 1, shared=1000)
+    simulation.schedule()
+    simulation.speeds.record(old, Carried(address=new.address, size=1, seconds=9))
+    simulation.run()
+    assert simulation.is_right(request) and simulation.copied() == {"peer": 256}
+
+
+def test_a_prefill_executor_whose_breaker_opens_holds_no_request():
+    simulation = CopyingSimulation(WHOLE, prefill=[WHOLE])
+    request, [silent] = simulation.submit(300, 1), simulation.prefillers
+    simulation.schedule()
+    simulation.links["scheduler", silent.name].clear()
+    silent.tripped = True
+    simulation.run()
+    assert request.ending is Ending.LENGTH and simulation.is_right(request)
+
+
+def test_a_request_that_waits_for_a_page_as_its_replica_drains_holds_nobody_up():
+    simulation = Simulation(WHOLE, pages=5)
+    stays, leaves = simulation.submit(32, 9), simulation.submit(60, 9)
+    simulation.schedule()
+    simulation.replicas[0].pool.take(2)  # as if they were on loan
+    simulation.replicas[0].pool.returning += 2
+    simulation.run(until=lambda: len(stays.tokens) > 32)
+    assert stays in simulation.batcher._cramped
+    simulation.replicas[0].draining = True
+    simulation.add(*WHOLE)
+    simulation.run()
+    assert stays.ending is leaves.ending is Ending.LENGTH

@@ -103,6 +103,7 @@ def play(seed):
     simulation = havoc.simulation
     for event in havoc.random.choices(list(EVENTS), list(EVENTS.values()), k=50):
         event(havoc)
+        assert all(batcher._cramped <= batcher.running for batcher in simulation.batchers)
     if not simulation.batcher.longest:
         simulation.add(0, 3, havoc.pages)
     for _ in range(2):  # the second for copies that lost a piece

@@ -90,6 +90,10 @@ class Scheduling(RuleBasedStateMachine):
             for holding in replica.holdings:
                 assert all(users[page] == 1 for page in holding.pages[holding.computed // PAGE_TOKENS :])
 
+    @invariant()
+    def only_running_requests_wait_for_pages(self):
+        assert self.batcher._cramped <= self.batcher.running
+
     def teardown(self):
         if not hasattr(self, "simulation"):
             return

@@ -1,12 +1,18 @@
 """KV that goes between real executors: from a peer, through the store, and from prefill to decode."""
 
+import math
 from concurrent.futures import ThreadPoolExecutor
 
+import openai
 import pytest
+import torch
 
+from din.execution.parcels import wrap
 from din.spec.choices import DType, Role
+from din.spec.resilience import Routing
+from din.transport.din_pb2 import Step, Write
 from tests.support.models import greedy, load_reference, make_checkpoint, random_prompt
-from tests.support.network import Gate, Network, eventually
+from tests.support.network import Gate, Network, eventually, on_loop
 from tests.support.valkey import ValkeyServer
 
 PROMPT = random_prompt(300)
@@ -125,7 +131,7 @@ def damage(server):
 
 def test_valkey_outlives_the_scheduler_and_no_request_depends_on_it(folder, expected, monkeypatch):
     monkeypatch.setenv("DIN_STATE_SECRET", "a secret")
-    settings = {"routing": SLOW_TO_COMPUTE["routing"] | {"initialMs": 100}, "breaker": {"retrySeconds": 0.01}}
+    settings = SLOW_TO_COMPUTE | {"breaker": {"retrySeconds": 0.01}}
     with (
         ValkeyServer() as server,
         Network(folder, 1, state={"valkey": {"address": server.address}}, **settings) as network,
@@ -147,7 +153,34 @@ def test_valkey_outlives_the_scheduler_and_no_request_depends_on_it(folder, expe
         assert fetched_after_a_restart() == 0
         until_saved()  # in place of the damaged blocks
         assert fetched_after_a_restart() == CACHED
+        network.settings = network.settings.model_copy(update={"routing": Routing(initial_ms=1)})
         with server.frozen():
             assert fetched_after_a_restart() == 0
         server.stop()
         assert fetched_after_a_restart() == 0
+
+
+def test_kv_that_overflowed_is_kept_nowhere(folder, expected):
+    with Network(folder, stages=1, **SLOW_TO_COMPUTE) as network:
+        first = network.add("prefill", 0, 3, role=Role.PREFILL).stage._model.model.layers[0]
+        layer = first.layer
+        first.layer = lambda *args, **kwargs: layer(*args, **kwargs) * math.nan
+        with pytest.raises(openai.InternalServerError, match="overflowed"):
+            network.generate(PROMPT, 8)
+        first.layer = layer
+        assert network.generate(PROMPT, 8) == expected
+
+
+def test_late_kv_for_layers_that_an_executor_held_before_does_it_no_harm(folder, expected):
+    with Network(folder, stages=1) as network:
+        executor, scheduler = network.executors["stage0"], network.scheduler.service.network
+        before = executor.terms
+
+        async def put_out():
+            scheduler.remove(scheduler.registry["stage0"], "for the test")
+
+        on_loop(put_out()).result()
+        eventually(lambda: executor.terms is not before and network.ready())
+        for _ in range(5):
+            executor.accept(wrap(Step(term=before.term, write=Write(layer=9)), torch.zeros(1, 32)))
+        assert network.generate(PROMPT, 8) == expected

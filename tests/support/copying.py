@@ -45,7 +45,9 @@ class CopyingSimulation(Simulation):
         self.prefill = Batcher(LAYERS)
         self.batchers.append(self.prefill)
         self.speeds = Links(LINK_LIFETIME, lambda: self.now)
-        self.copies = [Copies(each, self.speeds, self._dispatch, lambda: self.now) for each in self.batchers]
+        self.copies = [
+            Copies(each, 0, self.speeds, self._dispatch, lambda: self.now) for each in self.batchers
+        ]
         costs = Costs(1, lambda replica, tokens: tokens, 1)
         self.hand_overs = HandOvers(
             *map(Driver, self.batchers), self.copies[0], self.speeds, costs, least_tokens

@@ -48,7 +48,7 @@ class Courier:
             kv.nbytes * layers,
         )
         for parcel in as_parcels(
-            Step(term=step.term, epoch=send.epoch, write=write), kv, self._executor.width
+            Step(term=send.term, epoch=send.epoch, write=write), kv, self._executor.width
         ):
             receipt: Future[None] = Future()
             self._relays.send(send.address, parcel, terms, receipt)

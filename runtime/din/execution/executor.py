@@ -209,7 +209,7 @@ class Executor(Worker):
         """A step or an errand, on the computing thread. KV that it reads goes to `sink`, or is sent."""
         assert self._runner is not None
         step, terms = parcel.step, self.terms
-        if not terms or step.term != terms.term or self._is_stale(step):
+        if not terms or step.term != terms.term or self._is_stale(step, terms):
             return
         sink, outcome = sink or partial(self._courier.send, step, terms, time.perf_counter()), None
         try:
@@ -234,17 +234,19 @@ class Executor(Worker):
             if self._spoils_team(error) or self._failures >= terms.step_failures:
                 raise self._cannot_go_on(error) from None
             return
+        if outcome is None:
+            return
         self._failures = 0
         if isinstance(outcome, Result):
             self.report(Report(result=outcome))
-        elif outcome:
+        else:
             self._relays.send(outcome.step.hops[0].address, outcome, terms)
 
-    def _is_stale(self, step: din_pb2.Step) -> bool:
+    def _is_stale(self, step: din_pb2.Step, terms: din_pb2.RegisterResponse) -> bool:
         """The scheduler has given up on an older step, and its pages may be another request's by now."""
         if step.HasField("sends"):  # it writes nothing, and its receiver has the epoch that counts
             return False
-        if step.term == self._newest[0] and step.epoch < self._newest[1]:
+        if step.epoch < terms.epoch or (step.term == self._newest[0] and step.epoch < self._newest[1]):
             return True
         if self._newest != (step.term, step.epoch):
             self._newest = (step.term, step.epoch)

@@ -57,19 +57,21 @@ class StoreClerk:
             if errand.HasField("load"):
                 self._start(partial(self._load, errand, terms, time.monotonic() + errand.load.seconds))
             else:
-                self._start(partial(self._begin_save, errand, terms))
+                self._start(partial(self._begin_save, errand, terms), terms)
 
     def close(self) -> None:
         self._threads.shutdown(wait=False, cancel_futures=True)
         if self._opened:
             self._opened[1].close()
 
-    def _start(self, work: Callable[[], None]) -> None:
+    def _start(self, work: Callable[[], None], saving: RegisterResponse | None = None) -> None:
         def run() -> None:
             try:
                 work()
             except Exception as error:  # a pool would keep it to itself
                 log_failure("work for the store", error)
+                if saving:
+                    self._end_save(0, saving)
 
         with suppress(RuntimeError):  # it has been closed
             self._threads.submit(run)
@@ -138,25 +140,31 @@ class StoreClerk:
         )
         errand = Parcel(Step(term=terms.term, sends=Sends(sends=[send])), memoryview(b""))
         executor.perform(errand, lambda _, layer, kv: by_layer.update({layer: kv.cpu()}))
-        self._start(partial(self._put, list(pages), by_layer, terms))
+        self._start(partial(self._put, list(pages), by_layer, terms), terms)
 
     def _put(self, names: list[bytes], by_layer: dict[int, Tensor], terms: RegisterResponse) -> None:
         (store, sealer), began = self._open(terms), time.monotonic()
         pages = {layer: kv.split(PAGE_TOKENS) for layer, kv in by_layer.items()}
+        # What has overflowed would otherwise fail its prefix for as long as the store keeps it.
+        sound = {
+            name: index
+            for index, name in enumerate(names)
+            if all(each[index].isfinite().all() for each in pages.values())
+        }
         blocks = {
             sealer.key(name, layer): sealer.seal(name, layer, as_bytes(pages[layer][index]))
-            for index, name in enumerate(names)
+            for name, index in sound.items()
             for layer in pages
         }
         try:
             store.put(blocks, SAVE_SECONDS)
         except StoreError as error:
             self._note_failure(error)
-            names = []
+            sound = {}
         else:
             size, seconds = sum(kv.nbytes for kv in by_layer.values()), time.monotonic() - began
             self._executor.report(Report(carried=Carried(size=size, seconds=seconds)))
-        self._end_save(len(names), terms)
+        self._end_save(len(sound), terms)
 
     def _end_save(self, pages: int, terms: RegisterResponse) -> None:
         if self._executor.terms is terms:

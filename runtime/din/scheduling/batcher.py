@@ -75,6 +75,7 @@ class Batcher:
         if movers:
             self.abandon_steps()
             self.running.difference_update(movers)
+            self._cramped.difference_update(movers)
 
     def add(self, request: Request) -> None:
         self.requests[request] = next(self._numbers)
@@ -165,6 +166,11 @@ class Batcher:
                 entry.request.ahead = 0
         self.hooks.abandoned()
 
+    def withdraw(self, request: Request) -> None:
+        """Any of its pages may be the one that holds a NaN, and others may have copies."""
+        for replica in self.replicas:
+            replica.pool.withdraw(request.page_names)
+
     def can_do_without(self, replica: Replica) -> bool:
         others = (each for each in self.replicas if each is not replica and not each.avoided)
         return longest_request(others, self.layer_count) > 0
@@ -188,8 +194,9 @@ class Batcher:
         for holding in entry.need.holdings:
             holding.advance(computed, request.page_names)
             holding.replica.computed_tokens += entry.tokens
-            if ending is Ending.FAILED:  # any of its pages may be the one that holds a NaN
-                holding.replica.pool.withdraw(holding.pages)
+        if ending is Ending.FAILED:
+            self.withdraw(request)
+            self.hooks.overflowed(request)
         if ending:
             self.finish(request, ending, OVERFLOW if ending is Ending.FAILED else "")
 

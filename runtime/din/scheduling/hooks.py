@@ -19,4 +19,5 @@ class Hooks:
         self.routed = Hook[[Request]]()  # before its first step on a route; a listener may add a hold
         self.launching = Hook[[Step]]()  # before it is encoded
         self.leaving = Hook[[Request, Holding]]()  # before the pages are given back
+        self.overflowed = Hook[[Request]]()  # its logits were not finite
         self.abandoned = Hook[[]]()  # the epoch has risen; routes may be about to change

@@ -39,10 +39,9 @@ class Network:
         self.profile = profile
         self.registry = Registry()
         self.lost: dict[str, str] = {}
-        term = secrets.randbits(64)
-        self.engines = {role: Engine(profile, settings, self, term) for role in Role}
+        self.engines = {role: Engine(profile, settings, self, secrets.randbits(64)) for role in Role}
         self.engine = self.engines[Role.DECODE]  # the one that callers' requests go to
-        self.traffic = Traffic(profile, settings, state, self.engines, self.send)
+        self.traffic = Traffic(profile, settings, state, self.engines, self._send_errand)
         self._state = state
         self.channels = ChannelPool(settings.routing.idle_channel_seconds)
         self._settings = settings
@@ -109,7 +108,8 @@ class Network:
         self._on_change()
         return din_pb2.RegisterResponse(
             success=True,
-            term=self.engine.term,
+            term=self.engines[role].term,
+            epoch=self.engines[role].batcher.epoch,
             stall_seconds=self._settings.health.limits.stall_seconds,
             idle_channel_seconds=self._settings.routing.idle_channel_seconds,
             step_failures=self._settings.health.step_failures,
@@ -162,6 +162,10 @@ class Network:
                 self._on_change()
             case "ready", None if member.checkups is None:
                 member.checkups = asyncio.create_task(self._check_up(member, report.ready))
+
+    def _send_errand(self, replica: Replica, errand: din_pb2.Step) -> None:
+        errand.term = self.engines[self.registry[replica.name].role].term
+        self.send(replica, errand)
 
     def _refusal(self, request: din_pb2.RegisterRequest, layers: LayerRange) -> str | None:
         if not request.node_id or not request.address:
@@ -221,7 +225,8 @@ class Network:
 
     def _take_over(self) -> None:
         # An executor that is still loading may close the gap; this runs again when it is ready or out.
-        if not any(member.attached and member.replica is None for member in self.registry.values()):
+        loading = (member for member in self.registry.values() if member.attached and member.replica is None)
+        if not any(member.role is Role.DECODE for member in loading):
             self._reassign(cover_gap(self.profile, self._staying()))
 
     def _reassign(self, moves: dict[Member, LayerRange]) -> None:

@@ -69,12 +69,15 @@ class PagePool:
             if bare:
                 self._bare.add(name)
 
-    def withdraw(self, pages: list[int]) -> None:
-        """No later request is to get these pages, which are not idle."""
-        for page in pages:
-            if name := self._names.pop(page, None):
-                del self._by_name[name]
+    def withdraw(self, names: list[bytes]) -> None:
+        """No later request is to get these pages."""
+        for name in names:
+            if (page := self._by_name.pop(name, None)) is not None:
+                del self._names[page]
                 self._bare.discard(name)
+                if page in self._idle:
+                    del self._idle[page]
+                    self._freed.append(page)
 
     def held(self, names: list[bytes]) -> int:
         """How many of the first of these pages it has."""
@@ -99,6 +102,4 @@ class PagePool:
             self._evict()
 
     def _evict(self) -> None:
-        page, _ = self._idle.popitem(last=False)
-        self.withdraw([page])
-        self._freed.append(page)
+        self.withdraw([self._names[next(iter(self._idle))]])

@@ -89,7 +89,7 @@ class Layers(_message.Message):
     def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
 
 class RegisterResponse(_message.Message):
-    __slots__ = ("success", "refusal", "term", "hold", "stall_seconds", "idle_channel_seconds", "collective_links", "step_failures", "store")
+    __slots__ = ("success", "refusal", "term", "hold", "stall_seconds", "idle_channel_seconds", "collective_links", "step_failures", "store", "epoch")
     SUCCESS_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
@@ -99,6 +99,7 @@ class RegisterResponse(_message.Message):
     COLLECTIVE_LINKS_FIELD_NUMBER: _ClassVar[int]
     STEP_FAILURES_FIELD_NUMBER: _ClassVar[int]
     STORE_FIELD_NUMBER: _ClassVar[int]
+    EPOCH_FIELD_NUMBER: _ClassVar[int]
     success: bool
     refusal: str
     term: int
@@ -108,7 +109,8 @@ class RegisterResponse(_message.Message):
     collective_links: bool
     step_failures: int
     store: StoreTerms
-    def __init__(self, success: _Optional[bool] = ..., refusal: _Optional[str] = ..., term: _Optional[int] = ..., hold: _Optional[_Union[Layers, _Mapping]] = ..., stall_seconds: _Optional[float] = ..., idle_channel_seconds: _Optional[float] = ..., collective_links: _Optional[bool] = ..., step_failures: _Optional[int] = ..., store: _Optional[_Union[StoreTerms, _Mapping]] = ...) -> None: ...
+    epoch: int
+    def __init__(self, success: _Optional[bool] = ..., refusal: _Optional[str] = ..., term: _Optional[int] = ..., hold: _Optional[_Union[Layers, _Mapping]] = ..., stall_seconds: _Optional[float] = ..., idle_channel_seconds: _Optional[float] = ..., collective_links: _Optional[bool] = ..., step_failures: _Optional[int] = ..., store: _Optional[_Union[StoreTerms, _Mapping]] = ..., epoch: _Optional[int] = ...) -> None: ...
 
 class ForwardRequest(_message.Message):
     __slots__ = ("data", "layer_id", "request_id")
@@ -207,20 +209,22 @@ class Span(_message.Message):
     def __init__(self, start: _Optional[int] = ..., count: _Optional[int] = ..., pages: _Optional[_Iterable[int]] = ...) -> None: ...
 
 class Send(_message.Message):
-    __slots__ = ("id", "address", "epoch", "layers", "source", "target")
+    __slots__ = ("id", "address", "epoch", "layers", "source", "target", "term")
     ID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     LAYERS_FIELD_NUMBER: _ClassVar[int]
     SOURCE_FIELD_NUMBER: _ClassVar[int]
     TARGET_FIELD_NUMBER: _ClassVar[int]
+    TERM_FIELD_NUMBER: _ClassVar[int]
     id: int
     address: str
     epoch: int
     layers: Layers
     source: Span
     target: Span
-    def __init__(self, id: _Optional[int] = ..., address: _Optional[str] = ..., epoch: _Optional[int] = ..., layers: _Optional[_Union[Layers, _Mapping]] = ..., source: _Optional[_Union[Span, _Mapping]] = ..., target: _Optional[_Union[Span, _Mapping]] = ...) -> None: ...
+    term: int
+    def __init__(self, id: _Optional[int] = ..., address: _Optional[str] = ..., epoch: _Optional[int] = ..., layers: _Optional[_Union[Layers, _Mapping]] = ..., source: _Optional[_Union[Span, _Mapping]] = ..., target: _Optional[_Union[Span, _Mapping]] = ..., term: _Optional[int] = ...) -> None: ...
 
 class Sends(_message.Message):
     __slots__ = ("sends",)

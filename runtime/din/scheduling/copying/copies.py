@@ -61,10 +61,11 @@ class _Copy:
 
 class Copies:
     def __init__(
-        self, batcher: Batcher, links: Links, dispatch: Dispatch, clock: Callable[[], float]
+        self, batcher: Batcher, term: int, links: Links, dispatch: Dispatch, clock: Callable[[], float]
     ) -> None:
         self.batcher = batcher
         self.tokens: Counter[Origin] = Counter()  # times layers
+        self._term = term
         self._links = links
         self._dispatch = dispatch
         self._clock = clock
@@ -97,6 +98,7 @@ class Copies:
             send = Send(
                 id=self._new_part(copy),
                 address=target.replica.address,
+                term=self._term,
                 epoch=self.batcher.epoch,
                 layers=Layers(start=layers.start, end=layers.end),
                 source=_span(holding, copy.start, end),

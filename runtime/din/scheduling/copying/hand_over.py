@@ -52,8 +52,7 @@ class HandOvers:
         if request.reusable < length - 1 or length - request.computed < self._least_tokens:
             return
         self.long_prompts += 1
-        healthy = (replica for replica in self._prefill.batcher.replicas if not replica.avoided)
-        if length <= longest_request(healthy, self._prefill.batcher.layer_count):
+        if length <= self._longest_welcome():
             forerunner = Request(
                 list(request.tokens),
                 length,
@@ -65,6 +64,10 @@ class HandOvers:
             request.holds.add(self)
             self._open[forerunner] = request
             self._prefill.submit(forerunner, asyncio.Event())
+
+    def _longest_welcome(self) -> int:
+        batcher = self._prefill.batcher
+        return longest_request((each for each in batcher.replicas if not each.avoided), batcher.layer_count)
 
     def _review(self) -> None:
         if not self._open:
@@ -90,7 +93,9 @@ class HandOvers:
                 self._close(forerunner)
 
     def _is_hopeless(self, forerunner: Request, request: Request) -> bool:
-        if forerunner.ending or len(forerunner.tokens) > self._prefill.batcher.longest:
+        is_stuck = any(holding.replica.tripped for holding in forerunner.route)
+        longest = self._longest_welcome() if is_stuck else self._prefill.batcher.longest
+        if forerunner.ending or len(forerunner.tokens) > longest:
             return True
         pairs = ((one.replica, other.replica) for one in forerunner.route for other in request.route)
         return not all(self._links.works(source, target.address) for source, target in pairs)

@@ -19,16 +19,15 @@ class _Measure(NamedTuple):
 
 
 class Links:
-    """A measure expires, or a link that was once found slow would never be tried again."""
-
     def __init__(self, lifetime: float, clock: Callable[[], float]) -> None:
+        """After `lifetime`, a link that was slow or failed gets another try."""
         self._lifetime = lifetime
         self._clock = clock
         self._measures: dict[tuple[str, str], _Measure] = {}
 
     def record(self, replica: Replica, carried: Carried) -> None:
-        size, seconds, _ = self._current(replica, carried.address) or (0, 0, 0)
-        kept = MEMORY if size and carried.size else 0
+        size, seconds, _ = self._measure(replica, carried.address)
+        kept = MEMORY if size and carried.size and not self.is_due_a_trial(replica, carried.address) else 0
         self._measures[replica.address, carried.address] = _Measure(
             kept * size + carried.size, kept * seconds + carried.seconds, self._clock() + self._lifetime
         )
@@ -37,17 +36,17 @@ class Links:
         self.record(replica, Carried(address=address))
 
     def seconds(self, replica: Replica, address: str, size: int) -> float:
-        """0 until it has been measured, which the first transfer does."""
-        if (measure := self._current(replica, address)) is None:
-            return 0
+        measure = self._measure(replica, address)
         return measure.seconds * size / measure.size if measure.size else math.inf
 
+    def is_due_a_trial(self, replica: Replica, address: str) -> bool:
+        return self._clock() >= self._measure(replica, address).expires
+
     def works(self, replica: Replica, address: str) -> bool:
-        return self.seconds(replica, address, 1) < math.inf
+        return bool(self._measure(replica, address).size) or self.is_due_a_trial(replica, address)
 
     def forget(self, replica: Replica) -> None:
         self._measures = {ends: each for ends, each in self._measures.items() if replica.address not in ends}
 
-    def _current(self, replica: Replica, address: str) -> _Measure | None:
-        measure = self._measures.get((replica.address, address))
-        return measure if measure and self._clock() < measure.expires else None
+    def _measure(self, replica: Replica, address: str) -> _Measure:
+        return self._measures.get((replica.address, address), _Measure(0, 0, -math.inf))

@@ -60,13 +60,13 @@ class Saver:
     def saved(self, replica: Replica, pages: int) -> None:
         backlog = self._backlogs[replica]
         self.tokens += pages * PAGE_TOKENS * len(replica.layers.indices) / self._layer_count
-        replica.pool.returning -= len(backlog.pinned or ())
         replica.pool.give_back((backlog.pinned or [])[::-1])
         backlog.pinned, took = None, self._loop.time() - backlog.since
         self._look_after(replica, 0 if self._is_free(replica) else took / BUSY_SHARE)
 
     def has_work(self, replica: Replica) -> bool:
-        return bool(self._backlogs[replica].names) and self._links.works(replica, STORE)
+        backlog = self._backlogs.get(replica, _Backlog())
+        return bool(backlog.names or backlog.pinned) and self._links.works(replica, STORE)
 
     def forget(self, replica: Replica) -> None:
         if (backlog := self._backlogs.pop(replica, None)) and backlog.timer:
@@ -87,13 +87,13 @@ class Saver:
         if self.has_work(replica) and (self._when_busy or self._is_free(replica)):
             fitting = STORE_CALL_BYTES // (self._page_bytes * len(replica.layers.indices))
             most = max(1, min(fitting, MAX_COPY_TOKENS // PAGE_TOKENS))
-            while backlog.names and len(save.pages) < most:
+            # A slow store must not keep requests from pages.
+            while backlog.names and len(save.pages) < most and pool.free > 2 * len(replica.holdings):
                 del backlog.names[name := next(iter(backlog.names))]
                 if (page := pool.share(name)) is not None:
                     save.names.append(name)
                     save.pages.append(page)
         if save.pages:
             backlog.pinned, backlog.since = list(save.pages), self._loop.time()
-            pool.returning += len(save.pages)
             self._dispatch(replica, Step(save=save))
         self._look_after(replica, IDLE_SECONDS)

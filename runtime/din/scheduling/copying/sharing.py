@@ -13,6 +13,8 @@ from din.transport.steps import PAGE_TOKENS
 
 # Fewer are computed in about the time that a busy peer takes to get round to them.
 LEAST_TOKENS = 3 * PAGE_TOKENS
+# The first copy on a link measures it.
+TRIAL_TOKENS = 8 * PAGE_TOKENS
 # A copy is given up after this many times what computing it would take. Its ends may have steps to run first.
 PATIENCE = 5
 
@@ -90,12 +92,11 @@ class Sharing:
     def _from_peers(self, request: Request, target: Holding, names: list[bytes]) -> bool:
         replica, wanted = target.replica, names[target.computed // PAGE_TOKENS]
         holders = (p for p in self._peers() if wanted in p.pool and p is not replica and not p.tripped)
-        offers = {peer: peer.pool.held(names) * PAGE_TOKENS for peer in holders}
-        offers = {
-            peer: end
-            for peer, end in offers.items()
-            if self._pays(target, end, peer, replica.address, peer.layers & replica.layers)
-        }
+        reaches = (
+            (peer, self._reach(target, peer.pool.held(names), peer, replica.address, peer.layers))
+            for peer in holders
+        )
+        offers = {peer: end for peer, end in reaches if end}
         if not (chosen := _cover(replica.layers, offers)):
             return False
         end = min(map(offers.__getitem__, chosen))
@@ -114,18 +115,25 @@ class Sharing:
         if inside_page or asked.get(target, 0) > target.computed:  # it had no more
             return
         stored = takewhile(lambda name: self._may_be_stored(name, replica.layers), names[first:])
-        end = target.computed + (tokens := len(list(stored)) * PAGE_TOKENS)
-        if self._pays(target, end, replica, STORE, replica.layers):
-            asked[target] = end
+        if end := self._reach(target, first + len(list(stored)), replica, STORE, replica.layers):
+            asked[target], tokens = end, end - target.computed
             self._copies.load(
                 request, target, end, costs.deadline(replica, tokens), costs.patience(replica, tokens)
             )
 
-    def _pays(self, target: Holding, end: int, near: Replica, far: str, layers: LayerRange) -> bool:
+    def _reach(self, target: Holding, pages: int, near: Replica, far: str, layers: LayerRange) -> int:
+        """Up to which token it pays to fetch over this link, if so many pages are to be had. 0 for none."""
+        end, layers = pages * PAGE_TOKENS, layers & target.replica.layers
         if (tokens := end - target.computed) < LEAST_TOKENS or not layers.indices:
-            return False
+            return 0
         size = tokens * len(layers.indices) * self._costs.token_bytes
-        return self._links.seconds(near, far, size) < self._costs.seconds_to_compute(target.replica, tokens)
+        if self._links.seconds(near, far, size) < self._costs.seconds_to_compute(target.replica, tokens):
+            return end
+        if not self._links.is_due_a_trial(near, far):
+            return 0
+        # A trial leaves nothing, or enough for a further copy.
+        trial_end = (target.computed + TRIAL_TOKENS) // PAGE_TOKENS * PAGE_TOKENS
+        return trial_end if end - trial_end >= LEAST_TOKENS else end
 
 
 def _cover(layers: LayerRange, offers: dict[Replica, int]) -> dict[Replica, LayerRange]:

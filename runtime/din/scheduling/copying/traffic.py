@@ -17,7 +17,7 @@ from din.spec.layers import LayerRange
 from din.spec.scheduling import SchedulerSettings
 from din.state.blocks import Sealer
 from din.state.opening import State
-from din.transport.din_pb2 import Report, Step
+from din.transport.din_pb2 import Report
 from din.transport.steps import PAGE_TOKENS
 
 log = logging.getLogger(__name__)
@@ -30,16 +30,15 @@ class Traffic:
         settings: SchedulerSettings,
         state: State,
         engines: Mapping[Role, Engine],
-        send: Dispatch,
+        dispatch: Dispatch,
     ) -> None:
         self._engines = engines
-        self._send = send
         self._state = state
         self._sealer = Sealer(state.terms.secret, profile.fingerprint)
         self._layer_count = profile.layer_count
         self._links = links = Links(settings.breaker.retry_seconds, time.monotonic)
         self._copies = {
-            role: Copies(engine.batcher, links, self._dispatch, time.monotonic)
+            role: Copies(engine.batcher, engine.term, links, dispatch, time.monotonic)
             for role, engine in engines.items()
         }
         costs = {
@@ -59,9 +58,8 @@ class Traffic:
         )
         # The embedded store would spend the scheduler's own time, and peers can ask a busy replica itself.
         when_busy, page_bytes = settings.state.valkey is not None, PAGE_TOKENS * profile.kv_bytes_per_layer
-        self.saver = Saver(
-            links, self._dispatch, page_bytes, profile.layer_count, state.terms.size, when_busy
-        )
+        self.saver = Saver(links, dispatch, page_bytes, profile.layer_count, state.terms.size, when_busy)
+        decode.batcher.hooks.overflowed.append(prefill.batcher.withdraw)
         if not state.terms.size:
             decode.batcher.hooks.routed.append(self.hand_overs.consider)
             return
@@ -107,8 +105,6 @@ class Traffic:
             self._engines[role].wake()
 
     def _may_be_stored(self, name: bytes, layers: LayerRange) -> bool:
+        if self._state.terms.valkey:  # only asking tells
+            return True
         return all(self._state.may_hold(self._sealer.key(name, layer)) for layer in layers)
-
-    def _dispatch(self, replica: Replica, errand: Step) -> None:
-        errand.term = self._engines[Role.DECODE].term
-        self._send(replica, errand)
