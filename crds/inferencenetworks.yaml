@@ -692,7 +692,7 @@ spec:
                   rule: '!has(self.extendedResources) || self.extendedResources.all(name, name.contains(''/'') &&
                     name != ''nvidia.com/gpu'')'
                 description: Executors of their own for long prompts, so that those hold up no open stream. What
-                  is left out here, but for `replicas`, is as the network has it.
+                  is left out or empty here, but for `replicas`, is as the network has it.
               tlsSecret:
                 properties:
                   name:

@@ -96,6 +96,16 @@ def test_valkey_and_its_scheduler_are_replaced_together(world, change):
     assert (len(world.valkeys), world.condition().status) == (1, "True")
 
 
+def test_a_label_on_its_secret_replaces_nothing():
+    world = World(state={"valkey": {}})
+    world.settle()
+    before, labelled = uids(world.all("Pod")), deepcopy(world.objects["Secret", "chat-state"])
+    labelled["metadata"]["labels"]["backed-up"] = "yes"
+    world.put(labelled)
+    world.settle()
+    assert uids(world.all("Pod")) == before
+
+
 def test_a_password_must_be_offered_and_a_new_one_reaches_a_new_scheduler():
     world, offered = World(state=THEIRS), {USE_LABEL: "valkey-password"}
     world.settle()

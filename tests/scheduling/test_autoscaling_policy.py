@@ -153,6 +153,21 @@ def test_a_new_scheduler_leaves_what_runs_alone():
     assert (scaler.wanted, scaler.due) == (None, SCALE_DOWN)
 
 
+def test_also_while_a_stage_is_away():
+    scaler = policy()
+    scaler.observe(Sample(copies=0, most_copies=4, open=30, waited=9), 2 * REGISTERING_SECONDS)
+    assert scaler.wanted is None
+
+
+def test_a_scheduler_that_was_idle_through_a_rollout_keeps_the_copies_that_it_finds():
+    scaler = policy()
+    scaler.observe(Sample(), SCALE_DOWN)
+    assert scaler.wanted == 0
+    for second in range(1, SCALE_DOWN):
+        scaler.observe(Sample(copies=4, open=60), SCALE_DOWN + second)
+        assert scaler.wanted == 4
+
+
 def test_a_new_scheduler_wakes_a_network_that_was_at_zero():
     scaler = policy()
     scaler.observe(Sample(open=1), REGISTERING_SECONDS)

@@ -70,8 +70,10 @@ def test_a_queue_adds_copies(network):
         assert all(len(answer.result()) == 1 for answer in answers)
 
 
-def test_a_long_prompt_wakes_prefill(network):
-    network.add("first", 0, 3)
-    until_wanted(network, 0, Role.PREFILL)
-    network.generate(random_prompt(200), 1)
-    until_wanted(network, 1, Role.PREFILL)
+def test_a_long_prompt_wakes_prefill(checkpoint, monkeypatch):
+    monkeypatch.setattr(autoscaling_policy, "REGISTERING_SECONDS", 0)
+    with Network(checkpoint(), stages=1, autoscaling=AUTOSCALING | {"scaleDownSeconds": 3600}) as network:
+        network.generate(PROMPT, 1)
+        assert Role.PREFILL not in network.describe().wanted
+        network.generate(random_prompt(200), 1)
+        until_wanted(network, 1, Role.PREFILL)

@@ -4,7 +4,7 @@ from din.spec.quantity import MIB, memory_quantity, parse_memory
 from din.spec.resources import InferenceNetwork, NetworkSpec
 from din.spec.state import StateSettings, Valkey
 from din_operator import names
-from din_operator.kinds import POD, SECRET, SERVICE, Body, secret_data
+from din_operator.kinds import POD, SECRET, SERVICE, Body, secret_data, secret_value
 from din_operator.manifests.child import child
 from din_operator.manifests.runtime_pod import IMAGE_USER, restricted_pod_spec, secret_volume
 from din_operator.settings import RuntimeSettings
@@ -45,11 +45,14 @@ def state_variables(network: InferenceNetwork) -> list[Body]:
     return [{"name": name, "valueFrom": {"secretKeyRef": source}} for name, source in sources.items()]
 
 
-def credentials_version(network: InferenceNetwork, secrets: dict[str, Body]) -> list[str]:
-    """A process reads them only as it starts, and a Valkey and its clients must agree on them."""
-    used = (each["valueFrom"]["secretKeyRef"]["name"] for each in state_variables(network))
-    found = [secrets[name] for name in used if name in secrets] if network.spec.state.valkey else []
-    return [secret["metadata"]["resourceVersion"] for secret in found]
+def credentials_version(network: InferenceNetwork, secrets: dict[str, Body]) -> str:
+    """A process reads them only as it starts, and a Valkey and its clients must agree on them.
+
+    The network's random secret is among them, so the digest does not help to guess a password.
+    """
+    used = (each["valueFrom"]["secretKeyRef"] for each in state_variables(network))
+    values = [secret_value(secrets.get(each["name"], {}), each["key"]).hex() for each in used]
+    return names.digest(values) if network.spec.state.valkey else ""
 
 
 def valkey_service(network: InferenceNetwork) -> Body:

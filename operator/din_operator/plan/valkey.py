@@ -1,6 +1,7 @@
 """Decides whether the operator runs a Valkey for a network.
 
-It holds only what can be computed again. So one that is out of date, or going, is replaced with no hand-over.
+Blocks can be computed again, and a running scheduler puts its records back. So one that is out of date, or
+going, is replaced with no hand-over.
 """
 
 from datetime import datetime

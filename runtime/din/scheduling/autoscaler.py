@@ -41,6 +41,7 @@ class Autoscaler:
         self._timer: tuple[float, asyncio.TimerHandle] | None = None
         for role, engine in network.engines.items():
             engine.on_submit.append(partial(self._arrive, role))
+        network.engine.expect_executors()  # an earlier scheduler may have been waking them
         self._look()
 
     def would_wake(self) -> bool:

@@ -45,8 +45,10 @@ class Meter:
         queue = self._queue(now)
         most_open, self._most_open = self._most_open, len(self._batcher.requests)
         computed, full_tokens, full_seconds = self._work(queue, now)
+        copies = _copies_by_layer(staffed, self._batcher.layer_count)
         return Sample(
-            copies=_copies(staffed, self._batcher.layer_count),
+            copies=min(copies),
+            most_copies=max(copies),
             loading=any(member.replica is None for member in staffed),
             open=most_open,
             waited=now - min(queue.values(), default=now),
@@ -93,9 +95,9 @@ class Meter:
         return computed, full_tokens, full_seconds
 
 
-def _copies(staffed: Sequence[Member], layer_count: int) -> int:
+def _copies_by_layer(staffed: Sequence[Member], layer_count: int) -> list[int]:
     ranges = Counter(member.layers for member in staffed)
-    return min(
+    return [
         sum(count for layers, count in ranges.items() if layer in layers.indices)
         for layer in range(layer_count)
-    )
+    ]

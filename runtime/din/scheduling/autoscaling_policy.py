@@ -31,6 +31,7 @@ class Sample:
     """A role now, and since the sample before."""
 
     copies: int = 0  # of the stage that has fewest, with those that are loading
+    most_copies: int = 0  # of the stage that has most
     loading: bool = False  # some executor is
     open: int = 0  # the most requests at once
     waited: float = 0.0  # seconds, by the request that has been in the queue longest
@@ -74,7 +75,7 @@ class Policy:
 
     def observe(self, sample: Sample, now: float) -> None:
         self._measure(sample, now)
-        held = sample.copies if self.wanted is None else self.wanted
+        held = self._held(sample, now)
         needed = min(self._range.max_replicas, self._needed(sample, held))
         if sample.open:
             needed = max(needed, min(held, self._too_few(held, needed, now) + 1))
@@ -86,6 +87,15 @@ class Policy:
             self.wanted = wanted
             if wanted < held:
                 self._shrunk_at = now if wanted else -math.inf
+
+    def _held(self, sample: Sample, now: float) -> int:
+        running = max(sample.copies, sample.most_copies)  # a stage may be away for a while
+        if self.wanted == 0 and sample.open and running > 1:  # it was idle while a rollout started them
+            self._needed_until[min(running, self._range.max_replicas)] = (
+                now + self._settings.scale_down_seconds
+            )
+            return running
+        return running if self.wanted is None else self.wanted
 
     @property
     def _first_opinion(self) -> float:

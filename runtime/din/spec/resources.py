@@ -169,7 +169,7 @@ class NetworkSpec(SchedulerSettings, ExecutorSettings):
     """`int8` rounds the weights to 8 bits as they are loaded, which halves their memory."""
     prefill: PrefillSpec | None = None
     """Executors of their own for long prompts, so that those hold up no open stream. What is left out
-    here, but for `replicas`, is as the network has it."""
+    or empty here, but for `replicas`, is as the network has it."""
     tls_secret: TlsSecret | None = None
     """The certificate for serving the API over HTTPS, on the same port. By default it is plain HTTP."""
 
