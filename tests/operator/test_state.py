@@ -6,7 +6,7 @@ from copy import deepcopy
 import pytest
 
 from din.spec.quantity import GIB, parse_memory
-from din.state.opening import PASSWORD_VARIABLE, SECRET_VARIABLE
+from din.spec.state import PASSWORD_VARIABLE, SECRET_VARIABLE
 from din_operator.kinds import name_of, secret_value
 from din_operator.names import USE_LABEL, VALKEY_PORT
 from tests.operator.reach import bystander, may_reach

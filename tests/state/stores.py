@@ -4,8 +4,8 @@ import os
 from contextlib import closing, contextmanager
 from unittest import mock
 
-from din.spec.state import StateSettings
-from din.state.opening import PASSWORD_VARIABLE, SECRET_VARIABLE, State, connect
+from din.spec.state import PASSWORD_VARIABLE, SECRET_VARIABLE, StateSettings
+from din.state.opening import State, connect
 from din.transport.channels import LOOPBACK, join_address, listen, new_aio_server
 from tests.support.network import on_loop
 

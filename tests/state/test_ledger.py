@@ -9,8 +9,8 @@ import pytest
 from din.access import ledger as module
 from din.access.keys import Usage
 from din.access.ledger import RUNS_REMEMBERED, Ledger
+from din.spec.state import SECRET_VARIABLE
 from din.state.blocks import StoreError
-from din.state.opening import SECRET_VARIABLE
 from din.state.records import EmbeddedRecords, update
 from tests.state.stores import PATIENCE
 from tests.support.http import call

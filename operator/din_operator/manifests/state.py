@@ -2,15 +2,13 @@
 
 from din.spec.quantity import MIB, memory_quantity, parse_memory
 from din.spec.resources import InferenceNetwork, NetworkSpec
-from din.spec.state import StateSettings, Valkey
+from din.spec.state import PASSWORD_VARIABLE, SECRET_VARIABLE, StateSettings, Valkey
 from din_operator import names
 from din_operator.kinds import POD, SECRET, SERVICE, Body, secret_data, secret_value
 from din_operator.manifests.child import child
 from din_operator.manifests.runtime_pod import IMAGE_USER, restricted_pod_spec, secret_volume
 from din_operator.settings import RuntimeSettings
 
-# As din.state.opening has them, whose imports the operator's image lacks.
-SECRET_VARIABLE, PASSWORD_VARIABLE = "DIN_STATE_SECRET", "DIN_VALKEY_PASSWORD"
 _SECRET_FIELD, _PASSWORD_FIELD, _CONFIG_FILE = "secret", "valkey-password", "valkey.conf"
 _CONFIG_FOLDER = "/etc/valkey"
 

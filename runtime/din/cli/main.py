@@ -109,7 +109,7 @@ def serve(
     """Run a scheduler and its executors on this machine. The API key, if any, is read from DIN_API_KEY."""
     from din.cli.network_options import network_from
     from din.cli.serve import Serve
-    from din.state.opening import PASSWORD_VARIABLE
+    from din.spec.state import PASSWORD_VARIABLE
 
     spec, name = network_from(context)
     if spec.tls_secret and not tls_certificate:

@@ -8,6 +8,10 @@ from din.spec.model import SecretKey
 from din.spec.quantity import MEMORY_PATTERN
 from din.spec.schema import Schema, rules
 
+# Schedulers that have the same one share what is in a Valkey. Without it, each run makes up its own.
+SECRET_VARIABLE = "DIN_STATE_SECRET"
+PASSWORD_VARIABLE = "DIN_VALKEY_PASSWORD"
+
 _OWN_SERVER = "tls and passwordSecret go with an address"
 
 

@@ -8,17 +8,13 @@ import grpc
 
 from din.errors import DinError
 from din.spec.quantity import parse_memory
-from din.spec.state import StateSettings, Valkey
+from din.spec.state import PASSWORD_VARIABLE, SECRET_VARIABLE, StateSettings, Valkey
 from din.state.blocks import BlockStore
 from din.state.embedded import EmbeddedBlocks, SchedulersBlocks
 from din.state.records import EmbeddedRecords, RecordStore
 from din.transport.channels import split_address
 from din.transport.din_pb2 import StoreTerms
 from din.transport.din_pb2_grpc import add_BlockStoreServicer_to_server
-
-# Schedulers that have the same one share what is in a Valkey. Without it, each run makes up its own.
-SECRET_VARIABLE = "DIN_STATE_SECRET"
-PASSWORD_VARIABLE = "DIN_VALKEY_PASSWORD"
 
 log = logging.getLogger(__name__)
 
