@@ -62,7 +62,7 @@ def chat(endpoint: Endpoint, turns: int, pace: float, number: int) -> list[Turn]
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=200, help="for which chats begin")
+    parser.add_argument("--seconds", type=float, default=150, help="for which chats begin")
     parser.add_argument("--turns", type=int, default=4, choices=range(2, 21), metavar="2..20")
     options = parser.parse_args()
     rows, means, pace = [], {}, 0.0

@@ -47,6 +47,7 @@ def test_a_new_image_and_fewer_stages_fail_no_request_and_then_another_model_mix
         network.edit(model={"id": OTHER_TINY})
         network.wait_until_ready()
         eventually(lambda: len(network.kubectl.items("pods,services,leases")) == 5)
+        eventually(lambda: all(each[-1] != each[0] for each in heard))
     second = texts(network)
     assert first != second
     assert [[text for text, _ in groupby(each)] for each in heard] == list(

@@ -1,5 +1,6 @@
 """Callers that keep a network busy, and notice any request that fails or whose text differs."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Event
@@ -7,6 +8,9 @@ from threading import Event
 from benchmarks.faults import read_stream
 
 CALLERS = (0, 1)  # one greedy and one sampled
+# A story's fault comes early, and meets open streams. Later they leave the cores to the pods that start.
+UNRESTING_SECONDS = 10
+REST_SECONDS = 4
 
 
 def texts(network):
@@ -33,16 +37,21 @@ def repeating(network, callers, call):
                 each.result()
 
 
-def traffic(network):
+def traffic(network, rests=True):
     """Each caller streams the same request over and over. Yields, for each, the list of its texts."""
-    return repeating(
-        network, len(CALLERS), lambda client, caller: read_stream(client, caller, network.stream_tokens).text
-    )
+
+    def stream(client, caller):
+        if rests and time.monotonic() > began + UNRESTING_SECONDS:
+            time.sleep(REST_SECONDS)
+        return read_stream(client, caller, network.stream_tokens).text
+
+    began = time.monotonic()
+    return repeating(network, len(CALLERS), stream)
 
 
 @contextmanager
-def unharmed_traffic(network):
+def unharmed_traffic(network, rests=True):
     expected = texts(network)
-    with traffic(network) as heard:
+    with traffic(network, rests) as heard:
         yield
     assert [set(each) for each in heard] == [{text} for text in expected]
