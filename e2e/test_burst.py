@@ -43,7 +43,7 @@ def test_no_request_fails(network_named):
     assert keys_in_valkey(network, password=None) == "NOAUTH"
     password = kubectl.secret("bursty-state")["valkey-password"]
 
-    with unharmed_traffic(network, rests=False):  # whose first request wakes it
+    with unharmed_traffic(network):  # whose first request wakes it
         with repeating(network, BURST_CALLERS, send_new_prompts):
             eventually(lambda: int(keys_in_valkey(network, password)))
             kubectl("delete", "pods", "--selector=app.kubernetes.io/component=valkey", "--now")

@@ -1,6 +1,5 @@
 """Callers that keep a network busy, and notice any request that fails or whose text differs."""
 
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import Event
@@ -8,9 +7,6 @@ from threading import Event
 from benchmarks.faults import read_stream
 
 CALLERS = (0, 1)  # one greedy and one sampled
-# A story's fault comes early, and meets open streams. Later they leave the cores to the pods that start.
-UNRESTING_SECONDS = 10
-REST_SECONDS = 4
 
 
 def texts(network):
@@ -37,21 +33,16 @@ def repeating(network, callers, call):
                 each.result()
 
 
-def traffic(network, rests=True):
+def traffic(network):
     """Each caller streams the same request over and over. Yields, for each, the list of its texts."""
-
-    def stream(client, caller):
-        if rests and time.monotonic() > began + UNRESTING_SECONDS:
-            time.sleep(REST_SECONDS)
-        return read_stream(client, caller, network.stream_tokens).text
-
-    began = time.monotonic()
-    return repeating(network, len(CALLERS), stream)
+    return repeating(
+        network, len(CALLERS), lambda client, caller: read_stream(client, caller, network.stream_tokens).text
+    )
 
 
 @contextmanager
-def unharmed_traffic(network, rests=True):
+def unharmed_traffic(network):
     expected = texts(network)
-    with traffic(network, rests) as heard:
+    with traffic(network) as heard:
         yield
     assert [set(each) for each in heard] == [{text} for text in expected]
