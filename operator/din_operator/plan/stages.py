@@ -48,6 +48,7 @@ def next_to_go(seen: ObservedNetwork, status: NetworkStatus) -> set[str]:
 def _due(seen: ObservedNetwork, status: NetworkStatus, role: Role) -> list[list[str]]:
     """For each of the first stages, as far as their turn has come, the groups that it displaces."""
     due: list[list[str]] = []
+    current = _current_groups(seen, status)
     split = status.split_of(role)
     groups, existing = group_names(seen.network, split), set(map(name_of, seen.family.groups))
     for index, stage in enumerate(split.stages if split else []):
@@ -55,7 +56,7 @@ def _due(seen: ObservedNetwork, status: NetworkStatus, role: Role) -> list[list[
         if must_wait and not all(_stage_works(seen.family, name) for name in groups[:index]):
             break
         # An edit that is made again brings back the names of the groups that it once had.
-        due.append([name for name in stage.displaces if name not in _current_groups(seen, status)])
+        due.append([name for name in stage.displaces if name not in current])
     return due
 
 
@@ -68,7 +69,8 @@ def plan_stages(seen: ObservedNetwork, now: datetime) -> Writes:
     network, family, status = seen.network, seen.family, seen.network.status
     owned, current = owned_groups(seen), current_roles(network.spec, status)
     displaced = next_to_go(seen, status)
-    needed = {*group_names(network, status.split), *_current_groups(seen, status)}
+    newest = _current_groups(seen, status)
+    needed = {*group_names(network, status.split), *newest}
     needed |= _outgoing_groups(seen, Role.DECODE in current) - displaced
     needed |= _older_prefill_groups(seen, Role.PREFILL in current) - displaced
     staying = [group for group in owned if name_of(group) in needed or _serves_a_drain(seen, group)]
@@ -79,9 +81,7 @@ def plan_stages(seen: ObservedNetwork, now: datetime) -> Writes:
         pod for pod in family.pods if label(pod, names.GROUP_LABEL) in abandoned and not is_killed(pod)
     ]
     wanted = [group for role in current for group in _may_run(seen, role, now)]
-    wanted += _rescaled(
-        seen, [each for each in staying if name_of(each) not in _current_groups(seen, status)]
-    )
+    wanted += _rescaled(seen, [each for each in staying if name_of(each) not in newest])
     by_hand = None if network.spec.autoscaling else "replicas"
     return Writes(apply=outdated(wanted, owned, leaving=by_hand), delete=surplus, kill=in_the_way)
 

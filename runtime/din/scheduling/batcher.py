@@ -171,9 +171,13 @@ class Batcher:
         for replica in self.replicas:
             replica.pool.withdraw(request.page_names)
 
+    def longest_welcome(self, without: Replica | None = None) -> int:
+        """As `longest`, on replicas that are not avoided."""
+        others = (each for each in self.replicas if each is not without and not each.avoided)
+        return longest_request(others, self.layer_count)
+
     def can_do_without(self, replica: Replica) -> bool:
-        others = (each for each in self.replicas if each is not replica and not each.avoided)
-        return longest_request(others, self.layer_count) > 0
+        return self.longest_welcome(without=replica) > 0
 
     def _take(self, entry: Entry, drawn: list[int], scores: list[Score]) -> None:
         """A draw counts only if every guess before it was right."""

@@ -16,7 +16,6 @@ from din.scheduling.copying.links import Links
 from din.scheduling.copying.sharing import Costs
 from din.scheduling.replica import Replica
 from din.scheduling.request import Request
-from din.scheduling.routes import longest_request
 from din.scheduling.step import Step
 from din.transport.din_pb2 import Send
 from din.transport.steps import PAGE_TOKENS
@@ -52,7 +51,7 @@ class HandOvers:
         if request.reusable < length - 1 or length - request.computed < self._least_tokens:
             return
         self.long_prompts += 1
-        if length <= self._longest_welcome():
+        if length <= self._prefill.batcher.longest_welcome():
             forerunner = Request(
                 list(request.tokens),
                 length,
@@ -64,10 +63,6 @@ class HandOvers:
             request.holds.add(self)
             self._open[forerunner] = request
             self._prefill.submit(forerunner, asyncio.Event())
-
-    def _longest_welcome(self) -> int:
-        batcher = self._prefill.batcher
-        return longest_request((each for each in batcher.replicas if not each.avoided), batcher.layer_count)
 
     def _review(self) -> None:
         if not self._open:
@@ -94,7 +89,7 @@ class HandOvers:
 
     def _is_hopeless(self, forerunner: Request, request: Request) -> bool:
         is_stuck = any(holding.replica.tripped for holding in forerunner.route)
-        longest = self._longest_welcome() if is_stuck else self._prefill.batcher.longest
+        longest = self._prefill.batcher.longest_welcome() if is_stuck else self._prefill.batcher.longest
         if forerunner.ending or len(forerunner.tokens) > longest:
             return True
         pairs = ((one.replica, other.replica) for one in forerunner.route for other in request.route)
