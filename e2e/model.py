@@ -1,4 +1,4 @@
-"""The models that are served. `python -m e2e.model [--bench]` downloads the real ones."""
+"""The models that are served. `python -m e2e.model [--bench | --core]` downloads the real ones."""
 
 import sys
 
@@ -19,5 +19,6 @@ def folder_of(model, download=False):
 
 
 if __name__ == "__main__":
-    for name in [MODEL, BENCH_MODEL] if "--bench" in sys.argv else [MODEL, LARGE_MODEL]:
+    further = [] if "--core" in sys.argv else [BENCH_MODEL if "--bench" in sys.argv else LARGE_MODEL]
+    for name in [MODEL, *further]:
         folder_of(name, download=True)

@@ -5,6 +5,7 @@
 #   run.sh [PYTEST_ARGUMENT...]
 #   run.sh --build      only builds the images
 #   run.sh --built ...  uses those that were built last
+#   run.sh [--built] --core ...  leaves out the stories that are marked `long`
 #   run.sh --bench ...  measures speed, pauses, waking and the operator's costs, in place of the suite
 set -euo pipefail
 shopt -s extglob
@@ -15,7 +16,9 @@ export E2E_VALKEY_IMAGE=localhost/valkey:e2e
 cluster=e2e/cluster/cluster.sh images=e2e/cluster/images.sh mode=
 [[ ! ${1-} =~ ^--(build|built|bench)$ ]] || { mode=$1; shift; }
 model=(.venv/bin/python -m e2e.model)
-suite=(.venv/bin/pytest -o testpaths=e2e --timeout=600 -v --durations=5 "$@")
+suite=(.venv/bin/pytest -o testpaths=e2e --timeout=600 -v --durations=10)
+[[ ${1-} != --core ]] || { model+=(--core) suite+=(-m "not long"); shift; }
+suite+=("$@")
 # Stories mostly wait for Kubernetes, and each needs its nodes to itself, so two clusters share them out.
 names=(a b)
 if [[ $mode == --bench ]]; then

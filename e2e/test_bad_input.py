@@ -5,6 +5,8 @@ import pytest
 
 from e2e.kube import eventually
 
+pytestmark = pytest.mark.long
+
 
 def test_one_mistake_after_another(kubectl, network_named, hub):
     network = network_named("typo")

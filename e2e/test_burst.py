@@ -8,6 +8,8 @@ import pytest
 from e2e.kube import CommandError, eventually, is_ready, name_of
 from e2e.traffic import repeating, unharmed_traffic
 
+pytestmark = pytest.mark.long
+
 AUTOSCALING = {"minReplicas": 0, "maxReplicas": 2, "queueSeconds": 0.3, "scaleDownSeconds": 3}
 BURST_CALLERS = 20  # ten times the usual two
 

@@ -2,8 +2,12 @@
 
 import secrets
 
+import pytest
+
 from e2e.kube import eventually, name_of
 from e2e.traffic import unharmed_traffic
+
+pytestmark = pytest.mark.long
 
 
 def mounted_authorities(network):

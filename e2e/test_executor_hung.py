@@ -2,8 +2,12 @@
 
 import signal
 
+import pytest
+
 from e2e.kube import eventually, name_of, node_of
 from e2e.traffic import unharmed_traffic
+
+pytestmark = pytest.mark.long
 
 
 def test_the_network_says_so_and_it_is_replaced_on_another_node(tiny, nodes, hub):

@@ -4,6 +4,8 @@ import pytest
 
 from e2e.kube import Kubectl, eventually, name_of
 
+pytestmark = pytest.mark.long
+
 GPU, RDMA = "nvidia.com/gpu", "rdma/hca"
 
 

@@ -6,6 +6,8 @@ from e2e.kube import eventually
 from e2e.model import TINY
 from e2e.network import manifest
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture
 def claim(kubectl, hub):

@@ -11,6 +11,8 @@ from din.transport.certificates import new_key
 from e2e.kube import CommandError, eventually
 from e2e.network import QUESTION
 
+pytestmark = pytest.mark.long
+
 
 def store_certificate(network, name):
     """Self-signed, for the network's Service. Returns it."""

@@ -3,8 +3,11 @@
 import json
 
 import openai
+import pytest
 
 from e2e.kube import eventually
+
+pytestmark = pytest.mark.long
 
 # Well under the minute that a kubelet would take by itself.
 SOON = 30

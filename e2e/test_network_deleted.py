@@ -1,6 +1,10 @@
 """A network is deleted while the operator is down."""
 
+import pytest
+
 from e2e.kube import eventually
+
+pytestmark = pytest.mark.long
 
 CHILDREN = (
     "shardgroups,pods,services,secrets,leases,serviceaccounts,roles,rolebindings,"

@@ -2,8 +2,12 @@
 
 import time
 
+import pytest
+
 from din_operator.plan.changes import RESYNC_SECONDS
 from e2e.kube import ROOT, eventually, name_of, run
+
+pytestmark = pytest.mark.long
 
 
 def test_it_restarts_nothing_and_writes_nothing(tiny, operator):

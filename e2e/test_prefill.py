@@ -2,9 +2,13 @@
 
 import secrets
 
+import pytest
+
 from e2e.kube import eventually, is_ready, name_of
 from e2e.model import TINY
 from e2e.traffic import repeating
+
+pytestmark = pytest.mark.long
 
 HANDED_OVER = 'din_copied_tokens_total{source="prefill"}'
 TOKENS = 4

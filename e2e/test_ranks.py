@@ -10,6 +10,8 @@ from e2e.network import Network, manifest, namespace_for_networks
 from e2e.nodes import needs_power_switch
 from e2e.traffic import texts, unharmed_traffic
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def ranked(operator, hub, nodes):

@@ -3,9 +3,13 @@
 import os
 from itertools import groupby
 
+import pytest
+
 from e2e.kube import eventually
 from e2e.model import OTHER_TINY, TINY, TINY_LAYERS
 from e2e.traffic import texts, traffic, unharmed_traffic
+
+pytestmark = pytest.mark.long
 
 
 def test_bad_updates_leave_it_serving_and_restart_nothing(tiny):

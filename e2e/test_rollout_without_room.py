@@ -1,7 +1,11 @@
 """A user updates a network whose node has no room for one more executor. Memory stands in for GPUs."""
 
+import pytest
+
 from e2e.kube import name_of
 from e2e.traffic import unharmed_traffic
+
+pytestmark = pytest.mark.long
 
 
 def test_it_goes_stage_by_stage_and_requests_wait(network_named, nodes, hub):

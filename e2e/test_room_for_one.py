@@ -1,6 +1,10 @@
 """Two networks of two stages each ask at once for a node that has room for three executors."""
 
+import pytest
+
 from e2e.kube import eventually
+
+pytestmark = pytest.mark.long
 
 
 def test_one_runs_whole_and_the_other_holds_nothing(kubectl, network_named, nodes):

@@ -2,7 +2,11 @@
 
 import time
 
+import pytest
+
 from e2e.kube import name_of
+
+pytestmark = pytest.mark.long
 
 
 def test_it_is_not_killed(tiny, hub):

@@ -6,6 +6,8 @@ import pytest
 
 from e2e.kube import CommandError, eventually, name_of, node_of
 
+pytestmark = pytest.mark.long
+
 
 def evict(kubectl, pod):
     eviction = {"apiVersion": "policy/v1", "kind": "Eviction", "metadata": {"name": name_of(pod)}}

@@ -1,7 +1,11 @@
 """A user gives one stage more replicas than the other."""
 
+import pytest
+
 from e2e.kube import eventually, name_of
 from e2e.traffic import unharmed_traffic
+
+pytestmark = pytest.mark.long
 
 
 def test_through_the_network_and_through_its_group(tiny):

@@ -1,7 +1,11 @@
 """A stage is lost, and no node can take its replacement until later."""
 
+import pytest
+
 from e2e.kube import name_of
 from e2e.traffic import unharmed_traffic
+
+pytestmark = pytest.mark.long
 
 
 def test_the_survivor_holds_its_layers_meanwhile_and_hands_them_back(tiny, nodes):

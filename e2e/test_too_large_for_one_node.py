@@ -6,11 +6,15 @@ import re
 import subprocess
 import sys
 
+import pytest
+
 from din.planner.profile import RUNTIME_BYTES
 from din.spec.quantity import GIB, parse_memory
 from e2e.kube import node_of
 from e2e.model import LARGE_MODEL, folder_of
 from e2e.network import manifest
+
+pytestmark = pytest.mark.long
 
 WEIGHTS = 3.38 * GIB  # with the embedding held again as the head
 

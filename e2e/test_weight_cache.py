@@ -1,7 +1,11 @@
 """An executor keeps its weights on a volume, which at first only root may write to."""
 
+import pytest
+
 from e2e.kube import eventually, is_ready, name_of
 from e2e.network import manifest
+
+pytestmark = pytest.mark.long
 
 
 def test_its_replacement_downloads_no_weight(tiny, hub):
