@@ -429,6 +429,51 @@ spec:
                   rule: self.minReplicas <= self.maxReplicas
                 description: Follows the traffic, in place of `replicas` and `prefill.replicas`. By default they
                   hold.
+              sites:
+                description: Groups of nodes with slow links between them. By default all nodes are one site.
+                items:
+                  properties:
+                    name:
+                      description: What the status, the metrics and `din join --site` call it.
+                      maxLength: 63
+                      pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?$
+                      type: string
+                    nodeSelector:
+                      additionalProperties:
+                        type: string
+                      description: Labels that its nodes have. A node belongs to the first site that it matches.
+                      type: object
+                    trusted:
+                      default: false
+                      description: If any site is trusted, only such sites get the scheduler, the model's two ends
+                        and the sampling.
+                      type: boolean
+                  required:
+                  - name
+                  type: object
+                maxItems: 16
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              links:
+                properties:
+                  activations:
+                    default: exact
+                    description: How activations cross between sites. `int8` takes less bandwidth, and changes the
+                      output slightly.
+                    enum:
+                    - exact
+                    - int8
+                    type: string
+                  dscp:
+                    default: 0
+                    description: The DSCP mark on decoding traffic between sites, such as 46 for expedited forwarding.
+                    maximum: 63
+                    minimum: 0
+                    type: integer
+                type: object
+                description: What crosses between sites, and how.
               model:
                 properties:
                   id:

@@ -185,6 +185,7 @@ class Executor(Worker):
             memory=self._memory,
             followers=self._team.followers if self._team else [],
             prefill=self._options.role is Role.PREFILL,
+            site=self._options.site,
         )
         starting = Report(progress=Progress(activity="starting"))
         self._attachment = Attachment(self._options.scheduler, registration, self, starting)

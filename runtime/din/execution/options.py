@@ -28,6 +28,7 @@ class ExecutorOptions:
     rendezvous: str = ""  # where the ranks after the first find it
     probe_port: int | None = None
     role: Role = Role.DECODE
+    site: str = ""
 
     def own_host(self) -> str:
         """Where other processes reach this one: on a wildcard address, the interface facing the scheduler."""

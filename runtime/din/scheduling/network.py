@@ -103,7 +103,14 @@ class Network:
         home = LayerRange(request.home.start, request.home.end) if request.HasField("home") else layers
         role = Role.PREFILL if request.prefill else Role.DECODE
         self.registry[request.node_id] = Member(
-            request.node_id, request.address, layers, home, request.memory, request.followers, role
+            request.node_id,
+            request.address,
+            layers,
+            home,
+            request.memory,
+            request.followers,
+            role,
+            request.site,
         )
         self._on_change()
         return din_pb2.RegisterResponse(
@@ -182,7 +189,9 @@ class Network:
         log.info("%s is ready with layers %s", member.node_id, member.layers)
         tokens = self._settings.prefix_cache_tokens
         pool = PagePool(capacity.kv_pages, capacity.idle_pages if tokens is None else pages_for(tokens))
-        member.replica = Replica(member.node_id, member.address, member.layers, capacity.step_tokens, pool)
+        member.replica = Replica(
+            member.node_id, member.address, member.layers, capacity.step_tokens, pool, member.site
+        )
         member.progress = din_pb2.Progress(activity="ready")
         self._clear(member)
         self.engines[member.role].add_replica(member.replica)

@@ -21,6 +21,7 @@ class Member:
     memory: int = 0  # of each rank
     followers: Sequence[Peer] = ()
     role: Role = Role.DECODE
+    site: str = ""
     attached: bool = False
     heard_at: float = 0.0
     progress: Progress = field(default_factory=lambda: Progress(activity="registered"))
@@ -40,6 +41,7 @@ class Member:
             layers=self.layers,
             ranks=len(self.ranks),
             role=self.role,
+            site=self.site,
             ready=self.replica is not None,
             activity=self.progress.activity,
             done=self.progress.done,

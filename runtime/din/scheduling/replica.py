@@ -17,6 +17,7 @@ class Replica:
     layers: LayerRange
     step_tokens: int
     pool: PagePool
+    site: str = ""
     holdings: set["Holding"] = field(default_factory=set)
     computed_tokens: int = 0
     last_routed: int = 0  # the number of the last request sent here

@@ -1,4 +1,4 @@
-"""The fields of a network's spec that only its scheduler reads. Changing one moves no weight."""
+"""The fields of a network's spec that its scheduler reads. But for `sites`, changing one moves no weight."""
 
 from typing import Annotated
 
@@ -7,6 +7,7 @@ from pydantic import Field, StrictInt
 from din.spec.autoscaling import Autoscaling
 from din.spec.choices import Speculation, Transport
 from din.spec.resilience import Resilience
+from din.spec.sites import LinkSettings, Site
 from din.spec.state import StateSettings
 
 
@@ -25,6 +26,19 @@ class SchedulerSettings(Resilience):
     """The store through which executors share the KV of prefixes."""
     autoscaling: Autoscaling | None = None
     """Follows the traffic, in place of `replicas` and `prefill.replicas`. By default they hold."""
+    sites: list[Site] = Field(
+        default=[],
+        max_length=16,
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
+    )
+    """Groups of nodes with slow links between them. By default all nodes are one site."""
+    links: LinkSettings = LinkSettings()
+    """What crosses between sites, and how."""
+
+    @property
+    def trusted_sites(self) -> frozenset[str]:
+        """Empty unless the model's ends are private."""
+        return frozenset(site.name for site in self.sites if site.trusted)
 
     def scheduler_json(self) -> str:
         """For `din scheduler --settings`."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from din.planner.profile import ModelProfile
 from din.spec.choices import Role
 from din.spec.layers import LayerRange
+from din.spec.sites import LinkStatus
 from din.transport import din_pb2
 from din.transport.certificates import Identity
 from din.transport.channels import open_aio_channel
@@ -21,6 +22,7 @@ class ExecutorDescription(BaseModel):
     layers: LayerRange  # more than it was started with, while it stands in for a lost stage
     ranks: int = 1
     role: Role = Role.DECODE
+    site: str = ""
     ready: bool
     activity: str  # while it is not ready: starting, downloading, loading or compiling
     done: int  # of `total` bytes, in that activity
@@ -38,6 +40,7 @@ class Description(BaseModel):
     lost: dict[str, str] = {}
     standing_by: bool = False  # the model is open, and another scheduler leads
     wanted: dict[Role, int] = {}  # copies of each stage, for each role that its autoscaler has an opinion on
+    links: list[LinkStatus] = []  # rounded, and changed only when a link really has
 
 
 async def describe(address: str, timeout: float = 3.0) -> Description | None:

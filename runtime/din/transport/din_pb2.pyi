@@ -49,7 +49,7 @@ class Letter(_message.Message):
     def __init__(self, version: _Optional[str] = ..., json: _Optional[str] = ...) -> None: ...
 
 class RegisterRequest(_message.Message):
-    __slots__ = ("node_id", "address", "layer_start", "layer_end", "fingerprint", "home", "memory", "followers", "returning", "prefill")
+    __slots__ = ("node_id", "address", "layer_start", "layer_end", "fingerprint", "home", "memory", "followers", "returning", "prefill", "site")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     LAYER_START_FIELD_NUMBER: _ClassVar[int]
@@ -60,6 +60,7 @@ class RegisterRequest(_message.Message):
     FOLLOWERS_FIELD_NUMBER: _ClassVar[int]
     RETURNING_FIELD_NUMBER: _ClassVar[int]
     PREFILL_FIELD_NUMBER: _ClassVar[int]
+    SITE_FIELD_NUMBER: _ClassVar[int]
     node_id: str
     address: str
     layer_start: int
@@ -70,7 +71,8 @@ class RegisterRequest(_message.Message):
     followers: _containers.RepeatedCompositeFieldContainer[Peer]
     returning: bool
     prefill: bool
-    def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ..., layer_start: _Optional[int] = ..., layer_end: _Optional[int] = ..., fingerprint: _Optional[str] = ..., home: _Optional[_Union[Layers, _Mapping]] = ..., memory: _Optional[int] = ..., followers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ..., returning: _Optional[bool] = ..., prefill: _Optional[bool] = ...) -> None: ...
+    site: str
+    def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ..., layer_start: _Optional[int] = ..., layer_end: _Optional[int] = ..., fingerprint: _Optional[str] = ..., home: _Optional[_Union[Layers, _Mapping]] = ..., memory: _Optional[int] = ..., followers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ..., returning: _Optional[bool] = ..., prefill: _Optional[bool] = ..., site: _Optional[str] = ...) -> None: ...
 
 class Peer(_message.Message):
     __slots__ = ("node_id", "address")
