@@ -7,11 +7,11 @@ from pathlib import Path
 
 import psutil
 
+from benchmarks.namespaces import Switch
 from din.execution.model import open_model
 from din.spec.choices import DType
 from din.spec.layers import LayerRange
 from tests.support.models import tokens_of
-from tests.support.namespaces import Switch
 from tests.support.network import eventually
 
 PROMPT, LONG = [7, 8], 150
