@@ -430,7 +430,8 @@ spec:
                 description: Follows the traffic, in place of `replicas` and `prefill.replicas`. By default they
                   hold.
               sites:
-                description: Groups of nodes with slow links between them. By default all nodes are one site.
+                description: Groups of nodes with slow links between them. Nodes that match none are one more site,
+                  which is not trusted. The scheduler runs at the first trusted site, or else at the first.
                 items:
                   properties:
                     name:

@@ -10,6 +10,7 @@ import psutil
 
 from din.cli.joiner import Joiner
 from din.cli.serve import Serve
+from din.cli.sites import ensure_trusted_token
 from din.cli.wallet import Wallet
 from din.errors import DinError
 from din.planner.profile import ModelProfile
@@ -20,7 +21,7 @@ from din.transport.channels import join_address, split_address
 from din.transport.description import Description
 from din.transport.enrolment import Registrar
 from din.transport.identity import IDENTITY_VARIABLE, LIFETIME
-from din.transport.tokens import TOKEN_VARIABLE, generate_token, own_token
+from din.transport.tokens import TOKEN_VARIABLE, TRUSTED_TOKEN_VARIABLE, generate_token, own_token
 
 AUTHORITY_LIFETIME = timedelta(days=36500)  # it ends with this process, which alone has its key
 
@@ -64,6 +65,7 @@ class ServeWithOthers(Serve):
             "network": spec.model_dump_json(by_alias=True),
         }
         self._chosen_token = own_token()
+        self._made_trusted_token = ensure_trusted_token() if spec.trusted_sites else None
         self._authority = new_authority("din", datetime.now(UTC), AUTHORITY_LIFETIME)
 
     def run(self) -> None:
@@ -84,12 +86,27 @@ class ServeWithOthers(Serve):
         # A token that the user chose stays out of the log. In the environment, `ps` does not show one.
         where = f", with the same {TOKEN_VARIABLE}" if self._chosen_token else ""
         setting = "" if self._chosen_token else f"{TOKEN_VARIABLE}={token} "
-        print(f"On each other machine{where}, run:\n  {setting}din join {join_address(host, registrar.port)}")
+        command = f"din join {join_address(host, registrar.port)}"
+        print(f"On each other machine{where}, run:\n  {setting}{command}")
+        if self._spec.sites:
+            print(f"Add --site NAME to say where it is. This one is at {self._spec.scheduler_site}.")
+        if self._spec.trusted_sites:
+            made = self._made_trusted_token
+            proof = f"{TRUSTED_TOKEN_VARIABLE}={made}" if made else f"the same {TRUSTED_TOKEN_VARIABLE}"
+            trusted = " or ".join(f"--site {name}" for name in sorted(self._spec.trusted_sites))
+            print(f"Only for a trusted machine, with {trusted}, also set {proof}")
         print(f"To call its gRPC from here, set {IDENTITY_VARIABLE}={self._wallet.folder}", flush=True)
         return 1
 
     async def _staff(self, profile: ModelProfile, tasks: asyncio.TaskGroup) -> Callable[[Description], bool]:
         Staffing(self._spec, profile).check_wishes()
-        joiner = Joiner(self._crew, self._display, self._address, self._gathering.host, first=True)
+        joiner = Joiner(
+            self._crew,
+            self._display,
+            self._address,
+            self._gathering.host,
+            first=True,
+            site=self._spec.scheduler_site,
+        )
         tasks.create_task(joiner.run(self._gathering.memory))
         return lambda seen: not seen.missing

@@ -16,6 +16,7 @@ from din.transport.certificates import Identity
 from din.transport.channels import host_facing, reserve_port
 from din.transport.description import Description
 from din.transport.roster import Invitation, machine_of
+from din.transport.tokens import TRUSTED_TOKEN_VARIABLE, trusted_token
 
 
 class Join(Supervisor):
@@ -27,6 +28,7 @@ class Join(Supervisor):
         memory: int | None,
         device: Device,
         host: str | None,
+        site: str = "",
     ) -> None:
         super().__init__()
         self._registrar = address
@@ -35,6 +37,7 @@ class Join(Supervisor):
         self._memory = memory
         self._device = device
         self._host = host
+        self._site = site
         self._joiner: Joiner | None = None
         self._leaving = asyncio.Event()
 
@@ -58,7 +61,7 @@ class Join(Supervisor):
         crew = Crew(spec, tasks, self._children, self._lookout, self._display.say)
         crew.revision = profile.revision if profile else None
         await crew.add_spare()
-        self._joiner = Joiner(crew, self._display, self._address, host, first=False)
+        self._joiner = Joiner(crew, self._display, self._address, host, first=False, site=self._site)
         tasks.create_task(self._joiner.run(self._memory))
         spares = tasks.create_task(crew.keep_spares())
         await self._leaving.wait()
@@ -85,6 +88,10 @@ class Join(Supervisor):
 
     def _own_spec(self, invitation: Invitation) -> NetworkSpec:
         spec = invitation.spec
+        if self._site in spec.trusted_sites and not trusted_token():
+            raise DinError(
+                f"site {self._site} is trusted: set {TRUSTED_TOKEN_VARIABLE} as `din serve` has it"
+            )
         if self._folder and not invitation.folder:
             raise DinError(f"--model is for a folder, but the network's {spec.model.source} is from the Hub")
         if folder := self._folder or invitation.folder:

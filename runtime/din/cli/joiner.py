@@ -23,6 +23,7 @@ from din.transport.din_pb2_grpc import MembershipStub
 from din.transport.enrolment import ANSWER_SECONDS, enrol
 from din.transport.identity import enrolment_source
 from din.transport.roster import HEARTBEAT_SECONDS, Invitation, Plan, Post, Presence, Roster, own_version
+from din.transport.tokens import trusted_token
 
 RETRY_SECONDS = 0.25
 
@@ -69,7 +70,7 @@ def _raise_if_refused(address: str, error: grpc.aio.AioRpcError) -> None:
 
 
 class Joiner:
-    def __init__(self, crew: Crew, display: Display, address: str, host: str, first: bool) -> None:
+    def __init__(self, crew: Crew, display: Display, address: str, host: str, first: bool, site: str) -> None:
         """The `first` machine, which has the scheduler, also tells of the others."""
         # Two machines may have one host name, and one that is started again has lost its executors.
         self.name = f"{socket.gethostname().partition('.')[0]}-{secrets.token_hex(3)}"
@@ -79,6 +80,7 @@ class Joiner:
         self._address = address
         self._host = host
         self._first = first
+        self._site = site
         self._rendezvous: dict[str, str] = {}
         self._leaving = False
         self._news = asyncio.Event()
@@ -122,7 +124,9 @@ class Joiner:
                 f"--memory is {format_memory(memory)}, but only {format_memory(free)} is free here"
             )
         offered = 0 if self._crew.device is Device.CUDA else min(free, memory or free)
-        return MachineSpec(name=self.name, memory=str(offered), speed=measured.speed, gpus=gpus)
+        return MachineSpec(
+            name=self.name, memory=str(offered), speed=measured.speed, gpus=gpus, site=self._site or None
+        )
 
     async def _letters(self, machine: MachineSpec, fingerprint: str) -> AsyncIterator[Letter]:
         last_roster: Roster | None = self.roster
@@ -135,6 +139,7 @@ class Joiner:
                 leaving=self._leaving,
                 rendezvous=self._rendezvous,
                 last_roster=last_roster,
+                trusted_token=trusted_token() if self._site in self._crew.spec.trusted_sites else "",
             )
             yield Letter(version=version, json=presence.model_dump_json(by_alias=True))
             last_roster = None
@@ -149,7 +154,7 @@ class Joiner:
             for line in _changes(before, roster, self.name):
                 self._display.say(line)
         executors: dict[str, Orders] = seat_posts(
-            self.posts, self.name, self._crew.spec, self._crew.revision, self._address, self._host
+            self.posts, self.name, self._crew.spec, self._crew.revision, self._address, self._host, self._site
         )
         self._crew.assign(
             [each for each in executors.values() if each[0].rendezvous or not each[0].rank.number]
@@ -205,4 +210,7 @@ def _described(machine: MachineSpec) -> str:
     gpus, speed = machine.gpus, (machine.gpus or machine).speed
     memory = format_memory(parse_memory((gpus or machine).memory))
     has = f"{gpus.count} GPU(s) of {memory}" if gpus else memory
-    return f"{machine.name}, with {has}" + (f" at {speed.gigabytes_per_second:g} GB/s" if speed else "")
+    where = f" at site {machine.site}" if machine.site else ""
+    return f"{machine.name}{where}, with {has}" + (
+        f" at {speed.gigabytes_per_second:g} GB/s" if speed else ""
+    )

@@ -59,6 +59,10 @@ Memory = Annotated[
 OwnAddress = Annotated[
     str | None, Option(help="This machine's address, as the others reach it; by default it is found.")
 ]
+SiteOption = Annotated[str | None, Option(help="The site that this machine is at, such as edge.")]
+Trusted = Annotated[
+    bool, Option("--trusted", help="Keep the text, the model's two ends and the sampling at --site.")
+]
 Supervised = Annotated[bool, Option(hidden=True)]  # its parent holds its standard input
 
 
@@ -105,13 +109,17 @@ def serve(
             help=f"The port that machines join at; by default {GRPC_PORT}. The next is used too.",
         ),
     ] = None,
+    site: SiteOption = None,
+    trusted: Trusted = False,
 ) -> None:
     """Run a scheduler and its executors on this machine. The API key, if any, is read from DIN_API_KEY."""
     from din.cli.network_options import network_from
     from din.cli.serve import Serve
+    from din.cli.sites import with_scheduler_at
     from din.spec.state import PASSWORD_VARIABLE
 
     spec, name = network_from(context)
+    spec = with_scheduler_at(spec, site, trusted)
     if spec.tls_secret and not tls_certificate:
         raise DinError(f"{file} asks for HTTPS: outside a cluster, give --tls-certificate and --tls-key")
     if (valkey := spec.state.valkey) and valkey.password_secret and not os.environ.get(PASSWORD_VARIABLE):
@@ -150,9 +158,11 @@ def join(
         Path | None, Option(help="This machine's copy of a model's folder, if it is at another path.")
     ] = None,
     grpc_host: OwnAddress = None,
+    site: SiteOption = None,
 ) -> None:
     """Add this machine to a network that `din serve --machines` started. It is given its layers."""
     from din.cli.join import Join
+    from din.cli.sites import site_name
     from din.transport.channels import split_address
     from din.transport.tokens import TOKEN_VARIABLE, own_token
 
@@ -160,7 +170,7 @@ def join(
     if not (token := (token or "").strip() or own_token()):
         raise DinError(f"give the token that `din serve` printed, in {TOKEN_VARIABLE} or with --token")
     offer = parse_memory(memory) if memory else None
-    Join(address, token, model, offer, device, _one_address(grpc_host)).run()
+    Join(address, token, model, offer, device, _one_address(grpc_host), site_name(site)).run()
 
 
 def _one_address(host: str | None) -> str | None:
@@ -288,6 +298,7 @@ def executor(
     rendezvous: Annotated[
         str | None, Option(help="With --ranks: the address, HOST:PORT, where rank 0 listens for the others.")
     ] = None,
+    site: SiteOption = None,
     supervised: Supervised = False,
 ) -> None:
     """Hold some of a model's layers and run them for a scheduler."""
@@ -304,11 +315,12 @@ def executor(
     if last - first + 1 < tensor_parallel and not rendezvous:
         raise DinError("ranks that run elsewhere need --rendezvous, the address where rank 0 listens")
     from din.cli.executor import run_ranks
+    from din.cli.sites import site_name
     from din.execution.options import ExecutorOptions
 
     options = ExecutorOptions(
         model, held, scheduler, revision, dtype, quantization, device, limit, threads, host, port,
-        advertise, node_id, probe_port=probe_port, role=role,
+        advertise, node_id, probe_port=probe_port, role=role, site=site_name(site),
     )  # fmt: skip
     run_ranks(options, [Rank(number, tensor_parallel) for number in range(first, last + 1)], rendezvous)
 

@@ -47,6 +47,7 @@ class Order(BaseModel):
     gpu: int
     rank: Rank = SOLE_RANK
     rendezvous: str = ""  # where rank 0 listens for the others
+    site: str = ""
 
 
 def seat_executors(
@@ -71,6 +72,7 @@ def seat_executors(
                 device=seat.device,
                 gpu=place.slot,
                 rank=Rank(number, seat.ranks),
+                site=spec.scheduler_site,
             )
             for number, place in enumerate(seat.places)
         )
@@ -79,7 +81,13 @@ def seat_executors(
 
 
 def seat_posts(
-    posts: Sequence[Post], here: str, spec: NetworkSpec, revision: str | None, scheduler: str, host: str
+    posts: Sequence[Post],
+    here: str,
+    spec: NetworkSpec,
+    revision: str | None,
+    scheduler: str,
+    host: str,
+    site: str = "",
 ) -> dict[str, tuple[Order, ...]]:
     """By post, the orders of those of its ranks that are on a joined machine."""
     cores = _cores_for(spec, [post.role for post in posts for share in post.shares if share.machine == here])
@@ -99,6 +107,7 @@ def seat_posts(
                 gpu=share.slot,
                 rank=Rank(number, len(post.shares)),
                 rendezvous="" if post.machines[0] == here else post.rendezvous,
+                site=site,
             )
             for number, share in enumerate(post.shares)
             if share.machine == here

@@ -9,9 +9,11 @@ import grpc
 from din.scheduling.membership import TICK_SECONDS, Membership
 from din.scheduling.network import Network
 from din.scheduling.service import Context
+from din.spec.machines import MachineSpec
 from din.spec.resources import NetworkSpec
 from din.transport import din_pb2, din_pb2_grpc
 from din.transport.roster import Invitation, Presence, machine_of, own_version
+from din.transport.tokens import TRUSTED_TOKEN_VARIABLE, proves_trust
 
 
 class JoiningService(din_pb2_grpc.MembershipServicer):
@@ -61,10 +63,11 @@ class JoiningService(din_pb2_grpc.MembershipServicer):
                 f"this machine's model, revision or dtype is not the network's {self._spec.model.source}"
             )
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
+        await self._check_trust(hello, context)
         name = hello.machine.name
         self._streams[name] = context
         self._membership.hear(hello)
-        listening = asyncio.create_task(self._listen(letters))
+        listening = asyncio.create_task(self._listen(letters, hello.machine))
         try:
             while True:
                 changed = self._changed
@@ -76,9 +79,18 @@ class JoiningService(din_pb2_grpc.MembershipServicer):
                 del self._streams[name]
                 self._membership.hang_up(name)
 
-    async def _listen(self, letters: AsyncIterator[din_pb2.Letter]) -> None:
+    async def _listen(self, letters: AsyncIterator[din_pb2.Letter], machine: MachineSpec) -> None:
+        """A machine stays what its first letter showed it to be."""
         async for letter in letters:
-            self._membership.hear(Presence.model_validate_json(letter.json))
+            presence = Presence.model_validate_json(letter.json)
+            self._membership.hear(presence.model_copy(update={"machine": machine}))
+
+    async def _check_trust(self, hello: Presence, context: Context) -> None:
+        if hello.machine.site in self._spec.trusted_sites and not proves_trust(hello.trusted_token):
+            message = (
+                f"site {hello.machine.site} is trusted, and {TRUSTED_TOKEN_VARIABLE} is not the network's"
+            )
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, message)
 
     async def _check_version(self, letter: din_pb2.Letter, context: Context) -> None:
         if letter.version != self._version:

@@ -32,12 +32,15 @@ class Membership:
         self.roster = Roster(wishes=hashlib.sha256(spec.model_dump_json().encode()).hexdigest()[:16])
         self._staffing = Staffing(spec, profile)
         self._quorum = quorum
+        self._trusted = spec.trusted_sites
         self._joined: dict[str, _Joined] = {}
         self._has_served = False
         self._settled = False
 
     def hear(self, presence: Presence) -> None:
-        if (last := presence.last_roster) and self._is_newer(last):  # from the scheduler before this one
+        # A roster from the scheduler before this one says who is trusted, so only the trusted are believed.
+        is_believed = not self._trusted or presence.machine.site in self._trusted
+        if (last := presence.last_roster) and is_believed and self._is_newer(last):
             self.roster, self._settled = last, False
             self._joined = {machine.name: _Joined(machine) for machine in last.machines} | self._joined
         self._joined[presence.machine.name] = _Joined(presence.machine, presence.leaving, presence.rendezvous)

@@ -6,6 +6,7 @@ from pydantic import Field, StrictInt
 
 from din.spec.quantity import MEMORY_PATTERN
 from din.spec.schema import Schema
+from din.spec.sites import SiteName
 
 _Memory = Annotated[str, Field(max_length=20, pattern=MEMORY_PATTERN)]
 _Rate = Annotated[float, Field(ge=1e-3, le=1e6)]
@@ -32,3 +33,4 @@ class MachineSpec(Schema):
     speed: MeasuredSpeed | None = None
     """Of all its cores together."""
     gpus: Gpus | None = None
+    site: SiteName | None = None

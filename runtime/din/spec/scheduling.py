@@ -1,8 +1,8 @@
 """The fields of a network's spec that its scheduler reads. But for `sites`, changing one moves no weight."""
 
-from typing import Annotated
+from typing import Annotated, Self
 
-from pydantic import Field, StrictInt
+from pydantic import Field, StrictInt, model_validator
 
 from din.spec.autoscaling import Autoscaling
 from din.spec.choices import Speculation, Transport
@@ -31,9 +31,22 @@ class SchedulerSettings(Resilience):
         max_length=16,
         json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
     )
-    """Groups of nodes with slow links between them. By default all nodes are one site."""
+    """Groups of nodes with slow links between them. Nodes that match none are one more site, which is not
+    trusted. The scheduler runs at the first trusted site, or else at the first."""
     links: LinkSettings = LinkSettings()
     """What crosses between sites, and how."""
+
+    @model_validator(mode="after")
+    def _names_each_site_once(self) -> Self:
+        names = [site.name for site in self.sites]
+        if twice := next((name for name in names if names.count(name) > 1), None):
+            raise ValueError(f"sites has {twice} more than once")
+        return self
+
+    @property
+    def scheduler_site(self) -> str:
+        """Empty for the unnamed site."""
+        return next((site.name for site in self.sites if site.trusted or not self.trusted_sites), "")
 
     @property
     def trusted_sites(self) -> frozenset[str]:

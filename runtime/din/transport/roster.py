@@ -2,7 +2,7 @@
 
 from importlib.metadata import version
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from din.spec.choices import Device, Role
 from din.spec.layers import LayerRange
@@ -79,3 +79,4 @@ class Presence(_Message):
     leaving: bool = False
     rendezvous: dict[str, str] = {}  # by post, for those whose rank 0 it has
     last_roster: Roster | None = None  # in the first of a stream
+    trusted_token: str = Field(default="", repr=False)  # only from a machine at a trusted site

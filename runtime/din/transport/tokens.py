@@ -10,6 +10,7 @@ from pathlib import Path
 from din.errors import DinError
 
 TOKEN_VARIABLE = "DIN_TOKEN"
+TRUSTED_TOKEN_VARIABLE = "DIN_TRUSTED_TOKEN"
 
 
 def generate_token() -> str:
@@ -19,6 +20,17 @@ def generate_token() -> str:
 def own_token() -> str | None:
     """In the environment, where children inherit it and `ps` does not show it."""
     return os.environ.get(TOKEN_VARIABLE, "").strip() or None
+
+
+def trusted_token() -> str:
+    """What shows that a process is at a trusted site. Empty if this one has none."""
+    return os.environ.get(TRUSTED_TOKEN_VARIABLE, "").strip()
+
+
+def proves_trust(offered: str) -> bool:
+    """A scheduler that has no token takes the other's word."""
+    own = trusted_token()
+    return not own or secrets.compare_digest(os.fsencode(own), os.fsencode(offered))
 
 
 def seed_of_token(token: str) -> bytes:
