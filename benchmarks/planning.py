@@ -9,7 +9,8 @@ from pathlib import Path
 from din.execution.model import read_profile
 from din.planner.machines import Machine, Speed
 from din.planner.profile import ModelProfile
-from din.planner.split import Wishes, expected_speed, plan_stages
+from din.planner.split import expected_speed, plan_stages
+from din.planner.wishes import Wishes
 from din.spec.choices import Device
 from din.spec.quantity import GIB
 

@@ -8,7 +8,8 @@ from hypothesis import strategies as st
 
 from din.errors import DinError
 from din.planner.machines import Machine, Speed
-from din.planner.split import Wishes, expected_speed, plan_stages
+from din.planner.split import expected_speed, plan_stages
+from din.planner.wishes import Wishes
 from din.spec.choices import Device
 from din.spec.quantity import GIB, MIB
 from tests.support.profiles import profile

@@ -1,6 +1,7 @@
 """A machine that cannot join gets one error that says why."""
 
 import asyncio
+from functools import partial
 
 import grpc
 import pytest
@@ -23,9 +24,9 @@ from din.transport.roster import Presence, own_version
 from tests.support.profiles import profile
 
 
-def against_scheduler(attempt, model="org/model", joinable=True):
+def against_scheduler(attempt, model="org/model", joinable=True, **fields):
     async def run():
-        spec, server = parse_spec({"model": {"path": str(model)}}), new_aio_server()
+        spec, server = parse_spec({"model": {"path": str(model)}, **fields}), new_aio_server()
         service = JoiningService(spec, 1)
         if joinable:
             service.add_to(server)
@@ -77,11 +78,32 @@ def test_other_weights():
         against_scheduler(attempt)
 
 
+def test_a_trusted_site_needs_its_token(monkeypatch):
+    async def attempt(address, token="a guess"):
+        machine = MachineSpec(name="b", memory="8Gi", site="edge")
+        presence = Presence(machine=machine, fingerprint="f", trusted_token=token)
+        letters = [Letter(version=own_version(), json=presence.model_dump_json())]
+        async with open_aio_channel(address) as channel:
+            return await MembershipStub(channel).Join(iter(letters)).read()
+
+    sites = [{"name": "edge", "trusted": True}]
+    monkeypatch.delenv("DIN_TRUSTED_TOKEN", raising=False)
+    invitation = against_scheduler(joiner.ask_to_join, sites=sites)
+    with pytest.raises(DinError, match="site edge is trusted: set DIN_TRUSTED_TOKEN"):
+        Join("", "", None, None, Device.AUTO, None, "edge")._own_spec(invitation)
+    monkeypatch.setenv("DIN_TRUSTED_TOKEN", "the proof")
+    with pytest.raises(grpc.RpcError, match="DIN_TRUSTED_TOKEN is not the network's"):
+        against_scheduler(attempt, sites=sites)
+    assert "the proof" not in against_scheduler(partial(attempt, token="the proof"), sites=sites).json
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
         ("join somewhere --token t", "'somewhere' is not an address such as HOST:PORT"),
         ("join 127.0.0.1:1", "give the token"),
+        ("join 127.0.0.1:1 --token t --site Edge", "--site takes up to 63 small letters"),
+        ("serve org/model --machines 2 --trusted", "--trusted needs --site"),
         ("serve org/model --grpc-port 5", "need --machines"),
         ("serve org/model --machines 2 --grpc-host 0.0.0.0", "an address that the other machines can reach"),
     ],

@@ -26,10 +26,10 @@ class World:
         self.membership = Membership(self.spec, PROFILE, quorum)
         self.alive = {}
 
-    def join(self, last_roster=None, speed=30, gpus=None, **memories):
+    def join(self, last_roster=None, speed=30, gpus=None, site=None, **memories):
         for name, memory in memories.items():
             measured = MeasuredSpeed(gigabytes_per_second=speed, teraflops=speed / 60)
-            machine = MachineSpec(name=name, memory=memory, speed=measured, gpus=gpus)
+            machine = MachineSpec(name=name, memory=memory, speed=measured, gpus=gpus, site=site)
             self.alive[name] = Presence(machine=machine, fingerprint="f", last_roster=last_roster)
         return self.tick()
 

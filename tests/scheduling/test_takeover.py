@@ -5,8 +5,8 @@ from din.spec.quantity import GIB
 from tests.support.profiles import profile
 
 
-def member(name, layers, gib, home=None):
-    return Member(name, name, LayerRange(*layers), LayerRange(*home or layers), int(gib * GIB))
+def member(name, layers, gib, home=None, site=""):
+    return Member(name, name, LayerRange(*layers), LayerRange(*home or layers), int(gib * GIB), site=site)
 
 
 def named(moves):
@@ -31,6 +31,16 @@ def test_one_replica_of_a_stage_is_enough():
 def test_nothing_moves_when_the_survivors_are_too_small():
     assert cover_gap(profile(), [member("a", (0, 14), 3)]) == {}
     assert cover_gap(profile(), []) == {}
+
+
+def test_an_untrusted_executor_takes_over_neither_end():
+    first, last = member("first", (0, 4), 2, site="edge"), member("last", (25, 29), 2, site="edge")
+    middle, trusted = member("middle", (5, 14), 64, site="cloud"), {"edge"}
+    whole_middle = member("middle", (5, 24), 64, site="cloud")
+    for survivors in ([first, whole_middle], [whole_middle, last]):
+        assert cover_gap(profile(), survivors)
+        assert cover_gap(profile(), survivors, trusted) == {}
+    assert named(cover_gap(profile(), [first, middle, last], trusted)) == {"middle": (5, 24)}
 
 
 def test_layers_go_back_only_when_their_owner_has():

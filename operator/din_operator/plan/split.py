@@ -9,7 +9,8 @@ from contextlib import suppress
 
 from din.errors import DinError
 from din.planner.profile import ModelProfile
-from din.planner.split import StagePlan, Wishes, plan_stages
+from din.planner.split import StagePlan, plan_stages
+from din.planner.wishes import Wishes
 from din.spec.choices import Device
 from din.spec.quantity import memory_quantity
 from din.spec.resources import NetworkSpec

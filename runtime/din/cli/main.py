@@ -199,13 +199,18 @@ def plan(
     quantization: Quantize = Quantization.NONE,
     device: DeviceOption = Device.AUTO,
     memory: Memory = None,
+    site: Annotated[str | None, Option(help="With --machines: the scheduler's site.")] = None,
+    trusted: Trusted = False,
 ) -> None:
     """Show a model's split, its memory and its expected speed, without downloading a weight."""
     from din.cli.network_options import network_from
+    from din.cli.sites import with_scheduler_at
 
     if cluster and machines:
         raise DinError("give either --cluster or --machines")
-    spec, _ = network_from(context)
+    if (site or trusted) and not machines:
+        raise DinError("--site and --trusted need --machines; for a cluster, give spec.sites with -f")
+    spec = with_scheduler_at(network_from(context)[0], site, trusted)
     prepare_process(supervised=False)
     from din.cli.plan import show_cluster_plan, show_plan
 
@@ -221,12 +226,15 @@ def measure(
     device: DeviceOption = Device.AUTO,
     threads: Threads = None,
     output: Annotated[typer.FileTextWrite | None, Option(help="A file to write the line to.")] = None,
+    site: SiteOption = None,
 ) -> None:
     """Print this machine's free memory, GPUs and speed, as a line for `din plan --machines`."""
     prepare_process(supervised=False)
+    from din.cli.sites import site_name
     from din.execution.speed import measure_machine
 
-    print("-", json.dumps(measure_machine(device, name, threads).to_json()), file=output)
+    where = {"site": site_name(site)} if site is not None else {}
+    print("-", json.dumps(measure_machine(device, name, threads).to_json() | where), file=output)
 
 
 @app.command()

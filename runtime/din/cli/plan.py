@@ -9,17 +9,21 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from din.cli.sites import with_scheduler_at
 from din.execution.model import read_profile
 from din.execution.speed import measure_machine
 from din.planner.one_machine import plan_locally
 from din.planner.profile import ModelProfile
 from din.planner.roles import Plans, common_device, named_seats, plan_apart
-from din.planner.split import StagePlan, expected_speed
+from din.planner.split import StagePlan, crossings, expected_speed
+from din.planner.wishes import Wishes
 from din.spec.choices import Role
 from din.spec.machines import MachineSpec
 from din.spec.manifest import load_machines, load_network
 from din.spec.quantity import format_memory
 from din.spec.resources import NetworkSpec
+
+UNNAMED = "(no site)"
 
 
 def show_plan(spec: NetworkSpec, machines_file: Path | None) -> None:
@@ -27,8 +31,11 @@ def show_plan(spec: NetworkSpec, machines_file: Path | None) -> None:
     profile = read_profile(spec.model.source, spec.model.revision, spec.dtype, spec.quantization)
     if machines is None:
         machines = [measure_machine(common_device(spec))]
+        spec = spec.model_copy(update={"sites": []})  # this machine stands for them all
         plans = plan_locally(spec, profile, machines[0], profile.default_kv_tokens)
     else:
+        if not spec.sites and machines and machines[0].site:
+            spec = with_scheduler_at(spec, machines[0].site, trusted=False)
         plans = plan_apart(spec, profile, machines)
     print_plan(spec, profile, plans, _unmeasured(machines, plans))
 
@@ -56,6 +63,11 @@ def print_plan(spec: NetworkSpec, profile: ModelProfile, plans: Plans, unmeasure
         stream = f"{single} tokens a second in a stream and {prompts}" if role is Role.DECODE else ""
         say(f"Weights and memory are for each rank. The memory includes KV for {plan[0].kv_tokens:,} tokens.")
         say(f"Expect about {stream or f'{prompts} tokens a second'} for prompts.")
+        if crossed := crossings(plan, Wishes.of(spec).geography):
+            say(
+                f"From the scheduler at {spec.scheduler_site or UNNAMED} and back, a token crosses between "
+                f"sites {crossed} times. Each adds half a round trip, which these speeds leave out."
+            )
         if spec.autoscaling:
             bounds, shown = spec.autoscaling.range_of(role), len(plan[0].seats)
             say(
@@ -68,6 +80,8 @@ def print_plan(spec: NetworkSpec, profile: ModelProfile, plans: Plans, unmeasure
 
 def _table(profile: ModelProfile, plan: Sequence[StagePlan]) -> Table:
     table = Table("Stage", "Layers", "Device", "Ranks", "Weights", "Memory", "A token", box=box.SIMPLE_HEAD)
+    if has_sites := any(site for stage in plan for site in stage.sites):
+        table.add_column("Site", overflow="fold")
     table.add_column("Machines", overflow="fold")
     for index, stage in enumerate(plan):
         seat = stage.seats[0]
@@ -76,6 +90,7 @@ def _table(profile: ModelProfile, plan: Sequence[StagePlan]) -> Table:
             format_memory(profile.for_ranks(seat.ranks).weight_bytes(stage.layers)),
             format_memory(stage.memory),
             f"{1000 * stage.token_seconds:.1f} ms",
+            *(["\n".join(each.site or UNNAMED for each in stage.seats)] if has_sites else []),
             "\n".join(" + ".join(each.machines) for each in stage.seats),
         )
     return table

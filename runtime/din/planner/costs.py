@@ -1,5 +1,7 @@
 """What a seat can hold of a model, and how long it takes over it."""
 
+import copy
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from din.planner.machines import TYPICAL_TOKENS, Speed
@@ -44,6 +46,15 @@ class Holder:
         self.layer_seconds = self._layer_seconds(share.largest_layer, TYPICAL_TOKENS)
         self.head_seconds = HEAD_SHARE * share.head_bytes * speed.seconds_per_byte()
         self.room = {role: share.layers_within(memory, kv_tokens, *role) for role in ROLES}
+        self.roles = frozenset(ROLES)
+
+    def only_as(self, roles: Iterable[Role]) -> "Holder":
+        """To the searches, it then has no room in any other."""
+        if (allowed := self.roles.intersection(roles)) == self.roles:
+            return self
+        limited = copy.copy(self)
+        limited.roles, limited.room = allowed, {role: self.room[role] * (role in allowed) for role in ROLES}
+        return limited
 
     def fits(self, layers: LayerRange) -> bool:
         return self.share.memory_needed(layers, self._kv_tokens) <= self.memory

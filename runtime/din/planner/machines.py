@@ -39,6 +39,7 @@ class Machine:
     speed: Speed | None = None  # of all its cores, or of one GPU
     slots: int | None = None  # GPUs, or executors of a fixed size; None if its memory can be divided at will
     most_ranks: int = 1024  # that it has cores for
+    site: str = ""
 
 
 def without_noise(machines: Sequence[Machine]) -> list[Machine]:

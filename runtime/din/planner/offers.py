@@ -24,12 +24,17 @@ def offers(machines: Sequence[MachineSpec], spec: NetworkSpec) -> list[Machine]:
 
 
 def _of_one(machine: MachineSpec, spec: NetworkSpec) -> Iterator[Machine]:
-    each = parse_memory(spec.memory) if spec.memory else None
+    each, site = parse_memory(spec.memory) if spec.memory else None, machine.site or ""
     if (gpus := machine.gpus) and spec.device is not Device.CPU:
         memory = parse_memory(gpus.memory)
         yield Machine(
-            machine.name, min(memory, each or memory), Device.CUDA, as_speed(gpus.speed), gpus.count
+            machine.name,
+            min(memory, each or memory),
+            Device.CUDA,
+            as_speed(gpus.speed),
+            gpus.count,
+            site=site,
         )
     if spec.device is not Device.CUDA and (memory := parse_memory(machine.memory)) >= (each or 0):
         slots = memory // each if each else None
-        yield Machine(machine.name, each or memory, Device.CPU, as_speed(machine.speed), slots)
+        yield Machine(machine.name, each or memory, Device.CPU, as_speed(machine.speed), slots, site=site)

@@ -9,7 +9,9 @@ from din.planner.offers import offers
 from din.planner.profile import RUNTIME_BYTES, ModelProfile
 from din.planner.roles import Plans, role_specs
 from din.planner.seats import Place
-from din.planner.split import StagePlan, Wishes, plan_stages
+from din.planner.sites import Geography
+from din.planner.split import StagePlan, plan_stages
+from din.planner.wishes import Wishes
 from din.spec.choices import Device, Role
 from din.spec.layers import LayerRange
 from din.spec.machines import Gpus, MachineSpec
@@ -20,7 +22,7 @@ Specs = Mapping[Role, NetworkSpec]
 
 
 def plan_locally(spec: NetworkSpec, profile: ModelProfile, here: MachineSpec, kv_tokens: int) -> Plans:
-    """On its GPUs if it has any. A GPU's number is the slot of its place."""
+    """On its GPUs if it has any. A GPU's number is the slot of its place. It stands for every site."""
     specs = role_specs(spec)
     others = (1 + max(map(_ranks, specs.values()))) * RUNTIME_BYTES  # the scheduler and the spares
     on_gpus = {role: own for role, own in specs.items() if here.gpus and own.device is not Device.CPU}
@@ -31,7 +33,7 @@ def plan_locally(spec: NetworkSpec, profile: ModelProfile, here: MachineSpec, kv
     for role, own in specs.items():
         first, gpus = cards.get(role, (0, None))
         part = here.model_copy(update={"memory": str(memories.get(role, 0)), "gpus": gpus})
-        wishes = replace(Wishes.of(own), kv_tokens=kv_tokens, ranks_per_machine=None)
+        wishes = replace(Wishes.of(own), kv_tokens=kv_tokens, ranks_per_machine=None, geography=Geography())
         try:
             plans[role] = (
                 _plan_on_gpus(own, profile, part, wishes, first)

@@ -6,9 +6,11 @@ from din.errors import DinError
 from din.planner.offers import offers
 from din.planner.profile import ModelProfile
 from din.planner.seats import Seat
-from din.planner.split import StagePlan, Wishes, plan_stages
+from din.planner.split import StagePlan, plan_stages
+from din.planner.wishes import Wishes
 from din.spec.choices import Device, Role
 from din.spec.machines import MachineSpec
+from din.spec.quantity import parse_memory
 from din.spec.resources import NetworkSpec
 
 Plans = Mapping[Role, Sequence[StagePlan]]
@@ -30,8 +32,29 @@ def common_device(spec: NetworkSpec) -> Device:
 
 
 def plan_apart(spec: NetworkSpec, profile: ModelProfile, machines: Sequence[MachineSpec]) -> Plans:
-    """Prefill gets the machines that decoding leaves idle: on a shared one it would hold streams up."""
+    """Prefill gets the machines that decoding leaves idle: on a shared one it would hold streams up.
+
+    Both roles need the trusted machines for their ends, so they halve those if they must.
+    """
+    trusted = {machine.name for machine in machines if machine.site in spec.trusted_sites}
+    try:
+        return _plan_in_turn(spec, profile, machines, shared=set())
+    except DinError:
+        if not trusted or len(role_specs(spec)) == 1:
+            raise
+    return _plan_in_turn(spec, profile, machines, shared=trusted)
+
+
+def _plan_in_turn(
+    spec: NetworkSpec, profile: ModelProfile, machines: Sequence[MachineSpec], shared: set[str]
+) -> Plans:
     plans: dict[Role, list[StagePlan]] = {}
+    machines = [
+        each.model_copy(update={"memory": str(parse_memory(each.memory) // 2)})
+        if each.name in shared
+        else each
+        for each in machines
+    ]
     for role, own in role_specs(spec).items():
         try:
             plans[role] = plan_stages(profile, offers(machines, own), Wishes.of(own))
@@ -40,7 +63,11 @@ def plan_apart(spec: NetworkSpec, profile: ModelProfile, machines: Sequence[Mach
                 raise
             raise DinError(f"prefill needs machines of its own: {error}") from None
         used = {name for stage in plans[role] for seat in stage.seats for name in seat.machines}
-        machines = [machine for machine in machines if machine.name not in used]
+        machines = [
+            each.model_copy(update={"gpus": None}) if each.name in used else each
+            for each in machines
+            if each.name in shared or each.name not in used
+        ]
     return plans
 
 

@@ -105,10 +105,10 @@ def balance(
 def _worth_trying(holders: Sequence[Holder], layer_count: int, stages: int | None = None) -> list[int]:
     """Fastest first. Of those that differ only in memory, no more than could be used, the largest."""
     order = sorted(range(len(holders)), key=lambda i: (holders[i].layer_seconds, -holders[i].memory))
-    worth, counts, rooms = [], Counter[tuple[float, float]](), Counter[tuple[float, float]]()
+    worth, counts, rooms = [], Counter[object](), Counter[object]()
     for index in order:
         holder = holders[index]
-        kind, room = (holder.layer_seconds, holder.head_seconds), holder.room
+        kind, room = (holder.layer_seconds, holder.head_seconds, holder.roles), holder.room
         if any(room.values()) and (counts[kind] < stages if stages else rooms[kind] < layer_count):
             worth.append(index)
             counts[kind] += 1

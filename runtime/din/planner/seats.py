@@ -2,7 +2,7 @@
 
 import heapq
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -22,6 +22,7 @@ class Seat:
     memory: int  # of its smallest rank
     speed: Speed  # of its slowest
     ranks_per_machine: int
+    site: str = ""
 
     @property
     def ranks(self) -> int:
@@ -30,6 +31,14 @@ class Seat:
     @property
     def machines(self) -> tuple[str, ...]:
         return tuple(place.machine for place in self.places[:: self.ranks_per_machine])
+
+
+# Seats that it tells apart are not put in one group.
+Zone = Callable[[Seat], Hashable]
+
+
+def site_of(seat: Seat) -> str:
+    return seat.site
 
 
 def fastest_first(seat: Seat) -> tuple[float, int, int]:
@@ -78,11 +87,19 @@ def seats_of_up_to(machines: Sequence[Machine], ranks: int, at_least: int, roomy
     return seats + seats_within(others, 1, at_least - (0 if roomy else len(seats)), roomy)
 
 
-def in_groups(seats: list[Seat], size: int) -> list[list[Seat]]:
-    """Neighbours in this list that are of one kind. Those left over are dropped."""
+def least_shared(seats: list[Seat], at_least: int) -> list[Seat]:
+    """Without a CPU's further seats, but for those that make up `at_least`."""
+    further = [seat for seat in seats if seat.device is Device.CPU and seat.places[0].slot]
+    lacking = max(0, at_least - (len(seats) - len(further)))
+    surplus = set(sorted(further, key=spread_out)[lacking:])
+    return [seat for seat in seats if seat not in surplus]
+
+
+def in_groups(seats: list[Seat], size: int, zone: Zone) -> list[list[Seat]]:
+    """Neighbours in this list that are of one kind and zone. Those left over are dropped."""
     kinds = defaultdict(list)
     for seat in seats:
-        kinds[seat.device, seat.ranks].append(seat)
+        kinds[seat.device, seat.ranks, zone(seat)].append(seat)
     return [kind[at : at + size] for kind in kinds.values() for at in range(0, len(kind) - size + 1, size)]
 
 
@@ -122,4 +139,4 @@ def _of_slots(machine: Machine, ranks: int, leftover: bool = False) -> Iterator[
 
 def _seat(machine: Machine, first: int, ranks: int, memory: int, sharers: int) -> Seat:
     places = tuple(Place(machine.name, slot) for slot in range(first, first + ranks))
-    return Seat(places, machine.device, memory, speed_of(machine).shared_by(sharers), ranks)
+    return Seat(places, machine.device, memory, speed_of(machine).shared_by(sharers), ranks, machine.site)

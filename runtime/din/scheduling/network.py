@@ -236,7 +236,7 @@ class Network:
         # An executor that is still loading may close the gap; this runs again when it is ready or out.
         loading = (member for member in self.registry.values() if member.attached and member.replica is None)
         if not any(member.role is Role.DECODE for member in loading):
-            self._reassign(cover_gap(self.profile, self._staying()))
+            self._reassign(cover_gap(self.profile, self._staying(), self._settings.trusted_sites))
 
     def _reassign(self, moves: dict[Member, LayerRange]) -> None:
         for member, layers in moves.items():

@@ -16,7 +16,8 @@ from din.planner.offers import offers
 from din.planner.one_machine import processes
 from din.planner.profile import ModelProfile
 from din.planner.roles import common_device, named_seats, plan_apart, role_specs
-from din.planner.split import Wishes, plan_stages
+from din.planner.split import plan_stages
+from din.planner.wishes import Wishes
 from din.scheduling.registry import Member
 from din.scheduling.routes import first_gap
 from din.scheduling.takeover import cover_gap
@@ -35,6 +36,7 @@ class Staffing:
     def __init__(self, spec: NetworkSpec, profile: ModelProfile) -> None:
         self._spec = spec
         self._profile = profile
+        self._geography = Wishes.of(spec).geography
         unsaid = ("stages", "tensor_parallel", "ranks_per_pod", "prefill")
         self._makeshift = spec.model_copy(
             update=dict.fromkeys(unsaid) | {"replicas": 1, "stage_replicas": []}
@@ -59,16 +61,15 @@ class Staffing:
 
     def check_wishes(self) -> None:
         """Raises what no number of machines would mend."""
+        vast = Machine("any", 2**60, most_ranks=2**20, site=self._geography.home)
         for own in role_specs(self._spec).values():
-            plan_stages(self._profile, [Machine("any", 2**60, most_ranks=2**20)], Wishes.of(own))
+            plan_stages(self._profile, [vast], Wishes.of(own))
 
     def _new_plan(self, machines: Sequence[MachineSpec], spec: NetworkSpec) -> Plan:
         try:
             plans = plan_apart(spec, self._profile, machines)
         except DinError as error:
-            lack = self._shortfall(machines, spec)
-            remedy = f"; one more machine with {format_memory(lack)} would do" if lack else ""
-            raise DinError(f"{error}{remedy}") from None
+            raise DinError(f"{error}{self._remedy(machines, spec)}") from None
         # Each may use all of its seat, which leaves it room to stand in for a neighbour.
         posts = (
             Post(
@@ -76,6 +77,7 @@ class Staffing:
                 role=role,
                 layers=stage.layers,
                 device=seat.device,
+                site=seat.site,
                 shares=tuple(
                     Share(machine=machine, slot=slot, memory=seat.memory) for machine, slot in seat.places
                 ),
@@ -84,12 +86,19 @@ class Staffing:
         )
         return Plan(posts=tuple(posts), makeshift=spec is not self._spec)
 
-    def _shortfall(self, machines: Sequence[MachineSpec], spec: NetworkSpec) -> int | None:
+    def _remedy(self, machines: Sequence[MachineSpec], spec: NetworkSpec) -> str:
+        """The unnamed site stands for any."""
+        for site in dict.fromkeys(["", self._geography.home]):
+            if lack := self._shortfall(machines, spec, site):
+                return f"; one more machine{site and f' at {site}'} with {format_memory(lack)} would do"
+        return ""
+
+    def _shortfall(self, machines: Sequence[MachineSpec], spec: NetworkSpec, site: str) -> int | None:
         """The memory of the smallest machine that would be enough, if one would."""
 
         def is_enough(memory: int) -> bool:
             gpus = Gpus(memory=str(memory)) if common_device(spec) is Device.CUDA else None
-            extra = MachineSpec(name="another", memory=str(memory), gpus=gpus)
+            extra = MachineSpec(name="another", memory=str(memory), gpus=gpus, site=site or None)
             with suppress(DinError):
                 return bool(plan_apart(spec, self._profile, [*machines, extra]))
             return False
@@ -100,20 +109,33 @@ class Staffing:
         return sizes[bisect_left(sizes, True, key=is_enough)] if is_enough(sizes[-1]) else None
 
     def _substitute(self, plan: Plan, lost: str, machines: Sequence[MachineSpec]) -> Plan:
-        """Gives a lost machine's posts to the fastest idle one that has room for them all."""
+        """Gives a lost machine's posts to the nearest, then the fastest, idle one with room for all."""
         idle, busy = [], plan.machines
-        role = next(post.role for post in plan.posts if lost in post.machines)  # a machine has only one
+        first = next(post for post in plan.posts if lost in post.machines)  # only the trusted mix roles
         with suppress(DinError):
             idle = offers(
-                [machine for machine in machines if machine.name not in busy], self._spec.for_role(role)
+                [machine for machine in machines if machine.name not in busy], self._spec.for_role(first.role)
             )
+        near = {self._geography.home, *(post.site for post in plan.posts)}
+        idle = [offer for offer in idle if self._may_stand_in(offer.site, plan, lost)]
         idle.sort(key=lambda offer: speed_of(offer).seconds_per_byte())
+        idle.sort(key=lambda offer: (offer.site != first.site, offer.site not in near))
         for floor in self._profile.kv_floors:
             for name in dict.fromkeys(offer.name for offer in idle):
                 devices = {offer.device: offer for offer in idle if offer.name == name}
                 if posts := self._moved(plan.posts, lost, devices, floor):
                     return plan.model_copy(update={"posts": posts})
         return plan
+
+    def _may_stand_in(self, site: str, plan: Plan, lost: str) -> bool:
+        """Ranks stay at one site, and the ends at trusted ones."""
+        last = self._profile.layer_count - 1
+        return all(
+            (site == post.site or post.machines == [lost])
+            and (self._geography.may_hold_ends([site]) or 0 < post.layers.start <= post.layers.end < last)
+            for post in plan.posts
+            if lost in post.machines
+        )
 
     def _moved(
         self, posts: Sequence[Post], lost: str, devices: dict[Device, Machine], floor: int
@@ -133,7 +155,8 @@ class Staffing:
                 if any(new.memory < needed for new in set(shares) - set(post.shares)):
                     return None
                 rendezvous = "" if post.shares[0].machine == lost else post.rendezvous
-                post = post.model_copy(update={"shares": shares, "rendezvous": rendezvous})
+                site = devices[post.device].site
+                post = post.model_copy(update={"shares": shares, "rendezvous": rendezvous, "site": site})
             moved.append(post)
         return tuple(moved)
 
@@ -142,12 +165,12 @@ class Staffing:
         members = [
             Member(
                 post.name, "", post.layers, post.layers, min(share.memory for share in post.shares),
-                [Peer()] * (len(post.shares) - 1),
+                [Peer()] * (len(post.shares) - 1), site=post.site,
             )
             for post in posts
         ]  # fmt: skip
         for _ in posts if may_take_over else ():
-            if not (moves := cover_gap(self._profile, members)):
+            if not (moves := cover_gap(self._profile, members, self._geography.trusted)):
                 break
             members = [replace(member, layers=moves.get(member, member.layers)) for member in members]
         return first_gap((member.layers for member in members), self._profile.layer_count) is None

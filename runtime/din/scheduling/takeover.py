@@ -1,6 +1,6 @@
 """Which executors should hold other layers than they do: to cover a gap, or because it has closed. Pure."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from itertools import combinations_with_replacement
 
 from din.planner.costs import Holder
@@ -13,8 +13,13 @@ from din.spec.choices import Device
 from din.spec.layers import LayerRange
 
 
-def cover_gap(profile: ModelProfile, members: Sequence[Member]) -> dict[Member, LayerRange]:
-    """New layers for as few of the first gap's neighbours as can hold it. Empty if they cannot."""
+def cover_gap(
+    profile: ModelProfile, members: Sequence[Member], trusted: Set[str] = frozenset()
+) -> dict[Member, LayerRange]:
+    """New layers for as few of the first gap's neighbours as can hold it. Empty if they cannot.
+
+    If there are `trusted` sites, only executors there may take the first layer or the last.
+    """
     gap = first_gap((member.layers for member in members), profile.layer_count)
     if gap is None:
         return {}
@@ -28,6 +33,9 @@ def cover_gap(profile: ModelProfile, members: Sequence[Member]) -> dict[Member, 
             start = chain[first - 1].layers.end + 1 if first else 0
             end = chain[last + 1].layers.start - 1 if last + 1 < len(chain) else profile.layer_count - 1
             takers = chain[first : last + 1]
+            at_ends = takers[: start == 0] + takers[-1:] * (end == profile.layer_count - 1)
+            if trusted and any(taker.site not in trusted for taker in at_ends):
+                continue
             holders, span = [_holder(profile, taker, floor) for taker in takers], LayerRange(start, end)
             if start <= gap.start and gap.end <= end and (ranges := balance(holders, span)):
                 return {m: layers for m, layers in zip(takers, ranges, strict=True) if layers != m.layers}

@@ -46,6 +46,7 @@ class Post(_Message):
     device: Device
     shares: tuple[Share, ...]  # one for each rank
     rendezvous: str = ""  # where rank 0 listens for the others, once its machine has said
+    site: str = ""  # of all its machines
 
     @property
     def machines(self) -> list[str]:
