@@ -25,7 +25,7 @@ NETWORK = authority()
 
 @asynccontextmanager
 async def registrar():
-    running = Registrar(NETWORK, "sésame", LOOPBACK, 0, scheduler_port=7)
+    running = Registrar(NETWORK, "sésame", LOOPBACK, 0, scheduler=":7")
     task = asyncio.create_task(running.run())
     await asyncio.sleep(0)
     try:

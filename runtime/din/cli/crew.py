@@ -5,7 +5,7 @@ import itertools
 import signal
 import socket
 from collections.abc import Callable, Coroutine, Iterator, Sequence
-from contextlib import suppress
+from contextlib import AbstractContextManager, ExitStack, nullcontext, suppress
 from typing import Any
 
 from din.cli.child import Child
@@ -20,6 +20,7 @@ from din.transport.description import Description
 
 # An executor that was put out by mistake registers again within this time, and keeps its weights.
 RETURN_SECONDS = 1.0
+FAR_RETURN_SECONDS = 5.0  # at another site than the scheduler, after a cut
 # One that a scheduler has not heard of for this long is lost too. It may have frozen under the one before.
 UNHEARD_SECONDS = 30.0
 MAX_BACKOFF_SECONDS = 30.0
@@ -46,6 +47,7 @@ class Crew:
         self.revision = spec.model.revision
         self.spares: list[Child] = []
         self.patient = False  # until it is, an executor that never gets ready ends this program
+        self.offer_port: Callable[[str], AbstractContextManager[int]] = lambda _: nullcontext(0)
         self._tasks = tasks
         self._children = children
         self._lookout = lookout
@@ -147,7 +149,7 @@ class Crew:
 
     async def _run(self, orders: Orders, name: str) -> tuple[str, bool]:
         """Returns why the executor has gone, and whether it failed by itself."""
-        first, ranks = orders[0], []
+        first, ranks, ports = orders[0], [], ExitStack()
         rendezvous = (
             self.rendezvous(first) if first.rank.number == 0 < first.rank.of - 1 else first.rendezvous
         )
@@ -155,16 +157,20 @@ class Crew:
             for order in orders:
                 ranks.append(child := await self._take_spare())
                 child.name = f"{name}/rank{order.rank.number}" if order.rank.number else name
-                told = order.model_copy(update={"node_id": child.name, "rendezvous": rendezvous})
+                port = ports.enter_context(self.offer_port(order.host))
+                told = order.model_copy(
+                    update={"node_id": child.name, "port": port, "rendezvous": rendezvous}
+                )
                 child.write_line(told.model_dump_json())
                 self._working.add(child)
             self._lookout.look_again()  # there is a spare fewer
-            return await self._until_gone(ranks, name)
+            return await self._until_gone(ranks, name, first.site)
         except asyncio.CancelledError:
             if asyncio.current_task() in self._retired.get(orders, []):
                 await self._retire(ranks, name)
             raise
         finally:
+            ports.close()
             self._working.difference_update(ranks)
             for rank in ranks:
                 rank.kill()
@@ -178,8 +184,9 @@ class Crew:
             if not (self._lookout.latest and _is_ready(self._lookout.latest, name)):
                 return
 
-    async def _until_gone(self, ranks: list[Child], name: str) -> tuple[str, bool]:
-        signs = [self._until_lost({rank.name for rank in ranks}), self._until_unheard(name)]
+    async def _until_gone(self, ranks: list[Child], name: str, site: str) -> tuple[str, bool]:
+        seconds = RETURN_SECONDS if site == self.spec.scheduler_site else FAR_RETURN_SECONDS
+        signs = [self._until_lost({rank.name for rank in ranks}, seconds), self._until_unheard(name)]
         watches: list[Coroutine[Any, Any, str]] = [*signs, *map(_until_frozen, ranks)]
         verdicts = [asyncio.create_task(watch) for watch in watches]
         try:
@@ -198,8 +205,8 @@ class Crew:
     async def _until_ready(self, name: str) -> None:
         await self._lookout.until(lambda seen: _is_ready(seen, name))
 
-    async def _until_lost(self, names: set[str]) -> str:
-        lost = (await self._lookout.until_lasting(lambda seen: names & seen.lost.keys(), RETURN_SECONDS)).lost
+    async def _until_lost(self, names: set[str], seconds: float) -> str:
+        lost = (await self._lookout.until_lasting(lambda seen: names & seen.lost.keys(), seconds)).lost
         return "; ".join(f"{name} is lost: {lost[name]}" for name in sorted(names & lost.keys()))
 
     async def _until_unheard(self, name: str) -> str:

@@ -88,7 +88,7 @@ def stand_by(
         listener = bind(*split_address(order.rendezvous))
     options = ExecutorOptions(
         name, order.layers, order.scheduler, order.revision, dtype, quantization, order.device, order.memory,
-        order.threads, order.host, node_id=order.node_id, gpu=order.gpu, rank=order.rank,
+        order.threads, order.host, order.port, node_id=order.node_id, gpu=order.gpu, rank=order.rank,
         rendezvous=order.rendezvous, role=order.role, site=order.site,
     )  # fmt: skip
     _run_rank(options, model if model and model.profile.revision == order.revision else None, listener)

@@ -17,11 +17,14 @@ from din.planner.profile import ModelProfile
 from din.scheduling.staffing import Staffing
 from din.spec.resources import NetworkSpec
 from din.transport.certificates import Identity, issue, new_authority
-from din.transport.channels import join_address, split_address
+from din.transport.channels import LOOPBACK, join_address, split_address
 from din.transport.description import Description
 from din.transport.enrolment import Registrar
+from din.transport.gateway import ENROLMENT_PORT, Gateway
 from din.transport.identity import IDENTITY_VARIABLE, LIFETIME
 from din.transport.tokens import TOKEN_VARIABLE, TRUSTED_TOKEN_VARIABLE, generate_token, own_token
+from din.transport.tunnel import Tunnel
+from din.transport.whereabouts import FIRST_MACHINE, Whereabouts, published
 
 AUTHORITY_LIFETIME = timedelta(days=36500)  # it ends with this process, which alone has its key
 
@@ -32,8 +35,9 @@ class Gathering:
 
     quorum: int
     host: str
-    port: int  # for enrolment; the scheduler has the next
+    port: int  # that machines join at; the scheduler has the next
     memory: int | None  # that this machine offers
+    gateway: str | None = None  # where machines join instead, if this one is behind NAT
 
 
 def first_address() -> str:
@@ -65,6 +69,7 @@ class ServeWithOthers(Serve):
             "network": spec.model_dump_json(by_alias=True),
         }
         self._chosen_token = own_token()
+        self._token = self._chosen_token or generate_token()
         self._made_trusted_token = ensure_trusted_token() if spec.trusted_sites else None
         self._authority = new_authority("din", datetime.now(UTC), AUTHORITY_LIFETIME)
 
@@ -76,17 +81,33 @@ class ServeWithOthers(Serve):
     def _issue(self) -> Identity:
         return issue(self._authority, "first machine", datetime.now(UTC), LIFETIME)
 
+    async def _supervise(self, tasks: asyncio.TaskGroup) -> None:
+        """Any machine that joins may be behind NAT, so there is always a gateway."""
+        host, port, address = self._gathering.host, self._gathering.port, self._gathering.gateway
+        if not address:
+            gateway = Gateway(host, port, self._token)
+            tasks.create_task(gateway.run())
+            address = join_address(host, gateway.port)
+        self._tunnel = tunnel = Tunnel(address, self._token, FIRST_MACHINE)
+        await tunnel.open()
+        tasks.create_task(tunnel.keep_open())
+        Whereabouts(
+            tunnel.name, self._spec.scheduler_site, bool(self._gathering.gateway), tunnel.proxy
+        ).bequeath()
+        await super()._supervise(tasks)
+
     def _prepare(self, tasks: asyncio.TaskGroup) -> int:
-        token, host = self._chosen_token or generate_token(), self._gathering.host
-        registrar = Registrar(
-            self._authority, token, host, self._gathering.port, split_address(self._address)[1]
-        )
+        token, port = self._token, split_address(self._address)[1]
+        scheduler = published(self._address if self._gathering.gateway else f":{port}")
+        registrar = Registrar(self._authority, token, LOOPBACK, 0, scheduler)
+        self._tunnel.offers |= {ENROLMENT_PORT: join_address(LOOPBACK, registrar.port), port: self._address}
+        self._crew.offer_port = self._tunnel.offer_port
         tasks.create_task(registrar.run())
         tasks.create_task(self._wallet.keep_fresh(lambda: asyncio.to_thread(self._issue)))
         # A token that the user chose stays out of the log. In the environment, `ps` does not show one.
         where = f", with the same {TOKEN_VARIABLE}" if self._chosen_token else ""
         setting = "" if self._chosen_token else f"{TOKEN_VARIABLE}={token} "
-        command = f"din join {join_address(host, registrar.port)}"
+        command = f"din join {self._tunnel.gateway}"
         print(f"On each other machine{where}, run:\n  {setting}{command}")
         if self._spec.sites:
             print(f"Add --site NAME to say where it is. This one is at {self._spec.scheduler_site}.")

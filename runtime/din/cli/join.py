@@ -1,6 +1,8 @@
 """`din join`: adds this machine to a network that `din serve --machines` started."""
 
 import asyncio
+import re
+import secrets
 from pathlib import Path
 
 from din.cli.crew import Crew
@@ -17,6 +19,8 @@ from din.transport.channels import host_facing, reserve_port
 from din.transport.description import Description
 from din.transport.roster import Invitation, machine_of
 from din.transport.tokens import TRUSTED_TOKEN_VARIABLE, trusted_token
+from din.transport.tunnel import Tunnel
+from din.transport.whereabouts import Whereabouts
 
 
 class Join(Supervisor):
@@ -29,6 +33,7 @@ class Join(Supervisor):
         device: Device,
         host: str | None,
         site: str = "",
+        outbound_only: bool = False,
     ) -> None:
         super().__init__()
         self._registrar = address
@@ -38,6 +43,7 @@ class Join(Supervisor):
         self._device = device
         self._host = host
         self._site = site
+        self._outbound_only = outbound_only
         self._joiner: Joiner | None = None
         self._leaving = asyncio.Event()
 
@@ -50,8 +56,9 @@ class Join(Supervisor):
             raise no_answer(self._registrar)
         identity, self._address = admission
         self._wallet.put(identity)
+        tunnel = await self._open_tunnel(tasks)
         spec = self._own_spec(await ask_to_join(self._address))
-        host = self._host or host_facing(self._address)
+        host = self._host or host_facing(self._registrar)
         reserve_port(host).close()  # an address that is not this machine's is reported now
         self._display.announce(f"Opening {spec.model.source}", waits=True)
         tasks.create_task(self._lookout.follow(self._address, self._show))
@@ -60,6 +67,7 @@ class Join(Supervisor):
         profile = (await self._lookout.until(lambda seen: seen.profile)).profile
         crew = Crew(spec, tasks, self._children, self._lookout, self._display.say)
         crew.revision = profile.revision if profile else None
+        crew.offer_port = tunnel.offer_port
         await crew.add_spare()
         self._joiner = Joiner(crew, self._display, self._address, host, first=False, site=self._site)
         tasks.create_task(self._joiner.run(self._memory))
@@ -71,6 +79,18 @@ class Join(Supervisor):
         )
         await self._joiner.leave()
         self._stop()
+
+    async def _open_tunnel(self, tasks: asyncio.TaskGroup) -> Tunnel:
+        """Even without NAT here: it is how sites that have one call this machine."""
+        tunnel = Tunnel(self._registrar, self._token, secrets.token_hex(4))
+        seen, is_translated = await tunnel.open()
+        tasks.create_task(tunnel.keep_open())
+        if behind_nat := is_translated or self._outbound_only:
+            # Without a name, those behind one NAT are taken to reach one another, and no one else.
+            self._site = self._site or "nat-" + "-".join(re.findall("[0-9a-f]+", seen))
+            self._display.say(f"Behind NAT at site {self._site}: other sites are met at {self._registrar}")
+        Whereabouts(tunnel.name, self._site, behind_nat, tunnel.proxy).bequeath()
+        return tunnel
 
     async def _renew(self) -> Identity | None:
         if not (admission := await ask_for_identity(self._registrar, self._token)):

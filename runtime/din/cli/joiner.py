@@ -17,7 +17,7 @@ from din.spec.choices import Device, Role
 from din.spec.machines import MachineSpec
 from din.spec.quantity import format_memory, parse_memory
 from din.transport.certificates import Identity
-from din.transport.channels import join_address, open_aio_channel, split_address
+from din.transport.channels import open_aio_channel
 from din.transport.din_pb2 import Letter
 from din.transport.din_pb2_grpc import MembershipStub
 from din.transport.enrolment import ANSWER_SECONDS, enrol
@@ -31,13 +31,12 @@ RETRY_SECONDS = 0.25
 async def ask_for_identity(address: str, token: str) -> tuple[Identity, str] | None:
     """With the scheduler's address. None if nothing answers."""
     try:
-        identity, port = await enrol(address, token)
+        return await enrol(address, token)
     except grpc.aio.AioRpcError as error:
         if mismatch := enrolment_source(token).mismatch(error.details()):
             raise DinError(f"cannot join {address}: {mismatch}") from None
         _raise_if_refused(address, error)
         return None
-    return identity, join_address(split_address(address)[0], port)
 
 
 async def ask_to_join(address: str) -> Invitation:

@@ -111,6 +111,10 @@ def serve(
     ] = None,
     site: SiteOption = None,
     trusted: Trusted = False,
+    gateway: Annotated[
+        str | None,
+        Option(help="Behind NAT: HOST:PORT of the `din gateway` that others are to join at."),
+    ] = None,
 ) -> None:
     """Run a scheduler and its executors on this machine. The API key, if any, is read from DIN_API_KEY."""
     from din.cli.network_options import network_from
@@ -119,6 +123,9 @@ def serve(
     from din.spec.state import PASSWORD_VARIABLE
 
     spec, name = network_from(context)
+    if gateway is not None:
+        site = site or spec.scheduler_site or "home"  # the others must not be taken for its neighbours
+        _check_gateway(gateway, machines)
     spec = with_scheduler_at(spec, site, trusted)
     if spec.tls_secret and not tls_certificate:
         raise DinError(f"{file} asks for HTTPS: outside a cluster, give --tls-certificate and --tls-key")
@@ -139,6 +146,7 @@ def serve(
         _one_address(grpc_host) or first_address(),
         GRPC_PORT if grpc_port is None else grpc_port,
         parse_memory(memory) if memory else None,
+        gateway,
     )
     spec = spec.model_copy(update={"memory": None}) if memory else spec
     ServeWithOthers(spec, name, http, gathering).run()
@@ -159,6 +167,12 @@ def join(
     ] = None,
     grpc_host: OwnAddress = None,
     site: SiteOption = None,
+    outbound_only: Annotated[
+        bool,
+        Option(
+            "--outbound-only", help="A firewall lets no other site connect here. NAT is noticed without this."
+        ),
+    ] = False,
 ) -> None:
     """Add this machine to a network that `din serve --machines` started. It is given its layers."""
     from din.cli.join import Join
@@ -170,7 +184,29 @@ def join(
     if not (token := (token or "").strip() or own_token()):
         raise DinError(f"give the token that `din serve` printed, in {TOKEN_VARIABLE} or with --token")
     offer = parse_memory(memory) if memory else None
-    Join(address, token, model, offer, device, _one_address(grpc_host), site_name(site)).run()
+    Join(address, token, model, offer, device, _one_address(grpc_host), site_name(site), outbound_only).run()
+
+
+@app.command()
+def gateway(
+    host: Annotated[str, Option(help="The address to listen on.")] = "0.0.0.0",
+    port: Annotated[int, Option(min=0, max=65535, help="The port that machines join at.")] = GRPC_PORT,
+) -> None:
+    """Let machines join a `din serve --machines` that is behind NAT. The token is read from DIN_TOKEN."""
+    from din.cli.gateway import run_gateway
+
+    run_gateway(host, port)
+
+
+def _check_gateway(address: str, machines: int | None) -> None:
+    from din.transport.channels import split_address
+    from din.transport.tokens import TOKEN_VARIABLE, own_token
+
+    split_address(address)
+    if machines is None:
+        raise DinError("--gateway is for other machines, and needs --machines")
+    if not own_token():
+        raise DinError(f"--gateway needs the token that `din gateway` has, in {TOKEN_VARIABLE}")
 
 
 def _one_address(host: str | None) -> str | None:

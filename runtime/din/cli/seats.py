@@ -38,6 +38,7 @@ class Order(BaseModel):
     role: Role
     scheduler: str
     host: str = LOOPBACK
+    port: int = 0
     revision: str | None
     layers: LayerRange
     memory: int

@@ -23,6 +23,7 @@ from din.spec.layers import LayerRange
 from din.transport.channels import SERVICE_NAME, join_address, listen, new_server
 from din.transport.din_pb2 import Greeting, Layers, Peer
 from din.transport.health import HealthService
+from din.transport.whereabouts import published
 
 # Each stream from an earlier stage holds a thread. They are started only as needed.
 SERVER_THREADS = 1024
@@ -46,7 +47,7 @@ class Worker(ABC):
         self._servers = [self._server]
         if options.probe_port:
             self._servers.append(health.for_probes(options.host, options.probe_port))
-        self.address = join_address(self.host, listen(self._server, options.host, options.port))
+        self.address = published(join_address(self.host, listen(self._server, options.host, options.port)))
         self.node_id = options.node_id or f"{socket.gethostname()}/{self.address}"
 
     def run(self) -> None:

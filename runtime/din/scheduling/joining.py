@@ -35,10 +35,11 @@ class JoiningService(din_pb2_grpc.MembershipServicer):
     async def run(self, network: Network) -> None:
         self._fingerprint = network.profile.fingerprint
         self._membership, told = Membership(self._spec, network.profile, self._quorum), None
+        self._cuts = network.cuts
         self._opened.set()
         while True:
             working = {machine_of(rank.node_id) for each in network.registry.values() for rank in each.ranks}
-            self._membership.tick(working, serving=network.missing() is None)
+            self._membership.tick(working, network.missing() is None, self._cuts.sites)
             if self._membership.roster != told:
                 told = self._membership.roster
                 self._changed.set()
@@ -77,11 +78,13 @@ class JoiningService(din_pb2_grpc.MembershipServicer):
             listening.cancel()
             if self._streams.get(name) is context:
                 del self._streams[name]
-                self._membership.hang_up(name)
+                if (hello.machine.site or "") == self._cuts.own_site:  # or it may be its link that broke
+                    self._membership.hang_up(name)
 
     async def _listen(self, letters: AsyncIterator[din_pb2.Letter], machine: MachineSpec) -> None:
         """A machine stays what its first letter showed it to be."""
         async for letter in letters:
+            self._cuts.hear(machine.site or "")
             presence = Presence.model_validate_json(letter.json)
             self._membership.hear(presence.model_copy(update={"machine": machine}))
 

@@ -49,11 +49,11 @@ class Membership:
         if name in self._joined:
             self._joined[name].silent_ticks = SILENT_TICKS
 
-    def tick(self, working: Set[str], serving: bool) -> None:
-        """A silent machine is lost, unless it is among those `working`, which have a registered executor."""
+    def tick(self, working: Set[str], serving: bool, cut_off: Set[str] = frozenset()) -> None:
+        """A silent machine is lost, unless its site is `cut_off`, or it is `working`: has an executor."""
         self._has_served |= serving
         for name, joined in list(self._joined.items()):
-            joined.silent_ticks += 1
+            joined.silent_ticks = 0 if (joined.machine.site or "") in cut_off else joined.silent_ticks + 1
             if joined.silent_ticks > SILENT_TICKS and name not in working:
                 del self._joined[name]
         machines = tuple(each.machine for _, each in sorted(self._joined.items()) if not each.leaving)

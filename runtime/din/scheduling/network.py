@@ -5,11 +5,11 @@ import logging
 import secrets
 import time
 from collections.abc import Callable
-from functools import partial
 
 from din.planner.profile import ModelProfile
 from din.scheduling.checkups import check_until_lost, seconds_stuck
 from din.scheduling.copying.traffic import Traffic
+from din.scheduling.cuts import Cuts
 from din.scheduling.engine import Engine
 from din.scheduling.pages import PagePool
 from din.scheduling.registry import Member, Registry
@@ -43,6 +43,7 @@ class Network:
         self.engine = self.engines[Role.DECODE]  # the one that callers' requests go to
         self.traffic = Traffic(profile, settings, state, self.engines, self._send_errand)
         self._state = state
+        self.cuts = Cuts(settings.scheduler_site)
         self.channels = ChannelPool(settings.routing.idle_channel_seconds)
         self._settings = settings
         self._on_change = on_change
@@ -149,6 +150,7 @@ class Network:
         if self.registry.get(member.node_id) is not member:
             return
         member.heard_at, engine = time.monotonic(), self.engines[member.role]
+        self.cuts.hear(member.site)
         match report.WhichOneof("kind"), member.replica:
             case "result", _:
                 engine.complete(report.result)
@@ -202,8 +204,28 @@ class Network:
 
     async def _check_up(self, member: Member, capacity: din_pb2.Capacity) -> None:
         """It serves only once it has passed: reaching the scheduler does not show that it can be reached."""
-        enlist = partial(self._enlist, member, capacity)
-        reason, culprit = await check_until_lost(member, self._settings.health.limits, self.channels, enlist)
+        was_excused = False  # since it last passed
+
+        def enlist() -> None:
+            nonlocal was_excused
+            was_excused = False
+            if not member.replica:
+                self._enlist(member, capacity)
+
+        def is_needed() -> bool:
+            if member.role is Role.PREFILL or not member.replica:
+                return False
+            return not self.engine.batcher.can_do_without(member.replica)
+
+        while True:
+            reason, culprit = await check_until_lost(
+                member, self._settings.health.limits, self.channels, enlist
+            )
+            if was_excused or not await self.cuts.excuse(member.site, is_needed):
+                break
+            was_excused = True
+            for rank in member.ranks:  # a channel that has failed would wait before it tries again
+                self.channels.drop(rank.address)
         self.remove(member, reason, culprit=culprit)
 
     def _clear(self, member: Member) -> None:

@@ -11,6 +11,8 @@ import grpc
 from din.errors import DinError
 from din.transport.certificates import MEMBER_NAME, Identity
 from din.transport.identity import Source, own_identity, own_source
+from din.transport.retransmission import hasten_connections
+from din.transport.whereabouts import way_to
 
 SERVICE_NAME = "din.InferenceService"
 LEADER_SERVICE = "din.Leader"  # healthy on the one scheduler that executors and callers should reach
@@ -42,11 +44,20 @@ PROBE_OPTIONS = [("grpc.max_receive_message_length", 1024), ("grpc.so_reuseport"
 
 def open_channel(address: str, identity: Identity | None = None) -> grpc.Channel:
     """It keeps the identity that it was opened with, by default this process's present one."""
-    return grpc.secure_channel(address, _credentials(identity), CHANNEL_OPTIONS)
+    target, options = _way(address)
+    return grpc.secure_channel(target, _credentials(identity), options)
 
 
 def open_aio_channel(address: str, identity: Identity | None = None) -> grpc.aio.Channel:
-    return grpc.aio.secure_channel(address, _credentials(identity), CHANNEL_OPTIONS)
+    target, options = _way(address)
+    return grpc.aio.secure_channel(target, _credentials(identity), options)
+
+
+def _way(address: str) -> tuple[str, list[tuple[str, int | str]]]:
+    target, gateway = way_to(address)
+    hasten_connections(gateway or target)
+    proxy: dict[str, int | str] = {"grpc.enable_http_proxy": 1, "grpc.http_proxy": gateway} if gateway else {}
+    return target, list((dict(CHANNEL_OPTIONS) | proxy).items())
 
 
 def _credentials(identity: Identity | None) -> grpc.ChannelCredentials:
@@ -115,7 +126,9 @@ def _family(host: str) -> socket.AddressFamily:
 def listen(server: grpc.Server | grpc.aio.Server, host: str, port: int, source: Source | None = None) -> int:
     """Binds the server and returns its port, which the system chooses if `port` is 0."""
     credentials = _server_credentials(source or own_source())
-    return _bound(join_address(host, port), lambda address: server.add_secure_port(address, credentials))
+    port = _bound(join_address(host, port), lambda address: server.add_secure_port(address, credentials))
+    hasten_connections(join_address(host, port))
+    return port
 
 
 def listen_in_plaintext(server: grpc.Server | grpc.aio.Server, host: str, port: int) -> int:

@@ -1,6 +1,6 @@
 """Trades a token for a certificate of the network.
 
-Enrolment has a port of its own, with mutual TLS from the authority that the token makes. So each side proves
+Enrolment has its own server, with mutual TLS from the authority that the token makes. So each side proves
 that it knows the token, and neither sends it.
 """
 
@@ -28,15 +28,15 @@ class _Application(BaseModel):
 class _Admission(BaseModel):
     trusted: bytes
     certificate: bytes
-    scheduler_port: int
+    scheduler: str  # without its host, if that is the one that was asked
 
 
 class Registrar(MembershipServicer):
     """Listens from the moment that it is made, which must be on the event loop."""
 
-    def __init__(self, authority: Authority, token: str, host: str, port: int, scheduler_port: int) -> None:
+    def __init__(self, authority: Authority, token: str, host: str, port: int, scheduler: str) -> None:
         self._authority = authority
-        self._scheduler_port = scheduler_port
+        self._scheduler = scheduler
         self._server = new_aio_server()
         add_MembershipServicer_to_server(self, self._server)
         self.port = listen(self._server, host, port, enrolment_source(token))
@@ -55,13 +55,13 @@ class Registrar(MembershipServicer):
         except ValueError:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, "the letter has no certificate request")
         admission = _Admission(
-            trusted=self._authority.certificate, certificate=certificate, scheduler_port=self._scheduler_port
+            trusted=self._authority.certificate, certificate=certificate, scheduler=self._scheduler
         )
         return Letter(json=admission.model_dump_json())
 
 
-async def enrol(address: str, token: str) -> tuple[Identity, int]:
-    """With the scheduler's port. The key is made here, and stays here."""
+async def enrol(address: str, token: str) -> tuple[Identity, str]:
+    """With the scheduler's address. The key is made here, and stays here."""
     key = new_key()
     application = _Application(request=request_for(key, socket.gethostname() or "machine"))
     async with open_aio_channel(address, enrolment_source(token).current()) as channel:
@@ -69,4 +69,5 @@ async def enrol(address: str, token: str) -> tuple[Identity, int]:
             Letter(json=application.model_dump_json()), timeout=ANSWER_SECONDS
         )
     admission = _Admission.model_validate_json(letter.json)
-    return Identity(admission.trusted, admission.certificate, key), admission.scheduler_port
+    host = address.rpartition(":")[0] if admission.scheduler.startswith(":") else ""
+    return Identity(admission.trusted, admission.certificate, key), host + admission.scheduler

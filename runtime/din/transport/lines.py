@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from din.errors import DinError
-from din.transport.certificates import MEMBER_NAME
+from din.transport.certificates import MEMBER_NAME, Identity
 from din.transport.channels import split_address
 from din.transport.identity import own_identity, own_source
 
@@ -154,7 +154,10 @@ def dial[T](address: str, begin: Callable[[Line], T], is_wanted: Callable[[], bo
 
 
 def _context(is_server: bool) -> ssl.SSLContext:
-    identity = own_identity()
+    return tls_context(own_identity(), is_server)
+
+
+def tls_context(identity: Identity, is_server: bool) -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER if is_server else ssl.PROTOCOL_TLS_CLIENT)
     context.minimum_version, context.verify_mode = ssl.TLSVersion.TLSv1_3, ssl.CERT_REQUIRED
     context.load_verify_locations(cadata=identity.trusted.decode("ascii", "ignore"))

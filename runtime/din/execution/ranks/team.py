@@ -21,6 +21,7 @@ from din.transport.channels import MAX_MESSAGE_BYTES, split_address
 from din.transport.din_pb2 import Greeting, Order, Peer, Welcome
 from din.transport.lines import Line
 from din.transport.steps import BadFrame, checked_size
+from din.transport.whereabouts import within_site
 
 LEADER_LOST = "rank 0 of this stage is lost"
 # When the line closes, an order to leave may still lie unread in it.
@@ -85,7 +86,7 @@ class Leading(Team):
                 self._send(Welcome(memory=self.memory, shared_file=name).SerializeToString())
                 self.add_up = all_reduce.through_memory(name, rank, self._check)
         else:
-            host, _ = split_address(own.peer.address)
+            host, _ = split_address(within_site(own.peer.address))
             shared = SharedStore(host)
             self._send(Welcome(memory=self.memory, store=shared.address).SerializeToString())
             self.add_up = all_reduce.through_group(shared, rank, host, arithmetic)
@@ -125,7 +126,7 @@ class Following(Team):
         if welcome.shared_file:
             self.add_up = all_reduce.through_memory(welcome.shared_file, rank, self._check)
         else:
-            host, _ = split_address(own.peer.address)
+            host, _ = split_address(within_site(own.peer.address))
             self.add_up = all_reduce.through_group(SharedStore(host, welcome.store), rank, host, arithmetic)
 
     def orders(self, width: int) -> Iterator[tuple[Order, memoryview]]:
