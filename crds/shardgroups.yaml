@@ -212,6 +212,15 @@ spec:
                   pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                   type: string
                 type: array
+              sites:
+                description: The network's sites at which its replicas run, in turn; `""` is the nodes outside them.
+                  By default the site whose labels `nodeSelector` has, or else the scheduler's.
+                items:
+                  maxLength: 63
+                  pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?)?$
+                  type: string
+                maxItems: 999
+                type: array
             required:
             - network
             - layerStart

@@ -20,16 +20,19 @@ REPLICA_LABEL = f"{GROUP}/replica"  # shared by the pods whose ranks work togeth
 PART_LABEL = f"{GROUP}/part"  # which of those it is, such as 0-of-2
 SEVERAL_RANKS_LABEL = f"{GROUP}/several-ranks"  # on a pod that has more than one
 NODE_KIND_LABEL = f"{GROUP}/node-kind"  # what a measuring pod stands for
+SITE_LABEL = f"{GROUP}/site"
 POD_LABEL = f"{GROUP}/pod"  # its own name, by which a Service can pick it out
 USE_LABEL = f"{GROUP}/use"  # by which a Secret's owner offers it to networks
 DIGEST_ANNOTATION = f"{GROUP}/digest"  # of what the object was made from
 IMAGE_ANNOTATION = f"{GROUP}/image"
 TRANSPORT_ANNOTATION = f"{GROUP}/transport"
 SECRETS_ANNOTATION = f"{GROUP}/secrets"  # the versions of those that a pod mounts
+TRUST_ANNOTATION = f"{GROUP}/trust"  # the version of the token that a pod was started with
 ROTATE_ANNOTATION = f"{GROUP}/rotate-ca"  # users give it a new value to ask for a rotation
 CHANGED_ANNOTATION = f"{GROUP}/changed-at"
 IDENTITY_TYPE = f"{GROUP}/identity"
 STATE_TYPE = f"{GROUP}/state"
+TRUST_TYPE = f"{GROUP}/trust"
 
 HTTP_PORT = 8000
 PROBE_PORT = 8081
@@ -70,6 +73,10 @@ def identity_secret_name(network: str) -> str:
 
 def state_secret_name(network: str) -> str:
     return f"{network}-state"
+
+
+def trust_secret_name(network: str) -> str:
+    return f"{network}-trust"
 
 
 def valkey_name(network: str) -> str:

@@ -38,5 +38,6 @@ def secrets_named_by(network: InferenceNetwork) -> set[str]:
         names.identity_secret_name(name),
         names.key_secret_name(name),
         names.state_secret_name(name),
+        *([names.trust_secret_name(name)] if spec.trusted_sites else []),
         *(each.name for each in given if each),
     }

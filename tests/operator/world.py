@@ -18,7 +18,7 @@ from din.spec.quantity import MIB, parse_memory
 from din.spec.resources import InferenceNetwork, ShardGroup
 from din.transport.description import Description
 from din_operator.kinds import NETWORK, SECRET, is_ready, is_terminating, label, name_of, secret_data, uid_of
-from din_operator.manifests.executor import shunned_nodes
+from din_operator.manifests.sites import REQUIRED
 from din_operator.names import COMPONENT_LABEL, GPU, RELEASE_LABEL
 from din_operator.observe import new_identity
 from din_operator.plan.group import plan_group
@@ -74,6 +74,21 @@ def preferred_node(pod):
     for term in affinity.get("preferredDuringSchedulingIgnoredDuringExecution", []):
         return term["preference"]["matchFields"][0]["values"][0]
     return None
+
+
+def admits(node, pod):
+    """Whether the pod's required affinity lets it run there."""
+    facts = node["metadata"]["labels"] | {"metadata.name": name_of(node)}
+    required = pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED)
+    return not required or any(
+        term
+        and all(
+            (facts.get(rule["key"]) in rule["values"]) == (rule["operator"] == "In")
+            for rules in term.values()
+            for rule in rules
+        )
+        for term in required["nodeSelectorTerms"]
+    )
 
 
 def option(pod, name):
@@ -334,7 +349,7 @@ class World:
             memory, gpus = map(sum, zip(*map(_requests, [pod, *tenants]), strict=True))
             has = each["status"]["allocatable"]
             fits = memory <= parse_memory(has["memory"]) and gpus <= int(has.get(GPU, 0))
-            if fits and name_of(each) not in shunned_nodes(pod):
+            if fits and admits(each, pod):
                 pod["spec"]["nodeName"] = name_of(each)
                 return
         refusal = {"type": "PodScheduled", "status": "False", "reason": "Unschedulable"}

@@ -973,6 +973,11 @@ spec:
                           items:
                             type: string
                           type: array
+                        sites:
+                          description: Its site, or each replica's if they differ. `""` is the nodes outside `spec.sites`.
+                          items:
+                            type: string
+                          type: array
                         displaces:
                           description: The older ShardGroups that must stop before this stage has room.
                           items:
@@ -1035,6 +1040,11 @@ spec:
                         nodes:
                           description: The nodes that had room when the split was made, one for each pod, replica
                             by replica.
+                          items:
+                            type: string
+                          type: array
+                        sites:
+                          description: Its site, or each replica's if they differ. `""` is the nodes outside `spec.sites`.
                           items:
                             type: string
                           type: array
@@ -1230,6 +1240,12 @@ spec:
                             nodes:
                               description: The nodes that had room when the split was made, one for each pod, replica
                                 by replica.
+                              items:
+                                type: string
+                              type: array
+                            sites:
+                              description: Its site, or each replica's if they differ. `""` is the nodes outside
+                                `spec.sites`.
                               items:
                                 type: string
                               type: array
@@ -1454,6 +1470,44 @@ spec:
                 - expiresAt
                 type: object
                 description: The certificate authority of the network's mutual TLS.
+              links:
+                description: What has been measured on the links that steps take.
+                items:
+                  properties:
+                    sender:
+                      description: The executor that passes steps on, or `scheduler`.
+                      type: string
+                    receiver:
+                      description: The executor that takes them.
+                      type: string
+                    senderSite:
+                      default: ''
+                      description: The sender's site.
+                      type: string
+                    receiverSite:
+                      default: ''
+                      description: The receiver's site.
+                      type: string
+                    roundTripMs:
+                      description: The median of the recent round trips.
+                      type: number
+                    jitterMs:
+                      description: How much one round trip differs from the last, on average.
+                      type: number
+                    megabitsPerSecond:
+                      type: number
+                      description: The bandwidth. Left out until it has been measured.
+                    degraded:
+                      default: false
+                      description: It has become much worse than it was, and requests avoid it where they can.
+                      type: boolean
+                  required:
+                  - sender
+                  - receiver
+                  - roundTripMs
+                  - jitterMs
+                  type: object
+                type: array
             type: object
         required:
         - spec

@@ -15,9 +15,9 @@ spec:
   validations:
     - expression: >-
         request.kind.kind != 'Secret' || object.type == 'din.dev/identity'
-        || (request.operation == 'CREATE' && object.type == 'din.dev/state')
+        || (request.operation == 'CREATE' && object.type in ['din.dev/state', 'din.dev/trust'])
         || (request.operation == 'CREATE' && object.type == 'Opaque' && request.name.endsWith('-api-key'))
-      message: the operator writes only networks' identities, their stores' secrets and their first API keys
+      message: the operator writes only networks' identities, their stores' secrets, their sites' tokens and their first API keys
       reason: Forbidden
     - expression: >-
         request.kind.kind != 'Pod'

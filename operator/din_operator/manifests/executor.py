@@ -21,6 +21,7 @@ from din_operator.manifests.runtime_pod import (
     probes,
     runtime_pod_spec,
 )
+from din_operator.manifests.sites import REQUIRED, required_nodes, trust_variable
 from din_operator.settings import RuntimeSettings
 
 CUDA_HOST_MEMORY = 2 * GIB  # the interpreter, CUDA's libraries, and tensors on their way to the GPU
@@ -28,12 +29,20 @@ DEFAULT_MILLICORES = 250
 # For each rank. CPUs add up through about 1 MiB each; NCCL keeps buffers for every channel and peer.
 _SHARED_MEMORY = {Device.CPU: 8 * MIB, Device.CUDA: GIB}
 _CACHE_FOLDER = "/var/cache/din"
-_REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+
+
+class Station(NamedTuple):
+    """A site, as a pod that runs there needs to know it."""
+
+    site: str
+    terms: list[Body]  # of which its node must meet one
+    trusted: bool
 
 
 class Whereabouts(NamedTuple):
     preferred: str | None
     shunned: set[str]  # nodes that Kubernetes may still take for healthy
+    station: Station | None = None
 
 
 @dataclass(frozen=True)
@@ -44,6 +53,8 @@ class Executor:
     model: ResolvedModel
     device: Device  # never AUTO
     image: str | None  # None for the chart's
+    stations: tuple[Station, ...] = ()
+    trust: str = ""  # the version of the trusted sites' token
 
     @property
     def digest(self) -> str:
@@ -51,6 +62,9 @@ class Executor:
         spec = self.group.spec.model_dump(
             mode="json", exclude_defaults=True, exclude={"replicas", "preferred_nodes"}
         )
+        # A network's own groups are replaced when its sites change, and serve as they are until then.
+        if self.stations and names.RELEASE_LABEL not in self.group.metadata.labels:
+            spec["stations"] = self.stations
         return names.digest(spec, self.model.spec_digest, self.model.fingerprint, self.device, self.image)
 
 
@@ -90,13 +104,15 @@ def executor_variables(spec: ExecutorSettings) -> list[Body]:
 def executor_pod(
     executor: Executor, part: Part, memory: str | None, whereabouts: Whereabouts, settings: RuntimeSettings
 ) -> Body:
-    group, device = executor.group, executor.device
+    group, device, station = executor.group, executor.device, whereabouts.station
     env: list[Body] = [
         IDENTITY_ENV,
         {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
     ]
     if group.spec.weight_cache:
         env.append({"name": "HF_HOME", "value": _CACHE_FOLDER})
+    if station and station.trusted:
+        env.append(trust_variable(group.spec.network))
     container = {
         "name": "executor",
         "image": executor.image or settings.image_for(device),
@@ -106,6 +122,7 @@ def executor_pod(
         **probes(ready_service=SERVICE_NAME),
     }
     options = [*_options(executor, part, memory), PROBE_OPTION]
+    options += [f"--site={station.site}"] if station and station.site else []
     volumes, tolerations = _volumes(group.spec, device), executor_tolerations(group.spec, device)
     spec = runtime_pod_spec(container, options, executor.model.source, volumes, tolerations, settings)
     if group.spec.weight_cache:
@@ -120,8 +137,12 @@ def executor_pod(
     }
     if group.spec.pod_ranks > 1:
         labels[names.SEVERAL_RANKS_LABEL] = "true"
+    if station:
+        labels[names.SITE_LABEL] = station.site
     pod = child(group, POD, part.name, labels, spec=spec | _placement(group, whereabouts))
     pod["metadata"]["annotations"] = {names.DIGEST_ANNOTATION: executor.digest}
+    if station and station.trusted:
+        pod["metadata"]["annotations"][names.TRUST_ANNOTATION] = executor.trust
     return pod
 
 
@@ -168,9 +189,11 @@ def _rank_options(group: ShardGroup, part: Part) -> Body:
 
 
 def shunned_nodes(pod: Body) -> set[str]:
-    required = pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(_REQUIRED, {})
+    required = pod["spec"].get("affinity", {}).get("nodeAffinity", {}).get(REQUIRED, {})
     return {
-        rule["values"][0] for term in required.get("nodeSelectorTerms", []) for rule in term["matchFields"]
+        rule["values"][0]
+        for term in required.get("nodeSelectorTerms", [])
+        for rule in term.get("matchFields", [])
     }
 
 
@@ -204,12 +227,12 @@ def _placement(group: ShardGroup, whereabouts: Whereabouts) -> Body:
         "whenUnsatisfiable": "ScheduleAnyway",
         "maxSkew": 3,  # as a preference this is a strength; 1 would be as strong as the planned node
     }
-    affinity: Body = {}
+    shunning = by_name("NotIn", whereabouts.shunned) if whereabouts.shunned else {}
+    terms = whereabouts.station.terms if whereabouts.station else [{}]
+    affinity = required_nodes([term | shunning for term in terms])
     if whereabouts.preferred:
         preference = {"weight": 100, "preference": by_name("In", [whereabouts.preferred])}
         affinity["preferredDuringSchedulingIgnoredDuringExecution"] = [preference]
-    if whereabouts.shunned:
-        affinity[_REQUIRED] = {"nodeSelectorTerms": [by_name("NotIn", whereabouts.shunned)]}
     return {
         "nodeSelector": group.spec.node_selector,
         "topologySpreadConstraints": [spread],

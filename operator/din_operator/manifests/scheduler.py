@@ -19,6 +19,7 @@ from din_operator.manifests.runtime_pod import (
     runtime_pod_spec,
     secret_volume,
 )
+from din_operator.manifests.sites import beside_the_scheduler, trust_variable, trust_version
 from din_operator.manifests.state import credentials_version, state_for_scheduler, state_variables
 from din_operator.settings import RuntimeSettings
 
@@ -49,6 +50,7 @@ class Scheduler:
     def digest(self) -> str:
         """Pods are replaced when this changes. A new Service brings a new account, and so new tokens."""
         credentials = credentials_version(self.network, self.secrets)
+        credentials += trust_version(self.network.metadata.name, self.secrets)
         return names.digest(_pod_spec(self, []), uid_of(self.service), credentials)
 
     @property
@@ -102,7 +104,11 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     container = {
         "name": "scheduler",
         "image": scheduler.image,
-        "env": [IDENTITY_ENV, *state_variables(scheduler.network)],
+        "env": [
+            IDENTITY_ENV,
+            *state_variables(scheduler.network),
+            *([trust_variable(name)] if spec.trusted_sites else []),
+        ],
         "ports": [
             {"name": "http", "containerPort": names.HTTP_PORT},
             {"name": "grpc", "containerPort": names.SCHEDULER_PORT},
@@ -123,7 +129,8 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     ) | {
         "serviceAccountName": lease,
         "automountServiceAccountToken": True,
-        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}},
+        "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}}
+        | beside_the_scheduler(spec),
     }
 
 

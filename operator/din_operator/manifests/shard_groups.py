@@ -27,6 +27,7 @@ def shard_groups(network: InferenceNetwork, asked: NetworkSpec, role: Role, spli
             ranks_per_pod=stage.ranks_per_pod,
             memory=stage.memory,
             preferred_nodes=stage.nodes,
+            sites=stage.sites,
             **inherited,
         )
         groups.append(child(network, GROUP, group_name(name, split.id, index), labels, spec=spec.to_json()))

@@ -7,6 +7,7 @@ from din_operator import names
 from din_operator.kinds import POD, SECRET, SERVICE, Body, secret_data, secret_value
 from din_operator.manifests.child import child
 from din_operator.manifests.runtime_pod import IMAGE_USER, restricted_pod_spec, secret_volume
+from din_operator.manifests.sites import beside_the_scheduler
 from din_operator.settings import RuntimeSettings
 
 _SECRET_FIELD, _PASSWORD_FIELD, _CONFIG_FILE = "secret", "valkey-password", "valkey.conf"
@@ -82,6 +83,8 @@ def valkey_pod(
     tolerations = [toleration.to_json() for toleration in network.spec.tolerations]
     spec = restricted_pod_spec(container, [config], tolerations, settings)
     spec["securityContext"] |= {"runAsUser": IMAGE_USER, "runAsGroup": IMAGE_USER}  # its image begins as root
+    if affinity := beside_the_scheduler(network.spec):
+        spec["affinity"] = affinity
     pod = child(network, POD, name, names.valkey_labels(network.metadata.name), spec=spec)
     digest = names.digest(spec, credentials_version(network, secrets))
     pod["metadata"]["annotations"] = {names.DIGEST_ANNOTATION: digest}

@@ -30,6 +30,7 @@ from din_operator.manifests.executor import (
 )
 from din_operator.manifests.policies import ranks_policy
 from din_operator.manifests.shard_groups import disruption_budget
+from din_operator.manifests.sites import trust_version
 from din_operator.plan.changes import RESYNC_SECONDS, Plan, Writes, is_killed, outdated
 from din_operator.plan.conditions import Reason, Verdict, as_condition, worst
 from din_operator.plan.leadership import Leadership
@@ -47,6 +48,7 @@ from din_operator.plan.pod_health import (
 )
 from din_operator.plan.refresh import stamped
 from din_operator.plan.replicas import Replica, pods_of, replicas_among
+from din_operator.plan.sites import stations_of, vacant_stations
 from din_operator.settings import RuntimeSettings
 
 
@@ -60,7 +62,7 @@ def plan_group(seen: ObservedGroup, settings: RuntimeSettings, now: datetime) ->
         return Plan(_status(group, [], orphaned, now), Writes(delete=pods))
 
     replicas = replicas_among(_own(seen, seen.family.pods))
-    executor = _resolve(group, network)
+    executor = _resolve(group, network, seen.family.secrets)
     if isinstance(executor, Verdict):
         return Plan(_status(group, [each for each in replicas if not each.is_broken], executor, now))
 
@@ -104,7 +106,7 @@ def _own(seen: ObservedGroup, bodies: list[Body]) -> list[Body]:
     return [body for body in bodies if controller_uid(body) == seen.group.metadata.uid]
 
 
-def _resolve(group: ShardGroup, network: InferenceNetwork) -> Executor | Verdict:
+def _resolve(group: ShardGroup, network: InferenceNetwork, secrets: dict[str, Body]) -> Executor | Verdict:
     """What the pods should run, or why that cannot be said. Until it can, they are left as they are."""
     status = network.status
     # A network's own group stays with its release. One written by hand follows the newest that is open.
@@ -117,12 +119,15 @@ def _resolve(group: ShardGroup, network: InferenceNetwork) -> Executor | Verdict
             Reason.LAYERS_OUT_OF_RANGE,
             f"layerEnd is {group.spec.layer_end}, but the model's layers are 0 to {model.layers - 1}",
         )
+    if isinstance(stations := stations_of(group, network.spec, model.layers), Verdict):
+        return stations
     role = group.spec.role
     split = status.split_of(role) or status.split or (status.outgoing.split if status.outgoing else None)
     planned = Device.CUDA if split and split.devices == [Device.CUDA] else Device.CPU
     inherited = network.spec.for_role(role)
     device = next(each for each in (group.spec.device, inherited.device, planned) if each is not Device.AUTO)
-    return Executor(group, model, device, group.spec.image or (None if release else inherited.image))
+    image = group.spec.image or (None if release else inherited.image)
+    return Executor(group, model, device, image, stations, trust_version(network.metadata.name, secrets))
 
 
 def _with_proven_image(executor: Executor, network: InferenceNetwork, settings: RuntimeSettings) -> Executor:
@@ -137,7 +142,9 @@ def _with_proven_image(executor: Executor, network: InferenceNetwork, settings: 
 
 
 def _runs(replica: Replica, executor: Executor) -> bool:
-    return annotation(replica.first, names.DIGEST_ANNOTATION) == executor.digest
+    tokens = {annotation(pod, names.TRUST_ANNOTATION) for pod in replica.pods} - {""}
+    has_old_token = bool(executor.trust and tokens - {executor.trust})
+    return annotation(replica.first, names.DIGEST_ANNOTATION) == executor.digest and not has_old_token
 
 
 def _can_serve(replica: Replica, executor: Executor) -> bool:
@@ -204,6 +211,8 @@ def _new_pods(
 ) -> list[Body]:
     spec = seen.group.spec
     memory = spec.memory
+    if not executor.trust and any(station.trusted for station in executor.stations):
+        return []  # the network's pass makes the token
     if memory is None and executor.device is Device.CPU:
         description = Leadership(seen.family, executor.model.spec_digest).description
         if description is None or description.profile is None:
@@ -213,6 +222,11 @@ def _new_pods(
     missing = [(each.id, number) for each in kept for number in each.lacking]
     for index in range(spec.replicas - len(kept)):
         missing += [(names.digest(seen.nonce, index), number) for number in range(spec.pods_per_replica)]
+    # All of a replica's pods get one station, so that its ranks are never at two sites.
+    sites = {each.id: label(each.first, names.SITE_LABEL) for each in kept}
+    stations = {id: each for id, site in sites.items() for each in executor.stations if each.site == site}
+    vacant = vacant_stations(executor.stations, spec.replicas, sites.values())
+    stations |= {names.digest(seen.nonce, index): each for index, each in enumerate(vacant)}
     taken, free_nodes = Counter(pod["spec"].get("nodeName") for pod in pods_of(kept)), []
     for planned in spec.preferred_nodes:
         taken[planned] -= 1
@@ -223,7 +237,7 @@ def _new_pods(
             executor,
             Part(names.pod_name(seen.group.metadata.name, seen.nonce, index), *missing[index]),
             memory,
-            Whereabouts(node, shunned),
+            Whereabouts(node, shunned, stations.get(missing[index][0])),
             settings,
         )
         for index, node in zip_longest(range(len(missing)), free_nodes[: len(missing)])

@@ -14,9 +14,11 @@ from din_operator import names
 from din_operator.kinds import annotation, name_of
 from din_operator.manifests.front import key_secret
 from din_operator.manifests.policies import network_policies
+from din_operator.manifests.sites import trust_secret
 from din_operator.manifests.state import state_secret
 from din_operator.plan.changes import RESYNC_SECONDS, Plan, Writes, outdated
 from din_operator.plan.conditions import Reason, as_condition
+from din_operator.plan.leadership import Leadership
 from din_operator.plan.measuring import plan_measurers
 from din_operator.plan.network_health import judge_network
 from din_operator.plan.observed import ObservedNetwork
@@ -26,7 +28,7 @@ from din_operator.plan.roles import current_roles, group_names, wanted_roles
 from din_operator.plan.rollout import advance
 from din_operator.plan.rotation import plan_rotation
 from din_operator.plan.scaling import follow_traffic, scaling_news
-from din_operator.plan.schedulers import plan_schedulers, proven_image, served_url
+from din_operator.plan.schedulers import plan_schedulers, proven_image, served_url, serving_release
 from din_operator.plan.stages import owned_groups, plan_stages
 from din_operator.plan.valkey import plan_valkey
 from din_operator.settings import RuntimeSettings
@@ -59,6 +61,7 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
     )
     ready, serving = judge_network(seen, advanced, settings, obstacle, is_settled, now)
     ready = objection_to_network(network, seen.family.secrets, settings) or ready
+    description = Leadership(seen.family, serving_release(seen, advanced)).description
     status = NetworkStatus(
         observed_generation=network.metadata.generation,
         conditions=[
@@ -81,6 +84,7 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
         stages=len(advanced.split.stages) if advanced.split else None,
         url=served_url(seen),
         authority=rotation.status,
+        links=description.links if description else [],
     )
     # Another try at a split lists the whole cluster, which is not done every few seconds.
     is_quiet = ready.reason.is_good or obstacle or (ready.reason in _STUCK and not advanced.outgoing)
@@ -93,6 +97,7 @@ def _plan_secrets(seen: ObservedNetwork) -> Writes:
     """Those that are made once. The keys are then the user's to edit."""
     network, token = seen.network, seen.new_token
     secrets = [key_secret(network, f"din-{token()}"), state_secret(network, token(), token())]
+    secrets += [trust_secret(network, token())] if network.spec.trusted_sites else []
     return Writes(store=[each for each in secrets if name_of(each) not in seen.family.secrets])
 
 

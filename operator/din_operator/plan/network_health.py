@@ -39,7 +39,11 @@ def judge_network(
     schedulers = current_pods(seen, settings)
     serving = _serving(seen, status, now)
     if office.description is None or office.leader not in schedulers:
-        return _no_leader(office, schedulers, now), serving
+        verdict = _no_leader(office, schedulers, now)
+        if verdict.reason is Reason.UNSCHEDULABLE and spec.sites:
+            advice = f"the scheduler needs a node that matches site {spec.scheduler_site}"
+            verdict = verdict._replace(message=f"{advice}: {verdict.message}")
+        return verdict, serving
 
     gap = None if _is_at_zero(status) else _gap(office.description)
     if gap and spec.replicas == 0:

@@ -40,7 +40,8 @@ def offers(
                 continue
             slots = ranks if spec.memory or device is Device.CUDA else None
             speed = known.get(room.kind, slowest)
-            machines.append(Machine(room.node, _memory(spec, device, room), device, speed, slots, ranks))
+            memory = _memory(spec, device, room)
+            machines.append(Machine(room.node, memory, device, speed, slots, ranks, room.site))
             for _ in range(ranks if cautious and device is Device.CUDA else 0):
                 left[room.node] = left[room.node].less(_requests(spec, device))
     if not machines:

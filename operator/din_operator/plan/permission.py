@@ -18,6 +18,7 @@ from din_operator.manifests.executor import Executor
 from din_operator.manifests.identity import is_identity
 from din_operator.manifests.scheduler import Scheduler
 from din_operator.plan.conditions import Reason, Verdict
+from din_operator.plan.sites import empty_site
 from din_operator.settings import RuntimeSettings
 
 # Mounted anywhere else, a volume could take the place of the image's own code.
@@ -41,6 +42,7 @@ def objection_to_network(
         or _model(spec.model, secrets, settings)
         or _executor_settings(spec, spec.image, settings)
         or _executor_settings(prefill, prefill.image, settings)
+        or empty_site(spec, [site.name for site in spec.sites])
     )
 
 
@@ -52,6 +54,7 @@ def objection_to_scheduler(scheduler: Scheduler) -> Verdict | None:
         or _model(scheduler.source, secrets, settings)
         or _image(scheduler.image if scheduler.image == network.spec.image else None, settings)
         or _tolerations(network.spec.tolerations, settings)
+        or empty_site(network.spec, [network.spec.scheduler_site])
     )
 
 
@@ -59,6 +62,7 @@ def objection_to_executor(executor: Executor, secrets: Secrets, settings: Runtim
     spec = executor.group.spec
     return (
         _identity(spec.network, secrets)
+        or _trust(spec.network, secrets)
         or _model(executor.model.source, secrets, settings)
         or _executor_settings(spec, executor.image, settings)
     )
@@ -67,15 +71,21 @@ def objection_to_executor(executor: Executor, secrets: Secrets, settings: Runtim
 def objection_to_valkey(
     network: InferenceNetwork, secrets: Secrets, settings: RuntimeSettings
 ) -> Verdict | None:
-    return _state(network, secrets) or _tolerations(network.spec.tolerations, settings)
+    spec = network.spec
+    return (
+        _state(network, secrets)
+        or _tolerations(spec.tolerations, settings)
+        or empty_site(spec, [spec.scheduler_site])
+    )
 
 
 def _schedulers_secrets(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
-    """Its own three may be missing: they are made before any pod."""
+    """Its own may be missing: they are made before any pod."""
     return (
         _identity(network.metadata.name, secrets)
         or _keys(network, secrets)
         or _state(network, secrets)
+        or _trust(network.metadata.name, secrets)
         or _certificate(network, secrets)
         or _valkey_password(network, secrets)
     )
@@ -89,6 +99,11 @@ def _identity(network: str, secrets: Secrets) -> Verdict | None:
 def _state(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
     name = names.state_secret_name(network.metadata.name)
     return None if name not in secrets or secrets[name].get("type") == names.STATE_TYPE else _taken(name)
+
+
+def _trust(network: str, secrets: Secrets) -> Verdict | None:
+    name = names.trust_secret_name(network)
+    return None if name not in secrets or secrets[name].get("type") == names.TRUST_TYPE else _taken(name)
 
 
 def _taken(name: str) -> Verdict:

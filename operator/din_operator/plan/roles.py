@@ -16,7 +16,7 @@ def wanted_roles(spec: NetworkSpec) -> list[Role]:
 
 def split_id(spec: NetworkSpec, role: Role, fingerprint: str) -> str:
     # Defaults are left out so that a release which adds a field changes no digest.
-    shaping = {"stages", "device", *ExecutorSettings.model_fields}
+    shaping = {"stages", "device", "sites", *ExecutorSettings.model_fields}
     asked = spec.for_role(role).model_dump(mode="json", exclude_defaults=True, include=shaping)
     if role is Role.DECODE:
         return names.digest(asked, names.release_of(spec), fingerprint)

@@ -16,6 +16,7 @@ from din.spec.status import PlannedStage, Split
 from din_operator import names
 from din_operator.kinds import Body, is_ready, label, name_of
 from din_operator.manifests.executor import executor_resources, executor_tolerations
+from din_operator.manifests.sites import site_of
 from din_operator.plan.observed import Survey
 from din_operator.plan.pod_health import has_ended
 from din_operator.plan.roles import as_planned, as_run, group_names
@@ -52,6 +53,7 @@ class Room:
     kind: str
     free: Amounts
     gpu_memory: int | None
+    site: str
 
     @property
     def memory(self) -> int:
@@ -86,9 +88,9 @@ def rooms(applicant: Applicant, survey: Survey, without: Collection[str]) -> dic
     def room_on(node: Body) -> Room:
         free = _amounts(node["status"]["allocatable"], ("cpu", "memory", names.GPU, *spec.extended_resources))
         gpu_mib = label(node, GPU_MEMORY_LABEL)
-        room = Room(
-            name_of(node), _kind(node, spec), free, int(gpu_mib) * MIB if gpu_mib.isdecimal() else None
-        )
+        gpu_memory = int(gpu_mib) * MIB if gpu_mib.isdecimal() else None
+        site = site_of(node["metadata"].get("labels", {}), spec.sites)
+        room = Room(name_of(node), _kind(node, spec), free, gpu_memory, site)
         room = reduce(Room.less, [*taken[room.node], {"memory": _HEADROOM}], room)
         return replace(room, free={key: max(Decimal(0), amount) for key, amount in room.free.items()})
 

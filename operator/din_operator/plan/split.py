@@ -62,13 +62,14 @@ def _plan_without(
     return plan
 
 
-def _shape(plan: list[StagePlan]) -> list[tuple[Device, int, int]]:
+def _shape(plan: list[StagePlan]) -> list[tuple[Device, int, int, str]]:
     seats = (stage.seats[0] for stage in plan)
-    return sorted((seat.device, seat.ranks, seat.ranks_per_machine) for seat in seats)
+    return sorted((seat.device, seat.ranks, seat.ranks_per_machine, seat.site) for seat in seats)
 
 
 def _planned(spec: NetworkSpec, stage: StagePlan) -> PlannedStage:
     seat = stage.seats[0]
+    sites = [each.site for each in stage.seats] if len(stage.sites) > 1 else [seat.site]
     return PlannedStage(
         layer_start=stage.layers.start,
         layer_end=stage.layers.end,
@@ -77,6 +78,7 @@ def _planned(spec: NetworkSpec, stage: StagePlan) -> PlannedStage:
         ranks_per_pod=seat.ranks_per_machine,
         memory=spec.memory if spec.memory or seat.device is Device.CUDA else memory_quantity(stage.memory),
         nodes=[node for each in stage.seats for node in each.machines],
+        sites=sites if spec.sites else [],
     )
 
 

@@ -10,6 +10,7 @@ from din.spec.model import ModelSpec, WeightCache
 from din.spec.quantity import MEMORY_PATTERN
 from din.spec.scheduling import SchedulerSettings
 from din.spec.schema import ApiVersion, ObjectName, Schema, rules
+from din.spec.sites import SiteNameOrEmpty
 from din.spec.status import NetworkStatus, ShardGroupStatus
 
 # Leaves room for the suffixes of its children, whose names must fit in a label's 63 characters.
@@ -253,6 +254,9 @@ class ShardGroupSpec(ExecutorSettings):
     """With `prefill` they compute long prompts, and hand the KV to the network's other executors."""
     preferred_nodes: list[ObjectName] = Field(default=[])
     """Where new executors go if there is room, one for each pod, replica by replica."""
+    sites: list[SiteNameOrEmpty] = Field(default=[], max_length=999)
+    """The network's sites at which its replicas run, in turn; `""` is the nodes outside them. By default the
+    site whose labels `nodeSelector` has, or else the scheduler's."""
 
     @property
     def layers(self) -> LayerRange:

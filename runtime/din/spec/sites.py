@@ -6,7 +6,9 @@ from pydantic import Field, StrictInt
 
 from din.spec.schema import Schema
 
-SiteName = Annotated[str, Field(max_length=63, pattern="^[a-z0-9]([-a-z0-9]*[a-z0-9])?$")]
+_NAME = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+SiteName = Annotated[str, Field(max_length=63, pattern=f"^{_NAME}$")]
+SiteNameOrEmpty = Annotated[str, Field(max_length=63, pattern=f"^({_NAME})?$")]
 
 
 class Site(Schema):

@@ -9,6 +9,7 @@ from din.spec.choices import Device, DType, Quantization, Role
 from din.spec.machines import MeasuredSpeed
 from din.spec.model import ModelSpec
 from din.spec.schema import Schema
+from din.spec.sites import LinkStatus
 
 _Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
 
@@ -79,6 +80,8 @@ class PlannedStage(Schema):
     """What each rank may use. Left out where it has a whole GPU."""
     nodes: list[str]
     """The nodes that had room when the split was made, one for each pod, replica by replica."""
+    sites: list[str] = Field(default=[])
+    """Its site, or each replica's if they differ. `""` is the nodes outside `spec.sites`."""
     displaces: list[str] = Field(default=[])
     """The older ShardGroups that must stop before this stage has room."""
 
@@ -170,6 +173,8 @@ class NetworkStatus(Status):
     """The base URL for OpenAI clients inside the cluster."""
     authority: AuthorityStatus | None = None
     """The certificate authority of the network's mutual TLS."""
+    links: list[LinkStatus] = Field(default=[])
+    """What has been measured on the links that steps take."""
 
     def split_of(self, role: Role) -> Split | None:
         return self.split if role is Role.DECODE else self.prefill

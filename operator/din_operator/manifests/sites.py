@@ -1,0 +1,71 @@
+"""What keeps a pod at its site, and the Secret by which it shows that the site is trusted."""
+
+from collections.abc import Mapping, Sequence
+
+from din.spec.resources import InferenceNetwork, NetworkSpec
+from din.spec.sites import Site
+from din.transport.tokens import TRUSTED_TOKEN_VARIABLE
+from din_operator import names
+from din_operator.kinds import SECRET, Body, secret_data, secret_value
+from din_operator.manifests.child import child
+
+REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
+# Sites that overlap in many labels could take very many terms. With fewer, a pod has only fewer nodes.
+_MOST_TERMS = 64
+_TOKEN_FIELD = "token"
+
+
+def site_of(labels: Mapping[str, str], sites: Sequence[Site]) -> str:
+    """Of a node with these labels. Empty for the unnamed site."""
+    return next((site.name for site in sites if site.node_selector.items() <= labels.items()), "")
+
+
+def node_terms(name: str, sites: Sequence[Site]) -> list[Body]:
+    """A node is at this site if it meets one of these: it has the site's labels, and no earlier site's.
+
+    There are none if no node could be, and an empty one if every node is.
+    """
+    own = next((site.node_selector for site in sites if site.name == name), {})
+    lacks: list[frozenset[tuple[str, str]]] = [frozenset()]
+    for site in sites:
+        if site.name == name:
+            break
+        if all(own.get(key, value) == value for key, value in site.node_selector.items()):
+            telling = sorted(site.node_selector.items() - own.items())
+            longer = [each if each & {*telling} else each | {label} for each in lacks for label in telling]
+            lacks = list(dict.fromkeys(longer))[:_MOST_TERMS]
+    has = [_rule(key, "In", value) for key, value in sorted(own.items())]
+    terms = (has + [_rule(key, "NotIn", value) for key, value in sorted(each)] for each in lacks)
+    return [{"matchExpressions": rules} if rules else {} for rules in terms]
+
+
+def required_nodes(terms: list[Body]) -> Body:
+    """For a pod's `nodeAffinity`."""
+    return {} if terms == [{}] else {REQUIRED: {"nodeSelectorTerms": terms}}
+
+
+def beside_the_scheduler(spec: NetworkSpec) -> Body:
+    """For a pod's `affinity`."""
+    required = required_nodes(node_terms(spec.scheduler_site, spec.sites))
+    return {"nodeAffinity": required} if required else {}
+
+
+def trust_secret(network: InferenceNetwork, token: str) -> Body:
+    """It holds nothing else, since a kubelet may fetch all of a Secret that one of its pods names."""
+    name, data = names.trust_secret_name(network.metadata.name), secret_data({_TOKEN_FIELD: token.encode()})
+    return child(network, SECRET, name, type=names.TRUST_TYPE, immutable=True, data=data)
+
+
+def trust_variable(network: str) -> Body:
+    source = {"name": names.trust_secret_name(network), "key": _TOKEN_FIELD}
+    return {"name": TRUSTED_TOKEN_VARIABLE, "valueFrom": {"secretKeyRef": source}}
+
+
+def trust_version(network: str, secrets: dict[str, Body]) -> str:
+    """A process reads the token only as it starts. Empty if there is none."""
+    secret = secrets.get(names.trust_secret_name(network))
+    return names.digest(secret_value(secret, _TOKEN_FIELD).hex()) if secret else ""
+
+
+def _rule(key: str, operator: str, value: str) -> Body:
+    return {"key": key, "operator": operator, "values": [value]}
