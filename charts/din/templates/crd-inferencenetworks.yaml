@@ -429,6 +429,71 @@ spec:
                   rule: self.minReplicas <= self.maxReplicas
                 description: Follows the traffic, in place of `replicas` and `prefill.replicas`. By default they
                   hold.
+              cascade:
+                properties:
+                  network:
+                    maxLength: 48
+                    pattern: ^[a-z]([-a-z0-9]*[a-z0-9])?$
+                    type: string
+                    description: An InferenceNetwork in the same namespace. The operator provides the key and the
+                      NetworkPolicy.
+                  url:
+                    maxLength: 1024
+                    pattern: ^https?://([A-Za-z0-9._-]+|\[[0-9A-Fa-f:.]+\])(:([1-5]?[0-9]{1,4}|6[0-4][0-9]{3}|65[0-4][0-9]{2}|655[0-2][0-9]|6553[0-5]))?(/[A-Za-z0-9._~%@:+=/-]*)?$
+                    type: string
+                    description: The base URL of an OpenAI-compatible API, such as `https://api.example.com/v1`.
+                  model:
+                    maxLength: 1024
+                    minLength: 1
+                    type: string
+                    description: The model to ask for at `url`. By default none is named, which suits a server that
+                      has only one.
+                  keySecret:
+                    properties:
+                      name:
+                        description: A Secret in the network's namespace.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                      key:
+                        default: token
+                        description: The key that holds the token.
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                    description: The API key for `url`, in a Secret whose annotation `din.dev/cascade-url` is that
+                      URL. Outside a cluster the key is read from DIN_CASCADE_KEY.
+                  threshold:
+                    default: 0.6
+                    description: A request is passed on if the confidence is below this. `din bench cascade` helps
+                      to choose it.
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                  window:
+                    default: 16
+                    description: How many of an answer's first tokens are held back, to judge the confidence by.
+                    maximum: 256
+                    minimum: 1
+                    type: integer
+                  timeoutSeconds:
+                    default: 30
+                    description: How long the larger model may take over its first token, and over each further
+                      one.
+                    maximum: 3600
+                    minimum: 1
+                    type: integer
+                type: object
+                x-kubernetes-validations:
+                - message: give exactly one of network and url
+                  rule: has(self.network) != has(self.url)
+                - message: model and keySecret go with url, not with network
+                  rule: has(self.url) || !(has(self.model) || has(self.keySecret))
+                description: A larger model, which gets the requests that this one is unsure of. Their prompts leave
+                  the network.
               sites:
                 description: Groups of nodes with slow links between them. Nodes that match none are one more site,
                   which is not trusted. The scheduler runs at the first trusted site, or else at the first.

@@ -69,6 +69,8 @@ class Visit:
         self.caller = caller
         self.arrived = time.monotonic()
         self.choices: list[Choice] = []
+        self.cascade: str | None = None  # its outcome
+        self.elsewhere: Usage | None = None  # of another model, which answers in place of the choices
         self._queue = queue
         self._places = self._body_bytes = self._set_aside = self._n = 0
 
@@ -107,20 +109,29 @@ class Visit:
 
     def admit(self, choices: list[Choice], n: int, max_tokens: int | None) -> None:
         """`n` of the choices share each prompt."""
-        prompts, allowance = sum(choice.prompt_length for choice in choices[::n]), self.caller.tokens
-        tokens = prompts + len(choices) * (USUAL_ANSWER_TOKENS if max_tokens is None else max_tokens)
+        prompts = sum(choice.prompt_length for choice in choices[::n])
+        self.set_aside(
+            prompts, len(choices), max_tokens, sum(_places(each.prompt_length) for each in choices)
+        )
+        self.choices, self._n = choices, n
+
+    def set_aside(self, prompts: int, answers: int, max_tokens: int | None, places: int = 0) -> None:
+        allowance = self.caller.tokens
+        tokens = prompts + answers * (USUAL_ANSWER_TOKENS if max_tokens is None else max_tokens)
         if allowance.per_minute:
             if (least := tokens if max_tokens is not None else prompts) > allowance.per_minute:
                 message = f"this needs {least} tokens, and the key may use {allowance.per_minute} a minute"
                 raise ApiError(400, message, code="request_too_large")
             tokens = min(tokens, allowance.per_minute)
             self._refuse_until("tokens", allowance.wait(tokens, time.monotonic()))
-        self._hold(max(self._places, sum(_places(each.prompt_length) for each in choices)))
+        self._hold(max(self._places, places))
         allowance.spend(tokens, time.monotonic())
-        self.choices, self._n, self._set_aside = choices, n, tokens
+        self._set_aside = tokens
 
     def usage(self) -> Usage:
         """A prompt counts once for all its choices, and only as far as it was computed."""
+        if self.elsewhere:
+            return self.elsewhere
         usage = Usage(1, completion_tokens=sum(choice.made for choice in self.choices))
         for first in range(0, len(self.choices), self._n or 1):
             same = self.choices[first : first + self._n]

@@ -45,6 +45,7 @@ class Api:
         """Requests may call the model by any of `names`. `missing` says why none can be served."""
         self.model: ServedModel | None = None  # once it is open
         self.await_model: Callable[[], Awaitable[None]] | None = None  # else early requests get a 503
+        self.answer_instead: Callable[[Exchange, ChatBody | CompletionBody], Awaitable[None]] | None = None
         self._names, self._keys, self._missing = names, keys, missing
         self._ledger = ledger
         self._queue = Queue(queue_length, lambda: self.model.batcher.running if self.model else set())
@@ -102,16 +103,12 @@ class Api:
                 await exchange.send_whole(to_json(await visit.work(partial(model.tokenize, body))))
             case DetokenizeBody():
                 await exchange.send_whole(to_json(await visit.work(partial(model.detokenize, body))))
+            case ChatBody() | CompletionBody() if self.answer_instead:
+                await self.answer_instead(exchange, body)
             case ChatBody() | CompletionBody():
                 await model.prepare(body, visit)
-                reply = Reply(body, name, visit, model.tokenizer.spell)
                 async with aclosing(model.generate(visit)) as pieces:
-                    if not body.stream:
-                        await exchange.send_whole(await reply.whole(pieces))
-                        return
-                    async for piece in pieces:
-                        await exchange.stream(reply.chunk(piece))
-                await exchange.end_stream(reply.last_chunks())
+                    await exchange.send_reply(Reply(body, name, visit, model.tokenizer.spell), pieces)
 
     async def _list_models(self, request: Request) -> Response:
         return JSONResponse({"object": "list", "data": [self._card(name) for name in self._names]})

@@ -29,4 +29,6 @@ def record(visit: Visit, path: str, client: str | None, status: int, usage: Usag
         "completion_tokens": usage.completion_tokens,
         "seconds": round(time.monotonic() - visit.arrived, 3),
     }
+    if visit.cascade:
+        line["cascade"] = visit.cascade
     log.info("%s", to_json(line).decode())

@@ -1,7 +1,7 @@
 """One POST on the wire: its body comes in, its answer goes out, and its client may leave at any time."""
 
 import asyncio
-from collections.abc import Awaitable, Coroutine
+from collections.abc import AsyncIterator, Awaitable, Coroutine
 from contextlib import suppress
 from typing import Any
 
@@ -12,8 +12,9 @@ from starlette.types import Receive, Scope, Send
 
 from din.access.admission import Visit
 from din.access.bodies import Body
+from din.access.choice import Piece
 from din.access.errors import ApiError
-from din.access.replies import event
+from din.access.replies import Reply, event
 
 MAX_BODY_BYTES = 8 * 2**20
 # A client that falls silent in the middle of its body would else keep a scheduler from ever stopping.
@@ -38,6 +39,7 @@ class Exchange:
     def __init__(self, visit: Visit, scope: Scope, receive: Receive, send: Send) -> None:
         self.visit = visit
         self.status = CLIENT_LEFT  # until the answer is whole
+        self.further_headers: dict[str, str] = {}
         self._scope, self._receive, self._send = scope, receive, send
         self._more_body, self._streaming = True, False
 
@@ -53,6 +55,9 @@ class Exchange:
             else:
                 await self.send_whole(to_json(error.body), error.status, error.headers)
             self.status = error.status
+
+    def header(self, name: str) -> str:
+        return ", ".join(Headers(scope=self._scope).getlist(name))
 
     async def read[B: Body](self, kind: type[B]) -> B:
         self._hold(int(Headers(scope=self._scope).get("content-length", 0)))
@@ -86,6 +91,14 @@ class Exchange:
         await asyncio.wait([working])
         if not working.cancelled():
             working.result()
+
+    async def send_reply(self, reply: Reply, pieces: AsyncIterator[Piece]) -> None:
+        if not reply.streams:
+            await self.send_whole(await reply.whole(pieces))
+            return
+        async for piece in pieces:
+            await self.stream(reply.chunk(piece))
+        await self.end_stream(reply.last_chunks())
 
     async def send_whole(self, body: bytes, status: int = 200, headers: dict[str, str] | None = None) -> None:
         await self._start(status, _JSON | {"content-length": str(len(body))} | (headers or {}))
@@ -124,5 +137,6 @@ class Exchange:
         self.visit.hold_body(size)
 
     async def _start(self, status: int, headers: dict[str, str]) -> None:
-        raw = [(name.encode(), value.encode()) for name, value in (headers | self.visit.headers()).items()]
+        headers = headers | self.further_headers | self.visit.headers()
+        raw = [(name.encode(), value.encode()) for name, value in headers.items()]
         await self._send({"type": "http.response.start", "status": status, "headers": raw})

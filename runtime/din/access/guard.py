@@ -56,11 +56,11 @@ def _is_local(headers: Headers) -> bool:
         return False
     if headers.get("sec-fetch-site", "none") not in ("none", "same-origin"):
         return False
-    return _is_loopback(host)
+    return is_loopback(host)
 
 
 @lru_cache(maxsize=16)
-def _is_loopback(host: str) -> bool:
+def is_loopback(host: str) -> bool:
     try:
         name = urlsplit(f"//{host}").hostname or ""
         return name == "localhost" or name.endswith(".localhost") or ipaddress.ip_address(name).is_loopback

@@ -2,6 +2,7 @@
 
 import hashlib
 import ipaddress
+import re
 import secrets
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -9,7 +10,19 @@ from pathlib import Path
 from din.access.allowance import Allowance
 from din.access.rereading import Reread
 from din.errors import DinError
-from din.spec.keys import KEY_FILE, KEYS_FILE, ApiKey, check_distinct, default_key, load_keys
+from din.spec.keys import (
+    CASCADE_PREFIX,
+    DEFAULT_NAME,
+    KEY_FILE,
+    KEYS_FILE,
+    ApiKey,
+    cascade_key,
+    check_distinct,
+    default_key,
+    load_keys,
+)
+
+_CASCADE_KEY = re.compile(rf"{CASCADE_PREFIX}([a-z0-9-]{{1,48}}):".encode())
 
 
 def generate_key() -> str:
@@ -51,6 +64,7 @@ class Keyring:
         self._fixed = [default_key(key)] if key else []
         self._path = path
         self._by_name: dict[str, Caller] = {}
+        self._cascades: dict[str, Caller] = {}
         self._by_digest = Reread([path, path / KEY_FILE, path / KEYS_FILE] if path else [], self._load)
         if path and not self._by_name:
             raise DinError(f"{path} holds no API key")
@@ -58,10 +72,20 @@ class Keyring:
 
     def find(self, key: bytes) -> Caller | None:
         """By digest, so that the time taken tells nothing about a key."""
-        return self._by_digest.get().get(hashlib.sha256(key).digest())
+        return self._by_digest.get().get(hashlib.sha256(key).digest()) or self._find_cascade(key)
 
     def callers(self) -> list[Caller]:
-        return [self.anyone] if self.anyone else list(self._by_digest.get().values())
+        return [self.anyone] if self.anyone else [*self._by_digest.get().values(), *self._cascades.values()]
+
+    def _find_cascade(self, key: bytes) -> Caller | None:
+        """Such a key follows from the default one, so a new cascade changes nothing in this network."""
+        if not (claim := _CASCADE_KEY.match(key)):
+            return None
+        default = next((each for each in self._by_digest.get().values() if each.name == DEFAULT_NAME), None)
+        right = default and cascade_key(default.key.key, claim[1].decode())
+        if not (right and secrets.compare_digest(right.key.encode(), key)):
+            return None
+        return self._cascades.setdefault(right.name, Caller(right))
 
     def _load(self) -> dict[bytes, Caller]:
         try:

@@ -13,12 +13,12 @@ from din.scheduling.network import Network
 class Metrics(Collector):
     def __init__(self, network: Network) -> None:
         self._network = network
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
-        self._tokens = Counter("din_tokens", "Tokens of ended requests", ["kind"], registry=self._registry)
-        self._responses = Counter("din_responses", "Ended requests", ["status"], registry=self._registry)
+        self.registry = CollectorRegistry()
+        self.registry.register(self)
+        self._tokens = Counter("din_tokens", "Tokens of ended requests", ["kind"], registry=self.registry)
+        self._responses = Counter("din_responses", "Ended requests", ["status"], registry=self.registry)
         self.first_token_seconds = Histogram(
-            "din_time_to_first_token_seconds", "From a request to its first token", registry=self._registry
+            "din_time_to_first_token_seconds", "From a request to its first token", registry=self.registry
         )
 
     def count(self, status: int, usage: Usage) -> None:
@@ -29,7 +29,7 @@ class Metrics(Collector):
             self._tokens.labels("completion").inc(usage.completion_tokens)
 
     def render(self) -> bytes:
-        return generate_latest(self._registry)
+        return generate_latest(self.registry)
 
     def collect(self) -> Iterator[Metric]:
         batcher, traffic = self._network.engine.batcher, self._network.traffic

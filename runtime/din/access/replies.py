@@ -28,8 +28,14 @@ class _Gathered:
 
 class Reply:
     def __init__(
-        self, body: ChatBody | CompletionBody, model: str, visit: Visit, spell: logprobs.Spell
+        self,
+        body: ChatBody | CompletionBody,
+        model: str,
+        visit: Visit,
+        spell: logprobs.Spell,
+        further_fields: Json | None = None,
     ) -> None:
+        self.streams = body.stream
         self._chat = chat = isinstance(body, ChatBody)
         self._body, self._visit, self._spell = body, visit, spell
         self._begun: set[int] = set()
@@ -38,6 +44,7 @@ class Reply:
             "object": "chat.completion.chunk" if chat else "text_completion",
             "created": int(time.time()),
             "model": model,
+            **(further_fields or {}),
         }
 
     async def whole(self, pieces: AsyncIterator[Piece]) -> bytes:
@@ -45,8 +52,10 @@ class Reply:
         async for piece in pieces:
             self._gather(piece, gathered[piece.choice])
         choices = [self._whole_choice(index, each) for index, each in sorted(gathered.items())]
-        kind = {"object": "chat.completion"} if self._chat else {}
-        return _with_lists(self._head | kind | {"usage": self._usage()}, {"choices": choices})
+        return _with_lists(self._whole_head(), {"choices": choices})
+
+    def whole_of(self, choices: list[Json]) -> bytes:
+        return to_json(self._whole_head() | {"choices": choices})
 
     def chunk(self, piece: Piece) -> bytes:
         content: Json = {"text": piece.text}
@@ -56,7 +65,10 @@ class Reply:
             calls = {"tool_calls": _call_deltas(piece)} if piece.calls else {}
             content = {"delta": role | {"content": piece.text or (None if calls else "")} | calls}
         choice = {"index": piece.choice, **content, "logprobs": self._logprobs(piece)}
-        chunk: Json = self._head | {"choices": [choice | {"finish_reason": piece.finish_reason}]}
+        return self.chunk_of([choice | {"finish_reason": piece.finish_reason}])
+
+    def chunk_of(self, choices: list[Json]) -> bytes:
+        chunk: Json = self._head | {"choices": choices}
         if (options := self._body.stream_options).include_usage:
             chunk["usage"] = self._usage() if options.continuous_usage_stats else None
         return event(chunk)
@@ -65,6 +77,9 @@ class Reply:
         if self._body.stream_options.include_usage:
             return event(self._head | {"choices": [], "usage": self._usage()}) + DONE
         return DONE
+
+    def _whole_head(self) -> Json:
+        return self._head | ({"object": "chat.completion"} if self._chat else {}) | {"usage": self._usage()}
 
     def _gather(self, piece: Piece, into: _Gathered) -> None:
         into.texts.append(piece.text)

@@ -31,16 +31,18 @@ class ServedModel:
 
     async def prepare(self, body: ChatBody | CompletionBody, visit: Visit) -> None:
         """Gives the visit its choices."""
+        visit.admit(await self.choices(body, visit), body.n, body.max_tokens)
+
+    async def choices(self, body: ChatBody | CompletionBody, visit: Visit) -> list[Choice]:
         priority = visit.priority_for(body.priority)
         is_heavy = (
             body.response_format.wanted_schema is not None
             or body.n * (1 if isinstance(body, ChatBody) else len(body.prompt)) > INLINE_CHOICES
             or (isinstance(body, ChatBody) and bool(body.tools))
         )
-        choices = await visit.work(
+        return await visit.work(
             lambda: self._preparer.choices(body, visit.caller.name, priority, self.batcher.longest), is_heavy
         )
-        visit.admit(choices, body.n, body.max_tokens)
 
     async def generate(self, visit: Visit) -> AsyncGenerator[Piece, None]:
         """Closing the generator frees the requests."""

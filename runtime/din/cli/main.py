@@ -84,6 +84,18 @@ def serve(
     speculation: Annotated[
         Speculation, Option("--speculate", help="Guess tokens from the context, and check several at once.")
     ] = Speculation.NONE,
+    cascade: Annotated[
+        str | None,
+        Option(
+            metavar="URL",
+            help="An OpenAI-compatible API that gets the requests which this model is unsure of. Its key is "
+            "read from DIN_CASCADE_KEY.",
+        ),
+    ] = None,
+    cascade_model: Annotated[str | None, Option(help="The model to ask for there.")] = None,
+    cascade_threshold: Annotated[
+        float | None, Option(min=0, max=1, help="The confidence below which a request is passed on.")
+    ] = None,
     health: Annotated[
         Literal["default", "fast"], Option(help="How soon a silent executor is replaced.")
     ] = "default",
@@ -117,7 +129,7 @@ def serve(
     ] = None,
 ) -> None:
     """Run a scheduler and its executors on this machine. The API key, if any, is read from DIN_API_KEY."""
-    from din.cli.network_options import network_from
+    from din.cli.network_options import network_from, with_cascade
     from din.cli.serve import Serve
     from din.cli.sites import with_scheduler_at
     from din.spec.state import PASSWORD_VARIABLE
@@ -127,6 +139,7 @@ def serve(
         site = site or spec.scheduler_site or "home"  # the others must not be taken for its neighbours
         _check_gateway(gateway, machines)
     spec = with_scheduler_at(spec, site, trusted)
+    spec = with_cascade(spec, cascade, cascade_model, cascade_threshold)
     if spec.tls_secret and not tls_certificate:
         raise DinError(f"{file} asks for HTTPS: outside a cluster, give --tls-certificate and --tls-key")
     if (valkey := spec.state.valkey) and valkey.password_secret and not os.environ.get(PASSWORD_VARIABLE):

@@ -1,11 +1,13 @@
 """A network's spec, from a command's options or from the manifest that they name."""
 
+import os
 from pathlib import Path
 
 import typer
 
 from din.errors import DinError
-from din.spec.manifest import load_network, parse_spec
+from din.spec.cascade import KEY_VARIABLE
+from din.spec.manifest import load_network, parse_cascade, parse_spec
 from din.spec.quantity import parse_memory
 from din.spec.resources import NetworkSpec
 
@@ -37,6 +39,24 @@ def network_from(context: typer.Context) -> tuple[NetworkSpec, str | None]:
     if options["prefill_replicas"]:
         fields["prefill"] = {"replicas": options["prefill_replicas"]}
     return parse_spec(fields | _replicas(options["replicas"], options["stages"])), None
+
+
+def with_cascade(
+    spec: NetworkSpec, url: str | None, model: str | None, threshold: float | None
+) -> NetworkSpec:
+    """These options go with a manifest too, since a network that it names has no address here."""
+    fields = spec.cascade.to_json() if spec.cascade else {}
+    if not (url or fields):
+        if model or threshold is not None:
+            raise DinError("--cascade-model and --cascade-threshold need --cascade")
+        return spec
+    if (network := fields.pop("network", None)) and not url:
+        raise DinError(f"spec.cascade names the network {network}: outside a cluster, give --cascade URL")
+    if "keySecret" in fields and not os.environ.get(KEY_VARIABLE):
+        raise DinError(f"spec.cascade has a keySecret: outside a cluster, give the key in {KEY_VARIABLE}")
+    given = {"url": url, "model": model, "threshold": threshold}
+    fields |= {name: value for name, value in given.items() if value is not None}
+    return spec.model_copy(update={"cascade": parse_cascade(fields)})
 
 
 def _replicas(text: str, stages: int | None) -> dict[str, object]:

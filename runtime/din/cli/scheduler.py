@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING
 import uvloop
 
 from din.access.api import Api
+from din.access.cascade.cascade import Cascade
+from din.access.cascade.larger import Larger
 from din.access.ledger import Ledger
 from din.access.served import ServedModel
 from din.access.server import HttpOptions, HttpPort
@@ -54,6 +56,7 @@ class Scheduler:
 
     def __init__(self, options: SchedulerOptions) -> None:
         self._options = options
+        self._larger = Larger(options.settings.cascade) if options.settings.cascade else None
         self.http = HttpPort(options.http)
         self.service = SchedulerService(options.model, options.settings)
         self._grpc = new_aio_server()
@@ -110,6 +113,8 @@ class Scheduler:
         if succeeds_another:
             network.engine.expect_executors()
         self._api.model = ServedModel(network, tokenizer)
+        if self._larger:
+            self._api.answer_instead = Cascade(self._larger, self._api.model, self._options.model).answer
         if self._joining:
             await self._joining.run(network)
         await (lease.keep() if lease else asyncio.Future())

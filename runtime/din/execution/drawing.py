@@ -43,8 +43,10 @@ def draw_tokens(
     for row in scored:
         if draws[row].HasField("given") and tokens[row] != INVALID_TOKEN:
             tokens[row] = draws[row].given
+    is_steered = any(draws[row].HasField("steering") for row in scored)
+    likeliest = (_pick(logits, scored).log_softmax(dim=1) if is_steered else logprobs).amax(dim=1)
     return tokens, _scores(
-        logprobs, [tokens[row] for row in scored], [draws[row].alternatives for row in scored]
+        logprobs, likeliest, [tokens[row] for row in scored], [draws[row].alternatives for row in scored]
     )
 
 
@@ -52,11 +54,12 @@ def _pick(logits: Tensor, rows: list[int]) -> Tensor:
     return logits if len(rows) == len(logits) else logits[to_device(torch.tensor(rows), logits.device)]
 
 
-def _scores(logprobs: Tensor, tokens: list[int], counts: list[int]) -> list[Score]:
+def _scores(logprobs: Tensor, likeliest: Tensor, tokens: list[int], counts: list[int]) -> list[Score]:
     own = logprobs.gather(1, to_device(torch.tensor(tokens).clamp(min=0), logprobs.device)[:, None])
     top = logprobs.topk(max(counts))
-    rows = zip(own[:, 0].tolist(), top.indices.tolist(), top.values.tolist(), counts, strict=True)
+    pairs = torch.stack([own[:, 0], likeliest], dim=1).tolist()
+    rows = zip(pairs, top.indices.tolist(), top.values.tolist(), counts, strict=True)
     return [
-        Score(logprob=logprob, top_tokens=likeliest[:count], top_logprobs=theirs[:count])
-        for logprob, likeliest, theirs, count in rows
+        Score(logprob=logprob, likeliest=best, top_tokens=others[:count], top_logprobs=theirs[:count])
+        for (logprob, best), others, theirs, count in rows
     ]

@@ -1,5 +1,6 @@
 """The API keys of a network, as a user writes them. No error quotes the file, where any word may be a key."""
 
+import hmac
 from collections import Counter
 from pathlib import Path
 from typing import Annotated
@@ -13,6 +14,7 @@ from din.spec.schema import Schema
 DEFAULT_NAME = "default"
 # In a folder, which is how a pod sees the Secret.
 KEY_FILE, KEYS_FILE = "api-key", "keys.yaml"
+CASCADE_PREFIX = "cascade@"
 
 _Limit = Annotated[StrictInt, Field(ge=1, le=10**12)]
 
@@ -28,6 +30,12 @@ class ApiKey(Schema):
 
 def default_key(key: str) -> ApiKey:
     return _checked({"name": DEFAULT_NAME, "key": key, "admin": True}, "the default API key")
+
+
+def cascade_key(default: str, network: str) -> ApiKey:
+    """What `network` may pass requests on with. It is no admin's, and tells nothing of the default key."""
+    name = CASCADE_PREFIX + network
+    return ApiKey(name=name, key=f"{name}:{hmac.new(default.encode(), name.encode(), 'sha256').hexdigest()}")
 
 
 def load_keys(path: Path) -> list[ApiKey]:

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from din.errors import DinError
+from din.spec.cascade import CascadeSettings
 from din.spec.machines import MachineSpec
 from din.spec.resources import InferenceNetwork, NetworkSpec
 from din.spec.scheduling import SchedulerSettings
@@ -50,6 +51,11 @@ def load_machines(path: Path) -> list[MachineSpec]:
 def parse_spec(fields: dict[str, object]) -> NetworkSpec:
     with _explaining(""):
         return NetworkSpec.model_validate(fields)
+
+
+def parse_cascade(fields: dict[str, object]) -> CascadeSettings:
+    with _explaining("cascade."):
+        return CascadeSettings.model_validate(fields)
 
 
 def parse_settings(text: str) -> SchedulerSettings:

@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, StrictInt, model_validator
 
 from din.spec.autoscaling import Autoscaling
+from din.spec.cascade import CascadeSettings
 from din.spec.choices import Speculation, Transport
 from din.spec.resilience import Resilience
 from din.spec.sites import LinkSettings, Site
@@ -26,6 +27,8 @@ class SchedulerSettings(Resilience):
     """The store through which executors share the KV of prefixes."""
     autoscaling: Autoscaling | None = None
     """Follows the traffic, in place of `replicas` and `prefill.replicas`. By default they hold."""
+    cascade: CascadeSettings | None = None
+    """A larger model, which gets the requests that this one is unsure of. Their prompts leave the network."""
     sites: list[Site] = Field(
         default=[],
         max_length=16,

@@ -305,14 +305,16 @@ class Steering(_message.Message):
     def __init__(self, repeated_tokens: _Optional[bytes] = ..., repetition_penalty: _Optional[float] = ..., biased_tokens: _Optional[bytes] = ..., biases: _Optional[bytes] = ..., allowed: _Optional[bytes] = ...) -> None: ...
 
 class Score(_message.Message):
-    __slots__ = ("logprob", "top_tokens", "top_logprobs")
+    __slots__ = ("logprob", "top_tokens", "top_logprobs", "likeliest")
     LOGPROB_FIELD_NUMBER: _ClassVar[int]
     TOP_TOKENS_FIELD_NUMBER: _ClassVar[int]
     TOP_LOGPROBS_FIELD_NUMBER: _ClassVar[int]
+    LIKELIEST_FIELD_NUMBER: _ClassVar[int]
     logprob: float
     top_tokens: _containers.RepeatedScalarFieldContainer[int]
     top_logprobs: _containers.RepeatedScalarFieldContainer[float]
-    def __init__(self, logprob: _Optional[float] = ..., top_tokens: _Optional[_Iterable[int]] = ..., top_logprobs: _Optional[_Iterable[float]] = ...) -> None: ...
+    likeliest: float
+    def __init__(self, logprob: _Optional[float] = ..., top_tokens: _Optional[_Iterable[int]] = ..., top_logprobs: _Optional[_Iterable[float]] = ..., likeliest: _Optional[float] = ...) -> None: ...
 
 class TensorHeader(_message.Message):
     __slots__ = ("dtype", "shape", "size")

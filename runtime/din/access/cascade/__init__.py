@@ -1,0 +1,1 @@
+"""A cascade: the network's own model answers, and passes a request to a larger one when in doubt."""
