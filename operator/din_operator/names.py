@@ -30,6 +30,8 @@ SECRETS_ANNOTATION = f"{GROUP}/secrets"  # the versions of those that a pod moun
 TRUST_ANNOTATION = f"{GROUP}/trust"  # the version of the token that a pod was started with
 ROTATE_ANNOTATION = f"{GROUP}/rotate-ca"  # users give it a new value to ask for a rotation
 CHANGED_ANNOTATION = f"{GROUP}/changed-at"
+CASCADE_URL_ANNOTATION = f"{GROUP}/cascade-url"  # the one URL to which a Secret's owner lets it be sent
+LINK_TYPE = f"{GROUP}/cascade-link"
 IDENTITY_TYPE = f"{GROUP}/identity"
 STATE_TYPE = f"{GROUP}/state"
 TRUST_TYPE = f"{GROUP}/trust"
@@ -77,6 +79,14 @@ def state_secret_name(network: str) -> str:
 
 def trust_secret_name(network: str) -> str:
     return f"{network}-trust"
+
+
+def link_secret_name(network: str) -> str:
+    return f"{network}-cascade-link"
+
+
+def link_policy_name(network: str) -> str:
+    return f"{network}-cascade"
 
 
 def valkey_name(network: str) -> str:

@@ -12,6 +12,7 @@ from din_operator.cache import Cache, FamilyKey
 from din_operator.kinds import NODE, POD
 from din_operator.listener import Listener
 from din_operator.manifests.identity import stored_identity
+from din_operator.plan.cascade import larger_networks
 from din_operator.plan.observed import Family, ObservedGroup, ObservedNetwork, Survey
 from din_operator.plan.rotation import LIFETIME
 from din_operator.secret_reader import SecretReader
@@ -21,11 +22,12 @@ async def observe_family(
     key: FamilyKey, cache: Cache, listener: Listener, reader: SecretReader, read_anew: bool
 ) -> Family:
     network = cache.network(key)
-    found = await reader.read(key, network, read_anew)
+    larger = larger_networks(network, lambda name: cache.network(FamilyKey(key.namespace, name)))
+    found = await reader.read(key, network, read_anew, larger)
     stored = stored_identity(network, found) if network else None
     words = await listener.words(key, cache.members(key, POD), stored.used if stored else None)
     # The network is the one whose Secrets were read. An edit since then has asked for another pass.
-    return replace(cache.family(key), network=network, secrets=found, words=words)
+    return replace(cache.family(key), network=network, secrets=found, words=words, larger=larger)
 
 
 def observe_network(network: InferenceNetwork, family: Family) -> ObservedNetwork:

@@ -1,12 +1,14 @@
 """Fetches, by name, the Secrets that a network's pods would use. The operator may not list or watch any."""
 
 import asyncio
+from collections.abc import Sequence
 
 from din.spec.resources import InferenceNetwork
 from din_operator import names
 from din_operator.api import Api
 from din_operator.cache import FamilyKey
 from din_operator.kinds import SECRET, Body, name_of
+from din_operator.manifests.cascade import larger_name
 
 
 class SecretReader:
@@ -14,7 +16,13 @@ class SecretReader:
         self._api = api
         self._last: dict[FamilyKey, dict[str, Body]] = {}
 
-    async def read(self, key: FamilyKey, network: InferenceNetwork | None, anew: bool) -> dict[str, Body]:
+    async def read(
+        self,
+        key: FamilyKey,
+        network: InferenceNetwork | None,
+        anew: bool,
+        larger: Sequence[InferenceNetwork] = (),
+    ) -> dict[str, Body]:
         """Those that exist, by name. Unless `anew`, what was read last will do."""
         if network is None:
             self._last.pop(key, None)
@@ -22,19 +30,25 @@ class SecretReader:
         if anew or key not in self._last:
             wanted = [
                 SECRET.header | {"metadata": {"namespace": key.namespace, "name": name}}
-                for name in secrets_named_by(network)
+                for name in secrets_named_by(network, larger)
             ]
             found = await asyncio.gather(*map(self._api.find, wanted))
             self._last[key] = {name_of(secret): secret for secret in found if secret}
         return self._last[key]
 
 
-def secrets_named_by(network: InferenceNetwork) -> set[str]:
+def secrets_named_by(network: InferenceNetwork, larger: Sequence[InferenceNetwork] = ()) -> set[str]:
     name, spec = network.metadata.name, network.spec
     models = [spec.model, *(each.source for each in network.status.open_models)]
     given = [spec.tls_secret, *(model.token_secret for model in models)]
     given.append(spec.state.valkey.password_secret if spec.state.valkey else None)
+    given += [
+        spec.cascade.key_secret if spec.cascade else None,
+        *(each.spec.tls_secret for each in larger[:1]),
+    ]
+    target = larger_name(network)
     return {
+        *([names.link_secret_name(name), names.key_secret_name(target)] if target else []),
         names.identity_secret_name(name),
         names.key_secret_name(name),
         names.state_secret_name(name),

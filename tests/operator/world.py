@@ -21,6 +21,7 @@ from din_operator.kinds import NETWORK, SECRET, is_ready, is_terminating, label,
 from din_operator.manifests.sites import REQUIRED
 from din_operator.names import COMPONENT_LABEL, GPU, RELEASE_LABEL
 from din_operator.observe import new_identity
+from din_operator.plan.cascade import larger_networks
 from din_operator.plan.group import plan_group
 from din_operator.plan.network import plan_network
 from din_operator.plan.observed import Family, ObservedGroup, ObservedNetwork, Survey, Word
@@ -256,9 +257,11 @@ class World:
         }
         kinds = ("ShardGroup", "Pod", "Service", "PodDisruptionBudget", "NetworkPolicy")
         network = self.network
-        named = secrets_named_by(network) if network else ()
+        others = {each.metadata.name: each for each in (*self.other_networks, network) if each}
+        larger = larger_networks(network, others.get)
+        named = secrets_named_by(network, larger) if network else ()
         secrets = {name_of(each): each for each in self.all("Secret") if name_of(each) in named}
-        return Family(network, *map(self.all, kinds), secrets, words)
+        return Family(network, *map(self.all, kinds), secrets, words, larger)
 
     def _gap(self, scheduler):
         held = [

@@ -41,6 +41,13 @@ def valkey_policy(network: InferenceNetwork) -> Body:
     return _policy(network, names.valkey_name(name), names.valkey_labels(name), [rule])
 
 
+def cascade_policy(network: InferenceNetwork, larger: str) -> Body:
+    """Policies add up, so this admits the network's schedulers whatever the chart's `httpFrom` says."""
+    name, schedulers = network.metadata.name, {names.COMPONENT_LABEL: "scheduler"}
+    rule = _rule([_pods(schedulers | {names.NETWORK_LABEL: name})], names.HTTP_PORT)
+    return _policy(network, names.link_policy_name(name), schedulers | {names.NETWORK_LABEL: larger}, [rule])
+
+
 def ranks_policy(group: ShardGroup) -> Body:
     """For ranks that span pods. A pod can always reach itself."""
     ranks = {names.GROUP_LABEL: group.metadata.name}

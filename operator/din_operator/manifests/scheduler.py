@@ -9,6 +9,7 @@ from din.spec.status import ResolvedModel
 from din.transport.channels import LEADER_SERVICE
 from din_operator import names
 from din_operator.kinds import ACCOUNT, LEASE, POD, ROLE, ROLE_BINDING, SERVICE, Body, Kind, name_of, uid_of
+from din_operator.manifests.cascade import cascade_variables, cascade_volumes, key_version
 from din_operator.manifests.child import child
 from din_operator.manifests.runtime_pod import (
     IDENTITY_ENV,
@@ -51,6 +52,7 @@ class Scheduler:
         """Pods are replaced when this changes. A new Service brings a new account, and so new tokens."""
         credentials = credentials_version(self.network, self.secrets)
         credentials += trust_version(self.network.metadata.name, self.secrets)
+        credentials += key_version(self.network, self.secrets)
         return names.digest(_pod_spec(self, []), uid_of(self.service), credentials)
 
     @property
@@ -98,6 +100,7 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
         *model_options,
     ]
     volumes = identity_volume(name) | {_KEYS_FOLDER: secret_volume("keys", names.key_secret_name(name))}
+    volumes |= cascade_volumes(scheduler.network)
     if spec.tls_secret:
         volumes[_TLS_FOLDER] = secret_volume(_TLS_VOLUME, spec.tls_secret.name, ("tls.crt", "tls.key"))
         options += [f"--tls-certificate={_TLS_FOLDER}/tls.crt", f"--tls-key={_TLS_FOLDER}/tls.key"]
@@ -108,6 +111,7 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
             IDENTITY_ENV,
             *state_variables(scheduler.network),
             *([trust_variable(name)] if spec.trusted_sites else []),
+            *cascade_variables(scheduler.network),
         ],
         "ports": [
             {"name": "http", "containerPort": names.HTTP_PORT},

@@ -16,6 +16,7 @@ from din_operator.manifests.front import key_secret
 from din_operator.manifests.policies import network_policies
 from din_operator.manifests.sites import trust_secret
 from din_operator.manifests.state import state_secret
+from din_operator.plan.cascade import plan_link, why_unlinked
 from din_operator.plan.changes import RESYNC_SECONDS, Plan, Writes, outdated
 from din_operator.plan.conditions import Reason, as_condition
 from din_operator.plan.leadership import Leadership
@@ -46,7 +47,7 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
     advanced = follow_traffic(seen, advanced, now)
     is_recorded = advanced == network.status
     rotation = plan_rotation(seen, settings, now)
-    writes = rotation.writes + _plan_secrets(seen) + _plan_policies(seen, settings)
+    writes = rotation.writes + _plan_secrets(seen) + _plan_policies(seen, settings) + plan_link(seen)
     writes += plan_refresh(seen.family, being_stored=set(map(name_of, writes.store)))
     if is_recorded:
         writes += plan_schedulers(seen, settings, now) + plan_stages(seen, now)
@@ -60,7 +61,7 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
         and set(planned) == set(map(name_of, owned_groups(seen)))
     )
     ready, serving = judge_network(seen, advanced, settings, obstacle, is_settled, now)
-    ready = objection_to_network(network, seen.family.secrets, settings) or ready
+    ready = objection_to_network(network, seen.family.secrets, settings) or why_unlinked(seen) or ready
     description = Leadership(seen.family, serving_release(seen, advanced)).description
     status = NetworkStatus(
         observed_generation=network.metadata.generation,

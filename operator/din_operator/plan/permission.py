@@ -9,11 +9,13 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
+from din.spec.cascade import host_of
 from din.spec.choices import Role
 from din.spec.model import ModelSpec, SecretKey
 from din.spec.resources import ExecutorSettings, InferenceNetwork, Toleration
 from din_operator import names
-from din_operator.kinds import Body, controller_uid, label, secret_value
+from din_operator.kinds import Body, annotation, controller_uid, label, secret_value
+from din_operator.manifests.cascade import larger_name
 from din_operator.manifests.executor import Executor
 from din_operator.manifests.identity import is_identity
 from din_operator.manifests.scheduler import Scheduler
@@ -39,6 +41,7 @@ def objection_to_network(
     prefill = spec.for_role(Role.PREFILL)
     return (
         _schedulers_secrets(network, secrets)
+        or _cascade_url(network, secrets, settings)
         or _model(spec.model, secrets, settings)
         or _executor_settings(spec, spec.image, settings)
         or _executor_settings(prefill, prefill.image, settings)
@@ -51,6 +54,7 @@ def objection_to_scheduler(scheduler: Scheduler) -> Verdict | None:
     network, secrets, settings = scheduler.network, scheduler.secrets, scheduler.settings
     return (
         _schedulers_secrets(network, secrets)
+        or _cascade_url(network, secrets, settings)
         or _model(scheduler.source, secrets, settings)
         or _image(scheduler.image if scheduler.image == network.spec.image else None, settings)
         or _tolerations(network.spec.tolerations, settings)
@@ -83,11 +87,12 @@ def _schedulers_secrets(network: InferenceNetwork, secrets: Secrets) -> Verdict 
     """Its own may be missing: they are made before any pod."""
     return (
         _identity(network.metadata.name, secrets)
-        or _keys(network, secrets)
+        or objection_to_keys(network, secrets)
         or _state(network, secrets)
         or _trust(network.metadata.name, secrets)
         or _certificate(network, secrets)
         or _valkey_password(network, secrets)
+        or objection_to_link(network, secrets)
     )
 
 
@@ -110,7 +115,7 @@ def _taken(name: str) -> Verdict:
     return Verdict(Reason.REFUSED, f"Secret {name} belongs to something else; remove it or use another name")
 
 
-def _keys(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
+def objection_to_keys(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
     name = names.key_secret_name(network.metadata.name)
     secret = secrets.get(name)
     if not secret or controller_uid(secret) == network.metadata.uid or _is_for(secret, "api-keys"):
@@ -148,6 +153,38 @@ def _valkey_password(network: InferenceNetwork, secrets: Secrets) -> Verdict | N
         return Verdict(Reason.REFUSED, f"Secret {name} is not offered to networks; if it is Valkey's, {mark}")
     if not secret_value(secrets[name], key):
         return Verdict(Reason.CANNOT_START, f"Secret {name} has no password under the key {key}")
+    return None
+
+
+def objection_to_link(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
+    name = names.link_secret_name(network.metadata.name)
+    is_taken = larger_name(network) and name in secrets and secrets[name].get("type") != names.LINK_TYPE
+    return _taken(name) if is_taken else None
+
+
+def _cascade_url(network: InferenceNetwork, secrets: Secrets, settings: RuntimeSettings) -> Verdict | None:
+    cascade = network.spec.cascade
+    if cascade is None or cascade.url is None:
+        return None
+    host = host_of(cascade.url)
+    return _unlisted("the host", [host], settings.allow.cascade_hosts, "cascadeHosts") or (
+        _cascade_key(cascade.key_secret, cascade.url, secrets) if cascade.key_secret else None
+    )
+
+
+def _cascade_key(source: SecretKey, url: str, secrets: Secrets) -> Verdict | None:
+    """The value is sent to a URL that the spec chooses, so its owner must have offered it to that one."""
+    name, key = source.name, source.key
+    mark = f"run `kubectl annotate secret {name} --overwrite {names.CASCADE_URL_ANNOTATION}={url}`"
+    if name not in secrets:
+        how = f"`kubectl create secret generic {name} --from-literal={key}=KEY`"
+        return _missing(name, f"create it with {how}, and {mark}")
+    if annotation(secrets[name], names.CASCADE_URL_ANNOTATION).rstrip("/") != url.rstrip("/"):
+        return Verdict(
+            Reason.REFUSED, f"Secret {name} is not offered to {url}; if it is the key there, {mark}"
+        )
+    if not secret_value(secrets[name], key):
+        return Verdict(Reason.CANNOT_START, f"Secret {name} has no API key under the key {key}")
     return None
 
 
