@@ -59,6 +59,7 @@ bench: setup $(VALKEY)
 	$(BIN)/python -m benchmarks.fleet
 	$(BIN)/python -m benchmarks.planning
 	$(BIN)/python -m benchmarks.loading
+	$(BIN)/python -m benchmarks.cascade
 	e2e/run.sh --bench
 
 # Rewrites the files that are made from din.proto and from the resources' schema.

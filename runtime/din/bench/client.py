@@ -77,6 +77,16 @@ class Endpoint:
         cached = events[-1]["usage"]["prompt_tokens_details"]["cached_tokens"]
         return Turn(text, answer.prompt_tokens, cached, answer.arrivals[0])
 
+    def whole_chat(self, body: Body, headers: dict[str, str] | None = None) -> Body:
+        """The first choice. Here `url` is the API's base, since not every provider's ends in /v1."""
+        lines = self._lines(
+            "/chat/completions", body | ({"model": self.model} if self.model else {}), headers
+        )
+        try:
+            return dict(json.loads(b"".join(line for _, line in lines))["choices"][0])
+        except (ValueError, LookupError, TypeError):
+            raise DinError(f"{self.url}/chat/completions answered with no chat completion") from None
+
     def _stream(self, body: Body) -> tuple[Answer, list[bytes]]:
         named = {"model": self.model} if self.model else {}
         streamed = body | named | {"stream": True, "stream_options": {"include_usage": True}}
@@ -93,10 +103,12 @@ class Endpoint:
         pieces = [seconds for seconds, line in events if HAS_TEXT.search(line)]
         return Answer(*counts, pieces or [events[-1][0]]), [line for _, line in events]
 
-    def _lines(self, path: str, body: Body | None) -> list[tuple[float, bytes]]:
+    def _lines(
+        self, path: str, body: Body | None, further_headers: dict[str, str] | None = None
+    ) -> list[tuple[float, bytes]]:
         if self.key and not self.key.isprintable():  # http.client would quote it
             raise DinError("the API key has a line break or a control character")
-        headers = {"Content-Type": "application/json"}
+        headers = {"Content-Type": "application/json"} | (further_headers or {})
         headers |= {"Authorization": f"Bearer {self.key}"} if self.key else {}
         data, began = json.dumps(body).encode() if body else None, time.perf_counter()
         try:

@@ -8,6 +8,8 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
+from din.errors import DinError
+
 
 class _SpeedByDefault(TyperGroup):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
@@ -17,7 +19,7 @@ class _SpeedByDefault(TyperGroup):
 
 app = typer.Typer(
     cls=_SpeedByDefault,
-    help="Measure speed, links, or what a split costs. `din bench URL` is `din bench speed URL`.",
+    help="Measure speed, links, a cascade, or what a split costs. `din bench URL` is `din bench speed URL`.",
 )
 
 Model = Annotated[str, Argument(help="A Hub id, or a folder with a safetensors checkpoint.")]
@@ -49,6 +51,41 @@ def speed(
 
     names = [name.strip() for name in workload.split(",")]
     bench_speed(urls or ["http://127.0.0.1:8000"], names, model, key and key.strip(), rounds, json, plot)
+
+
+@app.command()
+def cascade(
+    prompts: Annotated[
+        Path, Argument(help='JSON Lines with "messages" or "prompt", and maybe "expected"; or plain lines.')
+    ],
+    large: Annotated[
+        str, Option(metavar="URL", help="The large model. Its key is read from DIN_CASCADE_KEY.")
+    ],
+    large_model: Annotated[str | None, Option(help="The model to ask for there.")] = None,
+    small: Annotated[
+        str, Option(metavar="URL", help="The small model. Its key is read from DIN_API_KEY.")
+    ] = "http://127.0.0.1:8000",
+    max_tokens: Annotated[int, Option(min=1, help="Of each answer.")] = 256,
+    window: Annotated[int | None, Option(min=1, max=256, help="As spec.cascade.window.")] = None,
+    clients: Annotated[int, Option(min=1, help="Prompts at a time.")] = 4,
+    plot: Annotated[Path, Option(dir_okay=False, help="An SVG, PNG or PDF file.")] = Path("cascade.png"),
+) -> None:
+    """Plot quality against the share that a cascade passes on. Every prompt is sent to both models."""
+    from din.bench.cascade.run import Comparison
+    from din.bench.client import Endpoint
+    from din.spec.cascade import DEFAULT_WINDOW, KEY_VARIABLE, base_of
+
+    def endpoint(option: str, url: str, model: str | None, variable: str) -> Endpoint:
+        try:
+            return Endpoint(base_of(url), model, os.environ.get(variable, "").strip() or None)
+        except ValueError as error:
+            raise DinError(f"{option}: {error}") from None
+
+    both = (
+        endpoint("--small", small, None, "DIN_API_KEY"),
+        endpoint("--large", large, large_model, KEY_VARIABLE),
+    )
+    Comparison(*both, max_tokens, window or DEFAULT_WINDOW, clients).run(prompts, plot)
 
 
 @app.command()
