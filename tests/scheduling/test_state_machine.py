@@ -11,6 +11,7 @@ from din.transport.steps import PAGE_TOKENS
 from tests.support.simulation import Simulation
 
 RANGES = [(0, 0), (1, 1), (2, 3), (0, 1), (1, 3), (0, 3)]
+SITES = st.sampled_from(["", "far"])
 picks = st.integers(0, 1000)
 
 
@@ -19,9 +20,16 @@ def pick(items, number):
 
 
 class Scheduling(RuleBasedStateMachine):
-    @initialize(pages=st.integers(4, 12), requests=st.integers(0, 4), idle_pages=st.sampled_from([99, 2, 0]))
-    def start(self, pages, requests, idle_pages):
-        self.simulation = Simulation(*RANGES[:3], pages=pages, idle_pages=idle_pages)
+    @initialize(
+        pages=st.integers(4, 12),
+        requests=st.integers(0, 4),
+        idle_pages=st.sampled_from([99, 2, 0]),
+        site=SITES,
+    )
+    def start(self, pages, requests, idle_pages, site):
+        self.simulation = Simulation(pages=pages, idle_pages=idle_pages)
+        for index, layers in enumerate(RANGES[:3]):
+            self.simulation.add(*layers, pages, site=site * (index % 2))
         self.batcher = self.simulation.batcher
         for count in range(requests):
             self.submit(31 + 20 * count, 35, shared=70, wrong_every=count * 3, scored=count == 2)
@@ -50,9 +58,9 @@ class Scheduling(RuleBasedStateMachine):
     def cancel(self, choice):
         self.batcher.finish(pick(self.batcher.requests, choice), Ending.CANCELLED)
 
-    @rule(layers=st.sampled_from(RANGES), pages=st.integers(2, 12))
-    def add_replica(self, layers, pages):
-        self.simulation.add(*layers, pages)
+    @rule(layers=st.sampled_from(RANGES), pages=st.integers(2, 12), site=SITES)
+    def add_replica(self, layers, pages, site):
+        self.simulation.add(*layers, pages, site=site)
 
     @precondition(lambda self: self.batcher.replicas)
     @rule(choice=picks, replaced=st.booleans())

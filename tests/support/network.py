@@ -117,14 +117,14 @@ class Network:
         self.scheduler.stop()
         self._running.result()
 
-    def add(self, name, start, end, memory=None, wait=True, ranks=1, role=Role.DECODE):
+    def add(self, name, start, end, memory=None, wait=True, ranks=1, role=Role.DECODE, site=""):
         layers = LayerRange(start, end)
         memory = memory or self.model.profile.for_ranks(ranks).memory_needed(layers, self.kv_tokens)
         listener = bind("127.0.0.1", 0) if ranks > 1 else None
         options = ExecutorOptions(
             self.name, layers, self.address, device=Device.CPU, memory=memory, threads=1, node_id=name,
             rank=Rank(0, ranks), rendezvous=join_address(*listener.getsockname()) if listener else "",
-            role=role,
+            role=role, site=site,
         )  # fmt: skip
         self._start(Executor(options, self.model, listener))
         for number in range(1, ranks):

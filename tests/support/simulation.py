@@ -88,11 +88,11 @@ class Simulation:
         self._idle_pages = idle_pages
         self.replicas = [self.add(*layers, pages) for layers in ranges]
 
-    def add(self, start, end, pages=100, batcher=None):
+    def add(self, start, end, pages=100, batcher=None, site=""):
         name, layers = f"e{next(self._names)}", LayerRange(start, end)
         self.executors[name] = FakeExecutor(layers)
         (batcher or self.batcher).add_replica(
-            replica := Replica(name, name, layers, 64, PagePool(pages, self._idle_pages))
+            replica := Replica(name, name, layers, 64, PagePool(pages, self._idle_pages), site)
         )
         return replica
 
@@ -139,7 +139,10 @@ class Simulation:
             self.ran(link[1], step)
             del step.hops[0]
             step.replay = False
-            self.links[link[1], step.hops[0].address if step.hops else "scheduler"].append((step, rows))
+            lane = ("urgent",) if step.urgent and step.hops and step.hops[0].far else ()
+            self.links[link[1], step.hops[0].address if step.hops else "scheduler", *lane].append(
+                (step, rows)
+            )
 
     def ran(self, name, step):
         pass

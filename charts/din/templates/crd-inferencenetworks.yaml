@@ -1540,10 +1540,10 @@ spec:
                 items:
                   properties:
                     sender:
-                      description: The executor that passes steps on, or `scheduler`.
+                      description: The executor that measured it.
                       type: string
                     receiver:
-                      description: The executor that takes them.
+                      description: The executor at the other end, or `scheduler`.
                       type: string
                     senderSite:
                       default: ''

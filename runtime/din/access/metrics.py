@@ -1,6 +1,7 @@
 """What /metrics shows."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -59,3 +60,19 @@ class Metrics(Collector):
         yield CounterMetricFamily(
             "din_saved_tokens", "Tokens whose KV went to the store", traffic.saver.tokens
         )
+        yield from self._links()
+
+    def _links(self) -> Iterator[Metric]:
+        gauge = partial(GaugeMetricFamily, labels=["sender", "receiver"])
+        trips = gauge("din_link_round_trip_seconds", "The median of a link's last round trips")
+        jitters = gauge("din_link_jitter_seconds", "How much one round trip differs from the last")
+        rates = gauge("din_link_bytes_per_second", "A link's bandwidth")
+        degraded = gauge("din_link_degraded", "1 while a link is much worse than it was")
+        for (sender, receiver), link in self._network.links.items():
+            ends = [sender, receiver or "scheduler"]
+            trips.add_metric(ends, link.measure.round_trip_ms / 1000)
+            jitters.add_metric(ends, link.measure.jitter_ms / 1000)
+            degraded.add_metric(ends, link.degraded)
+            if link.measure.bytes_per_second:
+                rates.add_metric(ends, link.measure.bytes_per_second)
+        yield from (trips, jitters, rates, degraded)

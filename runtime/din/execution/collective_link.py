@@ -37,8 +37,8 @@ class CollectiveLink:
         self._transfer(dist.isend, unwrap(parcel._replace(tensor=None) if on_host else parcel))
 
     def receive(self, step: Step, width: int) -> Parcel:
-        if not checked_size(step, width):
-            raise BadFrame("a step on a collective link has no activations")
+        if not checked_size(step, width) or step.activations.dtype not in WIRE_DTYPES:
+            raise BadFrame("a step on a collective link has no activations, or rounded ones")
         self._meet()
         header = step.activations
         activations = torch.empty(*header.shape, dtype=WIRE_DTYPES[header.dtype], device=self._device)

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from din.execution.parcels import wrap
 from din.transport.din_pb2 import Carried, Copied, RegisterResponse, Report, Send, Step, Write
+from din.transport.pacing import Pacer
 from din.transport.relays import Relays
 from din.transport.steps import Parcel, largest_tensor
 
@@ -28,10 +29,12 @@ def as_parcels(header: Step, kv: Tensor, width: int) -> Iterator[Parcel]:
 
 
 class Courier:
-    def __init__(self, executor: "Executor") -> None:
+    def __init__(self, executor: "Executor", pacer: Pacer) -> None:
         self._executor = executor
         # Streams of their own, so that no step waits behind KV.
-        self._relays = Relays(lambda address: executor.report(Report(carried=Carried(address=address))))
+        self._relays = Relays(
+            lambda address: executor.report(Report(carried=Carried(address=address))), pacer
+        )
         self._written: Counter[int] = Counter()  # tokens times layers, by id
 
     def send(

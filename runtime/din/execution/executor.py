@@ -1,6 +1,7 @@
 """The executor: one thread computes, in order of arrival, whatever gRPC's threads hand it."""
 
 import logging
+import os
 import socket
 import time
 from collections.abc import Callable
@@ -11,6 +12,7 @@ from queue import SimpleQueue
 from din.execution.batch import BadInput, check_route
 from din.execution.collective_link import CollectiveLink
 from din.execution.courier import Courier
+from din.execution.draws_apart import DrawsApart
 from din.execution.failures import log_failure, summary
 from din.execution.kernels.base import Arithmetic
 from din.execution.kv_pages import KvSink
@@ -29,8 +31,11 @@ from din.transport import din_pb2
 from din.transport.attachment import Attachment
 from din.transport.din_pb2 import Capacity, Failure, Greeting, Layers, Order, Progress, Report, Result
 from din.transport.din_pb2_grpc import add_InferenceServiceServicer_to_server
+from din.transport.link_meter import LinkMeter
+from din.transport.pacing import Pacer
 from din.transport.relays import Relays
 from din.transport.steps import PAGE_TOKENS, Parcel, pages_for
+from din.transport.tokens import TRUSTED_TOKEN_VARIABLE
 
 PROGRESS_INTERVAL_SECONDS = 0.1
 
@@ -47,11 +52,15 @@ class Executor(Worker):
         self._team: Leading | None = None
         self._jobs: SimpleQueue[Callable[[], None] | None] = SimpleQueue()
         self._attachment: Attachment | None = None
+        pacer = Pacer()
+        self._meter = LinkMeter(options.scheduler, pacer, lambda each: self.report(Report(measured=each)))
+        self._draws = DrawsApart()
         self._relays = Relays(
             lambda address: self.report(Report(broken_link=address)),
+            pacer,
             partial(CollectiveLink, self.host, self.device),
         )
-        self._courier = Courier(self)
+        self._courier = Courier(self, pacer)
         self._clerk = StoreClerk(self, self._courier, options.scheduler)
         self._newest = (0, 0)  # the term and epoch of the last step that ran
         self._busy_since: float | None = None
@@ -99,8 +108,18 @@ class Executor(Worker):
         match parcel.step.WhichOneof("errand"):
             case "load" | "save":
                 self._clerk.take(parcel.step)
-            case _:
+            case "measure":
+                self._meter.measure(parcel.step.measure.peers)
+            case "draws_ahead":
+                self._draws.put(parcel.step)
+            case _ if not parcel.step.draws_are_apart or self._has_its_draws(parcel.step):
                 self._jobs.put(partial(self.perform, parcel))
+
+    def _has_its_draws(self, step: din_pb2.Step) -> bool:
+        """Or needs none here. Those of a step from before it last registered will never come."""
+        terms = self.terms
+        is_current = terms is not None and step.term == terms.term and step.epoch >= terms.epoch
+        return len(step.hops) > 1 or (is_current and self._draws.join(step))
 
     def later(self, job: Callable[[], None]) -> None:
         """On the computing thread."""
@@ -164,6 +183,7 @@ class Executor(Worker):
         finally:
             if self._attachment:
                 self._attachment.close()
+            self._meter.measure([])
             self._relays.close()
             self._courier.close()
             self._clerk.close()
@@ -186,6 +206,7 @@ class Executor(Worker):
             followers=self._team.followers if self._team else [],
             prefill=self._options.role is Role.PREFILL,
             site=self._options.site,
+            trusted_token=os.fsencode(os.environ.get(TRUSTED_TOKEN_VARIABLE, "").strip()),
         )
         starting = Report(progress=Progress(activity="starting"))
         self._attachment = Attachment(self._options.scheduler, registration, self, starting)
@@ -224,7 +245,7 @@ class Executor(Worker):
             elif errand:
                 self._runner.kv.read_all(step.sends.sends, sink)
             else:
-                outcome = self._runner.step(parcel, sink)
+                outcome = self._runner.step(parcel, sink, terms.int8_between_sites)
         except RankLost:
             raise  # its requests go on when the stage is back
         except Exception as error:

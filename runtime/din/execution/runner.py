@@ -13,7 +13,7 @@ from din.execution.batch import BadInput, Batch
 from din.execution.drawing import draw_tokens, drawn_rows
 from din.execution.kernels import compile_kernels
 from din.execution.kv_pages import KvPages, KvSink
-from din.execution.parcels import WIRE_DTYPES, unwrap, wrap
+from din.execution.parcels import WIRE_DTYPES, unwrap, wrap, wrap_as_int8
 from din.execution.sampling import sample
 from din.execution.stage import Stage
 from din.execution.transfers import to_device
@@ -50,7 +50,7 @@ class Runner:
         )
 
     @torch.inference_mode()
-    def step(self, parcel: Parcel, sink: KvSink | None = None) -> Parcel | Result:
+    def step(self, parcel: Parcel, sink: KvSink | None = None, int8_if_far: bool = False) -> Parcel | Result:
         """The parcel for the next hop or, on the last, the tokens drawn."""
         began, stage, step = time.perf_counter(), self.stage, parcel.step
         batch = self._batch(step)
@@ -66,7 +66,9 @@ class Runner:
                 positions = batch.positions[drawn_rows(step.draws, batch)] + 1
                 tokens, scores = draw_tokens(output, step.draws, positions.tolist())
         # This waits for a GPU, so that its time counts.
-        onward = wrap(step, output) if len(step.hops) > 1 else None
+        onward = None
+        if len(step.hops) > 1:
+            onward = (wrap_as_int8 if int8_if_far and step.hops[1].far else wrap)(step, output)
         step.compute_times_ms.append(1000 * (time.perf_counter() - began))
         if onward is None:
             return Result(step=step.id, tokens=tokens, scores=scores, compute_times_ms=step.compute_times_ms)

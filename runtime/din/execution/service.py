@@ -53,7 +53,7 @@ class ExecutorService(din_pb2_grpc.InferenceServiceServicer):
     ) -> Iterator[din_pb2.Receipt]:
         try:
             for parcel in self._parcels(frames):
-                is_step = bool(parcel.step.hops)
+                is_step = bool(parcel.step.hops) and not parcel.step.HasField("errand")
                 if is_step or parcel.step.HasField("write"):
                     self._executor.accept(parcel)
                 if not is_step:
@@ -71,6 +71,9 @@ class ExecutorService(din_pb2_grpc.InferenceServiceServicer):
         except OSError as error:
             context.abort(grpc.StatusCode.UNAVAILABLE, str(error) or "the link does not answer")
         return din_pb2.Links(links=[din_pb2.Link(sender=self._executor.node_id, timings=timings)])
+
+    def Echo(self, request: din_pb2.Probe, context: grpc.ServicerContext) -> din_pb2.Receipt:
+        return din_pb2.Receipt()
 
     def _parcels(self, frames: Iterator[din_pb2.Frame]) -> Iterator[Parcel]:
         if (first := next(frames, None)) is None:

@@ -31,7 +31,9 @@ class Batcher:
         self.preemptions = 0
         self.guesses = self.right_guesses = 0
         self.hooks = Hooks()
-        self._router = Router(layer_count, preferences or Preferences())
+        self._preferences = preferences or Preferences()
+        self._router = Router(layer_count, self._preferences)
+        self._has_sites = False
         self._numbers = count()
         self._residents: dict[Replica, set[Request]] = {}
         self._busy: Counter[Path] = Counter()  # steps in flight
@@ -45,6 +47,7 @@ class Batcher:
     def add_replica(self, replica: Replica) -> None:
         self.replicas.append(replica)
         self._residents[replica] = set()
+        self._has_sites |= bool(replica.site)
         self._router.add(replica)
         self.longest = longest_request(self.replicas, self.layer_count)
         self.reroute_avoided()
@@ -114,20 +117,25 @@ class Batcher:
                 if not request.ahead and need.goal - need.start > PAGE_TOKENS:
                     request.reuse_pages()
                     need = request.need()
-                path = Path(tuple(holding.replica for holding in need.hops), need.source is not None)
-                paths[path].append((request, need))
+                replicas = tuple(holding.replica for holding in need.hops)
+                urgent = self._has_sites and need.is_decoding and len({each.site for each in replicas}) > 1
+                paths[Path(replicas, need.source is not None, urgent)].append((request, need))
         self._stirred.clear()
         steps = []
-        for path, members in paths.items():
-            # A micro-batch for every stage, each with an equal share of the requests.
-            depth = len(path.replicas)
+        for path in sorted(paths, key=lambda path: not path.urgent):
+            members = paths[path]
+            decoders = sum(need.is_decoding for _, need in members)
+            is_awaited = bool(decoders) or path._replace(urgent=True) in paths
+            # A micro-batch for every stage, and more for slow links, with equal shares of the requests.
+            depth = stages = len(path.replicas)
             # With one more, a stage that is held up stops no other. That pays once each is half a full step.
-            depth += depth > 1 and 2 * len(members) >= (depth + 1) * path.replicas[0].step_tokens
+            depth += stages > 1 and 2 * len(members) >= (stages + 1) * path.replicas[0].step_tokens
+            if decoders or not is_awaited:  # a token would queue behind more prompts
+                depth = max(depth, self._preferences.micro_batches(path.replicas, decoders))
             share = math.ceil(len(members) / depth)
             # Where nobody waits for a token, one more hides the trip through the scheduler.
-            spare = all(need.goal - need.holdings[0].computed > 1 for _, need in members)
-            for _ in range(depth + spare - self._busy[path]):
-                if not (entries := fill_step(members, share, path)):
+            for _ in range(depth + (not is_awaited) - self._busy[path]):
+                if not (entries := fill_step(members, share, path, is_awaited)):
                     break
                 steps.append(self._launch(path, entries))
                 members = [(request, request.need()) for request, _ in members]

@@ -8,15 +8,22 @@ from contextlib import suppress
 import grpc
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from din.scheduling.link_map import LinkMap
 from din.scheduling.registry import Member
 from din.spec.resilience import HealthLimits
 from din.transport.din_pb2 import HealthRequest
 from din.transport.din_pb2_grpc import InferenceServiceStub
 from din.transport.pool import ChannelPool
 
+CHECK_TRIPS = 4  # a new connection takes three before the check's own
+
 
 async def check_until_lost(
-    member: Member, limits: HealthLimits, channels: ChannelPool, on_first_pass: Callable[[], None]
+    member: Member,
+    limits: HealthLimits,
+    links: LinkMap,
+    channels: ChannelPool,
+    on_first_pass: Callable[[], None],
 ) -> tuple[str, str]:
     """Returns why the executor is out, and the node id of the rank that is at fault."""
     failures, passed = 0, False
@@ -24,7 +31,9 @@ async def check_until_lost(
     while True:
         with suppress(TimeoutError):
             await asyncio.wait_for(member.suspected.wait(), limits.interval_seconds)
-        checks = (_check(member, rank.address, limits.timeout_seconds, channels) for rank in member.ranks)
+        link = links.to_scheduler(member.node_id)
+        timeout = limits.timeout_seconds + CHECK_TRIPS * (link.round_trip_ms + link.jitter_ms) / 1000
+        checks = (_check(member, rank.address, timeout, channels) for rank in member.ranks)
         verdicts = zip(await asyncio.gather(*checks), member.ranks, strict=True)
         if faults := [(fault, rank.node_id) for fault, rank in verdicts if fault]:
             failures += 1  # if it was suspected it still is, and the next check follows at once

@@ -10,6 +10,8 @@ from din.planner.profile import ModelProfile
 from din.scheduling.batcher import Batcher
 from din.scheduling.generation import Generation
 from din.scheduling.guesses import Guesser
+from din.scheduling.hooks import Hook
+from din.scheduling.link_map import LinkMap
 from din.scheduling.masking import Masker
 from din.scheduling.replica import Replica
 from din.scheduling.request import Ending, Request
@@ -36,11 +38,17 @@ class Executors(Protocol):
 
 class Engine:
     def __init__(
-        self, profile: ModelProfile, settings: SchedulerSettings, executors: Executors, term: int
+        self,
+        profile: ModelProfile,
+        settings: SchedulerSettings,
+        executors: Executors,
+        term: int,
+        links: LinkMap | None = None,
     ) -> None:
         self.term = term
         self.on_submit: list[Callable[[Request], None]] = []
-        self.timings = Timings(settings)
+        self.on_send = Hook[[Step, din_pb2.Step]]()  # a listener may change the message
+        self.timings = Timings(settings, links)
         self.batcher = Batcher(profile.layer_count, self.timings.preferences)
         self._settings = settings
         self._executors = executors
@@ -140,7 +148,8 @@ class Engine:
     def _schedule(self) -> None:
         for step in self.batcher.schedule():
             step.sent_at = time.monotonic()
-            self._executors.send(step.path.replicas[0], step.encode(self.term))
+            self.on_send(step, message := step.encode(self.term))
+            self._executors.send(step.path.replicas[0], message)
 
     def _tick(self) -> None:
         """Runs only while there are requests."""

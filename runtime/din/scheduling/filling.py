@@ -18,8 +18,11 @@ DOUBLING_STEPS = 20
 MOST_CUT = 4
 
 
-def fill_step(members: list[tuple[Request, Need]], share: int, path: Path) -> list[Entry]:
-    """Decoding goes first, so that a long prompt holds nobody up. Prompts share the rest."""
+def fill_step(members: list[tuple[Request, Need]], share: int, path: Path, is_awaited: bool) -> list[Entry]:
+    """Decoding goes first, so that a long prompt holds nobody up. Prompts share the rest.
+
+    `is_awaited` says that someone on these replicas waits for a token.
+    """
     ready = [
         (request, need)
         for request, need in members
@@ -40,8 +43,8 @@ def fill_step(members: list[tuple[Request, Need]], share: int, path: Path) -> li
 
     prompts = [(request, need) for request, need in ready if need.goal - need.start > 1]
     size = _step_size(narrowest.step_tokens, len(path.replicas), sum(need.goal for _, need in prompts))
-    if prompts and any(need.goal - need.holdings[0].computed == 1 for _, need in members):
-        # Someone waits for a token, so a step deep in a long prompt is to take no longer than others.
+    if prompts and is_awaited:
+        # A step deep in a long prompt is to take no longer than others.
         depth = max(need.start for _, need in prompts) // (DOUBLING_STEPS * narrowest.step_tokens)
         size //= min(MOST_CUT, 1 + depth)
     used = sum(entry.tokens for entry in entries)

@@ -11,10 +11,13 @@ from din.scheduling.checkups import check_until_lost, seconds_stuck
 from din.scheduling.copying.traffic import Traffic
 from din.scheduling.cuts import Cuts
 from din.scheduling.engine import Engine
+from din.scheduling.link_map import LinkMap
 from din.scheduling.pages import PagePool
 from din.scheduling.registry import Member, Registry
 from din.scheduling.replica import Replica
 from din.scheduling.routes import first_gap
+from din.scheduling.sites.link_watch import LinkWatch
+from din.scheduling.sites.privacy import Privacy
 from din.scheduling.takeover import cover_gap, hand_back
 from din.spec.choices import Role, Transport
 from din.spec.layers import LayerRange
@@ -22,7 +25,7 @@ from din.spec.scheduling import SchedulerSettings
 from din.state.opening import State
 from din.transport import din_pb2
 from din.transport.pool import ChannelPool
-from din.transport.steps import pages_for
+from din.transport.steps import INT8, int8_bytes, pages_for
 
 LOST_REMEMBERED = 256
 DRAIN_POLL_SECONDS = 0.1
@@ -39,9 +42,21 @@ class Network:
         self.profile = profile
         self.registry = Registry()
         self.lost: dict[str, str] = {}
-        self.engines = {role: Engine(profile, settings, self, secrets.randbits(64)) for role in Role}
+        is_rounded = settings.links.activations == INT8
+        self.links = LinkMap(int8_bytes(profile.hidden_size) if is_rounded else profile.boundary_bytes)
+        self.engines = {
+            role: Engine(profile, settings, self, secrets.randbits(64), self.links) for role in Role
+        }
         self.engine = self.engines[Role.DECODE]  # the one that callers' requests go to
-        self.traffic = Traffic(profile, settings, state, self.engines, self._send_errand)
+        self.link_watch = LinkWatch(
+            settings.scheduler_site, self.links, self.registry, self.engines.values(), on_change
+        )
+        self._privacy = Privacy(settings.trusted_sites, profile.layer_count, self.send)
+        for engine in self.engines.values() if settings.trusted_sites else ():
+            engine.on_send.append(self._privacy.keep_draws)
+        self.traffic = Traffic(
+            profile, settings, state, self.engines, self._send_errand, self._privacy.trusts
+        )
         self._state = state
         self.cuts = Cuts(settings.scheduler_site)
         self.channels = ChannelPool(settings.routing.idle_channel_seconds)
@@ -113,6 +128,7 @@ class Network:
             role,
             request.site,
         )
+        self.link_watch.assign()
         self._on_change()
         return din_pb2.RegisterResponse(
             success=True,
@@ -122,7 +138,9 @@ class Network:
             idle_channel_seconds=self._settings.routing.idle_channel_seconds,
             step_failures=self._settings.health.step_failures,
             collective_links=self._settings.transport is Transport.COLLECTIVE,
-            store=self._state.terms,
+            store=self._state.terms if self._privacy.trusts(request.site) else None,
+            int8_between_sites=self._settings.links.activations == INT8,
+            dscp=self._settings.links.dscp,
         )
 
     def remove(self, member: Member, reason: str, lost: bool = True, culprit: str | None = None) -> None:
@@ -143,6 +161,7 @@ class Network:
         if member.replica:
             self.engines[member.role].remove_replica(member.replica, reason)
             self.traffic.forget(member.replica)
+        self.link_watch.assign()
         self._plan_takeover()
         self._on_change()
 
@@ -161,6 +180,8 @@ class Network:
                 engine.link_broke(replica, report.broken_link)
             case "copied" | "saved" | "carried", Replica() as replica:
                 self.traffic.hear(replica, member.role, report)
+            case "measured", _:
+                self.link_watch.hear(member, report.measured)
             case "draining", Replica() as replica:
                 replica.draining = True
                 engine.reroute()
@@ -185,7 +206,7 @@ class Network:
             return f"it has more ranks than the model's {self.profile.heads} attention heads"
         if request.fingerprint not in ("", self.profile.fingerprint):
             return "its model, revision, dtype or quantization is not the scheduler's"
-        return None
+        return self._privacy.refusal(request)
 
     def _enlist(self, member: Member, capacity: din_pb2.Capacity) -> None:
         log.info("%s is ready with layers %s", member.node_id, member.layers)
@@ -197,6 +218,7 @@ class Network:
         member.progress = din_pb2.Progress(activity="ready")
         self._clear(member)
         self.engines[member.role].add_replica(member.replica)
+        self.link_watch.assign()
         self._has_served |= self.missing() is None
         self._reassign(hand_back(self.profile, self._staying()))
         self._plan_takeover()
@@ -219,7 +241,7 @@ class Network:
 
         while True:
             reason, culprit = await check_until_lost(
-                member, self._settings.health.limits, self.channels, enlist
+                member, self._settings.health.limits, self.links, self.channels, enlist
             )
             if was_excused or not await self.cuts.excuse(member.site, is_needed):
                 break

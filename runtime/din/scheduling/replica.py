@@ -23,13 +23,14 @@ class Replica:
     last_routed: int = 0  # the number of the last request sent here
     tripped: bool = False  # its breaker is open
     draining: bool = False
+    ill_linked: bool = False  # a link of its own has degraded, and a replica's has not
 
     @property
     def avoided(self) -> bool:
         """It gets only work that no other replica can take."""
-        return self.tripped or self.draining
+        return self.tripped or self.draining or self.ill_linked
 
-    def step_cost(self, tokens: int) -> float:
+    def step_cost(self, tokens: float) -> float:
         """In units of the time that it takes to read the weights."""
         return 1 + tokens / (FIXED_SHARE * self.step_tokens)
 

@@ -69,6 +69,11 @@ class Need(NamedTuple):
     def hops(self) -> list[Holding]:
         return [self.source, *self.holdings] if self.source else self.holdings
 
+    @property
+    def is_decoding(self) -> bool:
+        """It has one token to go, and so nothing in flight that this must follow."""
+        return self.goal - self.holdings[0].computed == 1
+
 
 @dataclass(eq=False)
 class Request:

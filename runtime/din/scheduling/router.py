@@ -1,12 +1,13 @@
 """Chooses each request's route: by load, by who has its prefix, and by where others go already."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from din.scheduling.replica import Replica
 from din.scheduling.request import Request
-from din.scheduling.routes import cheapest_route
+from din.scheduling.routes import LinkCost, cheapest_route
 from din.spec.layers import LayerRange
 from din.transport.steps import MAX_STEP_SEQUENCES, PAGE_TOKENS, pages_for
 
@@ -22,6 +23,9 @@ class Preferences:
     cost: Callable[[Replica, int], float] = lambda replica, _: len(replica.holdings)
     # Only requests on the same route share a step, so a route in use may cost this many times the cheapest.
     loyalty: float = 1.0
+    link_cost: LinkCost = lambda *_: 0
+    # For a route, and the number of requests that decode on it.
+    micro_batches: Callable[[Sequence[Replica], int], int] = lambda route, _: len(route)
 
 
 class Router:
@@ -29,15 +33,15 @@ class Router:
         self._layer_count = layer_count
         self._preferences = preferences
         # Costs are kept, since few of a large network's change between two requests.
-        self._costs: dict[LayerRange, dict[Replica, float]] = defaultdict(dict)
+        self._costs: dict[tuple[LayerRange, str], dict[Replica, float]] = defaultdict(dict)
         self._changed: set[Replica] = set()
 
     def add(self, replica: Replica) -> None:
-        self._costs[replica.layers][replica] = 0
+        self._costs[replica.layers, replica.site][replica] = 0
         self._changed.add(replica)
 
     def remove(self, replica: Replica) -> None:
-        del self._costs[replica.layers][replica]
+        del self._costs[replica.layers, replica.site][replica]
 
     def note_change(self, replicas: Iterable[Replica]) -> None:
         self._changed.update(replicas)
@@ -46,6 +50,7 @@ class Router:
         self, request: Request, routes_through: Callable[[Replica], list[list[Replica]]]
     ) -> list[Replica] | None:
         self._refresh()
+        link_cost = self._preferences.link_cost
         kept, wanted = [holding.replica for holding in request.route], pages_for(len(request.tokens))
         names = request.page_names[: request.reusable // PAGE_TOKENS]
         everyone = (replica for alike in self._costs.values() for replica in alike) if names else ()
@@ -66,10 +71,10 @@ class Router:
             return AVOIDED_COST * replica.avoided + own
 
         def total(route: list[Replica]) -> float:
-            return sum(map(cost, route))
+            return sum(map(cost, route)) + sum(link_cost(*ends) for ends in pairwise([None, *route, None]))
 
         candidates = [*kept, *self._cheapest_of_each_range(has_room), *filter(has_room, cached)]
-        best = cheapest_route(candidates, self._layer_count, cost)
+        best = cheapest_route(candidates, self._layer_count, cost, link_cost)
         if best is None or len(best) == 1 or kept:
             return best
         in_use = [route for route in routes_through(best[0]) if all(map(has_room, route))]
@@ -78,12 +83,12 @@ class Router:
 
     def _refresh(self) -> None:
         for replica in self._changed:
-            if replica in (alike := self._costs[replica.layers]):
+            if replica in (alike := self._costs[replica.layers, replica.site]):
                 alike[replica] = self._preferences.cost(replica, 0)
         self._changed.clear()
 
     def _cheapest_of_each_range(self, has_room: Callable[[Replica], bool]) -> Iterable[Replica]:
-        """And the avoided ones that are cheaper, in case there is no other."""
+        """On each site. And the avoided ones that are cheaper, in case there is no other."""
         for alike in self._costs.values():
             for replica in filter(has_room, sorted(alike, key=alike.__getitem__)):
                 yield replica

@@ -6,18 +6,26 @@ from din.scheduling.replica import Replica
 from din.spec.layers import LayerRange
 from din.transport.steps import PAGE_TOKENS
 
+LinkCost = Callable[[Replica | None, Replica | None], float]  # None is the scheduler
+
 
 def cheapest_route(
-    replicas: Iterable[Replica], layer_count: int, cost: Callable[[Replica], float]
+    replicas: Iterable[Replica],
+    layer_count: int,
+    cost: Callable[[Replica], float],
+    link_cost: LinkCost = lambda *_: 0,
 ) -> list[Replica] | None:
-    best: dict[int, tuple[float, list[Replica]]] = {0: (0.0, [])}  # by the next layer needed
+    # By the next layer needed, and the site that it is needed from.
+    best: dict[int, dict[str, tuple[float, list[Replica]]]] = {0: {"": (0.0, [])}}
     for replica in sorted(replicas, key=lambda replica: replica.layers):
-        if replica.layers.start in best:
-            before, chain = best[replica.layers.start]
-            total, after = before + cost(replica), replica.layers.end + 1
-            if after not in best or total < best[after][0]:
-                best[after] = (total, [*chain, replica])
-    return best[layer_count][1] if layer_count in best else None
+        for before, chain in best.get(replica.layers.start, {}).values():
+            after = replica.layers.end + 1
+            total = before + link_cost(chain[-1] if chain else None, replica) + cost(replica)
+            total += link_cost(replica, None) if after == layer_count else 0
+            by_site = best.setdefault(after, {})
+            if replica.site not in by_site or total < by_site[replica.site][0]:
+                by_site[replica.site] = (total, [*chain, replica])
+    return min(best[layer_count].values(), key=lambda each: each[0])[1] if layer_count in best else None
 
 
 def longest_request(replicas: Iterable[Replica], layer_count: int) -> int:

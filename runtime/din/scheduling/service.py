@@ -106,6 +106,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
             lost=network.lost if network else {},
             standing_by=self._standing_by and not network,
             wanted=self._autoscaler.wanted if self._autoscaler else {},
+            links=network.link_watch.status if network else [],
         )
         return din_pb2.DescribeResponse(json=description.model_dump_json())
 
@@ -151,6 +152,9 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
                 link.receiver = receiver.name
                 links.append(link)
         return din_pb2.Links(links=links)
+
+    async def Echo(self, request: din_pb2.Probe, context: Context) -> din_pb2.Receipt:
+        return din_pb2.Receipt()
 
     async def Attach(
         self, reports: AsyncIterator[din_pb2.Report], context: Context

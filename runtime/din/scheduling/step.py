@@ -15,6 +15,7 @@ from din.transport.steps import pages_for
 class Path(NamedTuple):
     replicas: tuple[Replica, ...]
     replay: bool  # the first replica only passes on the activations that it kept
+    urgent: bool = False  # between sites, decoding has steps of its own, which overtake the others
 
     @property
     def computing(self) -> tuple[Replica, ...]:
@@ -68,11 +69,15 @@ class Step:
         return sum(entry.tokens for entry in self.entries)
 
     def encode(self, term: int) -> din_pb2.Step:
-        message = din_pb2.Step(term=term, epoch=self.epoch, id=self.id, replay=self.path.replay)
+        message = din_pb2.Step(
+            term=term, epoch=self.epoch, id=self.id, replay=self.path.replay, urgent=self.path.urgent
+        )
         hops = [
             message.hops.add(address=replica.address, sends=self.sends.get(replica))
             for replica in self.path.replicas
         ]
+        for hop, (sender, receiver) in zip(hops[1:], pairwise(self.path.replicas), strict=True):
+            hop.far = sender.site != receiver.site
         for index, entry in enumerate(self.entries):
             message.starts.append(entry.need.start)
             message.counts.append(entry.tokens)

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from weakref import WeakKeyDictionary
 
+from din.scheduling.link_map import LinkMap
+from din.scheduling.micro_batches import micro_batches
 from din.scheduling.replica import FIXED_SHARE, Replica
 from din.scheduling.router import Preferences
 from din.scheduling.step import Step
@@ -35,13 +37,26 @@ class _Record:
 
 
 class Timings:
-    def __init__(self, settings: Resilience) -> None:
+    def __init__(self, settings: Resilience, links: LinkMap | None = None) -> None:
+        self.links = LinkMap() if links is None else links
         self._settings = settings
         self._records: WeakKeyDictionary[Replica, _Record] = WeakKeyDictionary()
 
     @property
     def preferences(self) -> Preferences:
-        return Preferences(self.routing_cost, 1 if self._settings.routing.policy == "roundRobin" else LOYALTY)
+        if self._settings.routing.policy == "roundRobin":
+            return Preferences(self.routing_cost, micro_batches=self.micro_batches)
+        return Preferences(self.routing_cost, LOYALTY, self.links.one_way_ms, self.micro_batches)
+
+    def micro_batches(self, route: Sequence[Replica], decoders: int) -> int:
+        if not self.links:
+            return len(route)
+
+        def times_ms(tokens: float) -> list[float]:
+            computing = (self._unit_ms(replica) * replica.step_cost(tokens) for replica in route)
+            return [*computing, *self.links.transfers_ms(route, tokens)]
+
+        return micro_batches(route, decoders, times_ms, self.links.travel_ms(route))
 
     def routing_cost(self, replica: Replica, lacking: int = 0) -> float:
         if self._settings.routing.policy == "roundRobin":
@@ -59,7 +74,8 @@ class Timings:
         """Seconds for its whole trip."""
         size, rule = _size(step), self._settings.deadline
         known = (self._usual_seconds(replica, size) or 0 for replica in step.path.computing)
-        return max(rule.floor_seconds, rule.factor * sum(known))
+        travel = self.links.longest_ms(step.path.replicas, step.tokens) / 1000
+        return max(rule.floor_seconds, rule.factor * (sum(known) + travel))
 
     def observe(self, step: Step, compute_times_ms: Sequence[float]) -> list[Replica]:
         """Returns the replicas whose breaker this step opens."""

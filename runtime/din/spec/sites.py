@@ -29,9 +29,9 @@ class LinkSettings(Schema):
 
 class LinkStatus(Schema):
     sender: str
-    """The executor that passes steps on, or `scheduler`."""
+    """The executor that measured it."""
     receiver: str
-    """The executor that takes them."""
+    """The executor at the other end, or `scheduler`."""
     sender_site: str = ""
     """The sender's site."""
     receiver_site: str = ""

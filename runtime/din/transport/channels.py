@@ -42,10 +42,11 @@ SERVER_OPTIONS = [
 PROBE_OPTIONS = [("grpc.max_receive_message_length", 1024), ("grpc.so_reuseport", 0)]
 
 
-def open_channel(address: str, identity: Identity | None = None) -> grpc.Channel:
+def open_channel(address: str, identity: Identity | None = None, dscp: int = 0) -> grpc.Channel:
     """It keeps the identity that it was opened with, by default this process's present one."""
     target, options = _way(address)
-    return grpc.secure_channel(target, _credentials(identity), options)
+    mark = [("grpc.dscp", dscp)] if dscp else []
+    return grpc.secure_channel(target, _credentials(identity), [*options, *mark])
 
 
 def open_aio_channel(address: str, identity: Identity | None = None) -> grpc.aio.Channel:

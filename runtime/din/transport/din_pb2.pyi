@@ -49,7 +49,7 @@ class Letter(_message.Message):
     def __init__(self, version: _Optional[str] = ..., json: _Optional[str] = ...) -> None: ...
 
 class RegisterRequest(_message.Message):
-    __slots__ = ("node_id", "address", "layer_start", "layer_end", "fingerprint", "home", "memory", "followers", "returning", "prefill", "site")
+    __slots__ = ("node_id", "address", "layer_start", "layer_end", "fingerprint", "home", "memory", "followers", "returning", "prefill", "site", "trusted_token")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     LAYER_START_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +61,7 @@ class RegisterRequest(_message.Message):
     RETURNING_FIELD_NUMBER: _ClassVar[int]
     PREFILL_FIELD_NUMBER: _ClassVar[int]
     SITE_FIELD_NUMBER: _ClassVar[int]
+    TRUSTED_TOKEN_FIELD_NUMBER: _ClassVar[int]
     node_id: str
     address: str
     layer_start: int
@@ -72,7 +73,8 @@ class RegisterRequest(_message.Message):
     returning: bool
     prefill: bool
     site: str
-    def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ..., layer_start: _Optional[int] = ..., layer_end: _Optional[int] = ..., fingerprint: _Optional[str] = ..., home: _Optional[_Union[Layers, _Mapping]] = ..., memory: _Optional[int] = ..., followers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ..., returning: _Optional[bool] = ..., prefill: _Optional[bool] = ..., site: _Optional[str] = ...) -> None: ...
+    trusted_token: bytes
+    def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ..., layer_start: _Optional[int] = ..., layer_end: _Optional[int] = ..., fingerprint: _Optional[str] = ..., home: _Optional[_Union[Layers, _Mapping]] = ..., memory: _Optional[int] = ..., followers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ..., returning: _Optional[bool] = ..., prefill: _Optional[bool] = ..., site: _Optional[str] = ..., trusted_token: _Optional[bytes] = ...) -> None: ...
 
 class Peer(_message.Message):
     __slots__ = ("node_id", "address")
@@ -81,6 +83,12 @@ class Peer(_message.Message):
     node_id: str
     address: str
     def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ...) -> None: ...
+
+class Peers(_message.Message):
+    __slots__ = ("peers",)
+    PEERS_FIELD_NUMBER: _ClassVar[int]
+    peers: _containers.RepeatedCompositeFieldContainer[Peer]
+    def __init__(self, peers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ...) -> None: ...
 
 class Layers(_message.Message):
     __slots__ = ("start", "end")
@@ -91,7 +99,7 @@ class Layers(_message.Message):
     def __init__(self, start: _Optional[int] = ..., end: _Optional[int] = ...) -> None: ...
 
 class RegisterResponse(_message.Message):
-    __slots__ = ("success", "refusal", "term", "hold", "stall_seconds", "idle_channel_seconds", "collective_links", "step_failures", "store", "epoch")
+    __slots__ = ("success", "refusal", "term", "hold", "stall_seconds", "idle_channel_seconds", "collective_links", "step_failures", "store", "epoch", "int8_between_sites", "dscp")
     SUCCESS_FIELD_NUMBER: _ClassVar[int]
     REFUSAL_FIELD_NUMBER: _ClassVar[int]
     TERM_FIELD_NUMBER: _ClassVar[int]
@@ -102,6 +110,8 @@ class RegisterResponse(_message.Message):
     STEP_FAILURES_FIELD_NUMBER: _ClassVar[int]
     STORE_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
+    INT8_BETWEEN_SITES_FIELD_NUMBER: _ClassVar[int]
+    DSCP_FIELD_NUMBER: _ClassVar[int]
     success: bool
     refusal: str
     term: int
@@ -112,7 +122,9 @@ class RegisterResponse(_message.Message):
     step_failures: int
     store: StoreTerms
     epoch: int
-    def __init__(self, success: _Optional[bool] = ..., refusal: _Optional[str] = ..., term: _Optional[int] = ..., hold: _Optional[_Union[Layers, _Mapping]] = ..., stall_seconds: _Optional[float] = ..., idle_channel_seconds: _Optional[float] = ..., collective_links: _Optional[bool] = ..., step_failures: _Optional[int] = ..., store: _Optional[_Union[StoreTerms, _Mapping]] = ..., epoch: _Optional[int] = ...) -> None: ...
+    int8_between_sites: bool
+    dscp: int
+    def __init__(self, success: _Optional[bool] = ..., refusal: _Optional[str] = ..., term: _Optional[int] = ..., hold: _Optional[_Union[Layers, _Mapping]] = ..., stall_seconds: _Optional[float] = ..., idle_channel_seconds: _Optional[float] = ..., collective_links: _Optional[bool] = ..., step_failures: _Optional[int] = ..., store: _Optional[_Union[StoreTerms, _Mapping]] = ..., epoch: _Optional[int] = ..., int8_between_sites: _Optional[bool] = ..., dscp: _Optional[int] = ...) -> None: ...
 
 class ForwardRequest(_message.Message):
     __slots__ = ("data", "layer_id", "request_id")
@@ -157,7 +169,7 @@ class DescribeResponse(_message.Message):
     def __init__(self, json: _Optional[str] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("term", "epoch", "id", "starts", "counts", "hops", "draws", "token_ids", "activations", "replay", "compute_times_ms", "sends", "write", "load", "save")
+    __slots__ = ("term", "epoch", "id", "starts", "counts", "hops", "draws", "token_ids", "activations", "replay", "compute_times_ms", "sends", "write", "load", "save", "measure", "draws_ahead", "urgent", "draws_are_apart")
     TERM_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -173,6 +185,10 @@ class Step(_message.Message):
     WRITE_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
     SAVE_FIELD_NUMBER: _ClassVar[int]
+    MEASURE_FIELD_NUMBER: _ClassVar[int]
+    DRAWS_AHEAD_FIELD_NUMBER: _ClassVar[int]
+    URGENT_FIELD_NUMBER: _ClassVar[int]
+    DRAWS_ARE_APART_FIELD_NUMBER: _ClassVar[int]
     term: int
     epoch: int
     id: int
@@ -188,17 +204,23 @@ class Step(_message.Message):
     write: Write
     load: Load
     save: Save
-    def __init__(self, term: _Optional[int] = ..., epoch: _Optional[int] = ..., id: _Optional[int] = ..., starts: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., draws: _Optional[_Iterable[_Union[Draw, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., activations: _Optional[_Union[TensorHeader, _Mapping]] = ..., replay: _Optional[bool] = ..., compute_times_ms: _Optional[_Iterable[float]] = ..., sends: _Optional[_Union[Sends, _Mapping]] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ...) -> None: ...
+    measure: Peers
+    draws_ahead: Draws
+    urgent: bool
+    draws_are_apart: bool
+    def __init__(self, term: _Optional[int] = ..., epoch: _Optional[int] = ..., id: _Optional[int] = ..., starts: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., draws: _Optional[_Iterable[_Union[Draw, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., activations: _Optional[_Union[TensorHeader, _Mapping]] = ..., replay: _Optional[bool] = ..., compute_times_ms: _Optional[_Iterable[float]] = ..., sends: _Optional[_Union[Sends, _Mapping]] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., measure: _Optional[_Union[Peers, _Mapping]] = ..., draws_ahead: _Optional[_Union[Draws, _Mapping]] = ..., urgent: _Optional[bool] = ..., draws_are_apart: _Optional[bool] = ...) -> None: ...
 
 class Hop(_message.Message):
-    __slots__ = ("address", "pages", "sends")
+    __slots__ = ("address", "pages", "sends", "far")
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     PAGES_FIELD_NUMBER: _ClassVar[int]
     SENDS_FIELD_NUMBER: _ClassVar[int]
+    FAR_FIELD_NUMBER: _ClassVar[int]
     address: str
     pages: _containers.RepeatedScalarFieldContainer[int]
     sends: _containers.RepeatedCompositeFieldContainer[Send]
-    def __init__(self, address: _Optional[str] = ..., pages: _Optional[_Iterable[int]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ...) -> None: ...
+    far: bool
+    def __init__(self, address: _Optional[str] = ..., pages: _Optional[_Iterable[int]] = ..., sends: _Optional[_Iterable[_Union[Send, _Mapping]]] = ..., far: _Optional[bool] = ...) -> None: ...
 
 class Span(_message.Message):
     __slots__ = ("start", "count", "pages")
@@ -290,6 +312,12 @@ class Draw(_message.Message):
     given: int
     def __init__(self, sequence: _Optional[int] = ..., temperature: _Optional[float] = ..., top_p: _Optional[float] = ..., top_k: _Optional[int] = ..., min_p: _Optional[float] = ..., seed: _Optional[int] = ..., behind: _Optional[int] = ..., steering: _Optional[_Union[Steering, _Mapping]] = ..., alternatives: _Optional[int] = ..., given: _Optional[int] = ...) -> None: ...
 
+class Draws(_message.Message):
+    __slots__ = ("draws",)
+    DRAWS_FIELD_NUMBER: _ClassVar[int]
+    draws: _containers.RepeatedCompositeFieldContainer[Draw]
+    def __init__(self, draws: _Optional[_Iterable[_Union[Draw, _Mapping]]] = ...) -> None: ...
+
 class Steering(_message.Message):
     __slots__ = ("repeated_tokens", "repetition_penalty", "biased_tokens", "biases", "allowed")
     REPEATED_TOKENS_FIELD_NUMBER: _ClassVar[int]
@@ -340,6 +368,24 @@ class Receipt(_message.Message):
     __slots__ = ()
     def __init__(self) -> None: ...
 
+class Probe(_message.Message):
+    __slots__ = ("load",)
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    load: bytes
+    def __init__(self, load: _Optional[bytes] = ...) -> None: ...
+
+class LinkMeasure(_message.Message):
+    __slots__ = ("node_id", "round_trip_ms", "jitter_ms", "bytes_per_second")
+    NODE_ID_FIELD_NUMBER: _ClassVar[int]
+    ROUND_TRIP_MS_FIELD_NUMBER: _ClassVar[int]
+    JITTER_MS_FIELD_NUMBER: _ClassVar[int]
+    BYTES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    node_id: str
+    round_trip_ms: float
+    jitter_ms: float
+    bytes_per_second: float
+    def __init__(self, node_id: _Optional[str] = ..., round_trip_ms: _Optional[float] = ..., jitter_ms: _Optional[float] = ..., bytes_per_second: _Optional[float] = ...) -> None: ...
+
 class TimeLinksRequest(_message.Message):
     __slots__ = ("trips", "address")
     TRIPS_FIELD_NUMBER: _ClassVar[int]
@@ -377,7 +423,7 @@ class LinkTiming(_message.Message):
     def __init__(self, size: _Optional[int] = ..., tokens: _Optional[int] = ..., round_trips_ms: _Optional[_Iterable[float]] = ..., forward_ms: _Optional[float] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("node_id", "progress", "ready", "result", "failure", "broken_link", "draining", "copied", "saved", "carried")
+    __slots__ = ("node_id", "progress", "ready", "result", "failure", "broken_link", "draining", "copied", "saved", "carried", "measured")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
@@ -388,6 +434,7 @@ class Report(_message.Message):
     COPIED_FIELD_NUMBER: _ClassVar[int]
     SAVED_FIELD_NUMBER: _ClassVar[int]
     CARRIED_FIELD_NUMBER: _ClassVar[int]
+    MEASURED_FIELD_NUMBER: _ClassVar[int]
     node_id: str
     progress: Progress
     ready: Capacity
@@ -398,7 +445,8 @@ class Report(_message.Message):
     copied: Copied
     saved: int
     carried: Carried
-    def __init__(self, node_id: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., ready: _Optional[_Union[Capacity, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., broken_link: _Optional[str] = ..., draining: _Optional[bool] = ..., copied: _Optional[_Union[Copied, _Mapping]] = ..., saved: _Optional[int] = ..., carried: _Optional[_Union[Carried, _Mapping]] = ...) -> None: ...
+    measured: LinkMeasure
+    def __init__(self, node_id: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., ready: _Optional[_Union[Capacity, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., broken_link: _Optional[str] = ..., draining: _Optional[bool] = ..., copied: _Optional[_Union[Copied, _Mapping]] = ..., saved: _Optional[int] = ..., carried: _Optional[_Union[Carried, _Mapping]] = ..., measured: _Optional[_Union[LinkMeasure, _Mapping]] = ...) -> None: ...
 
 class Copied(_message.Message):
     __slots__ = ("id", "missing")

@@ -75,6 +75,11 @@ class InferenceServiceStub:
                 request_serializer=din_dot_transport_dot_din__pb2.TimeLinksRequest.SerializeToString,
                 response_deserializer=din_dot_transport_dot_din__pb2.Links.FromString,
                 _registered_method=True)
+        self.Echo = channel.unary_unary(
+                '/din.InferenceService/Echo',
+                request_serializer=din_dot_transport_dot_din__pb2.Probe.SerializeToString,
+                response_deserializer=din_dot_transport_dot_din__pb2.Receipt.FromString,
+                _registered_method=True)
 
 
 class InferenceServiceServicer:
@@ -137,6 +142,13 @@ class InferenceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def Echo(self, request, context):
+        """Both. Answers at once, for an executor that measures its link.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_InferenceServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -179,6 +191,11 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.TimeLinks,
                     request_deserializer=din_dot_transport_dot_din__pb2.TimeLinksRequest.FromString,
                     response_serializer=din_dot_transport_dot_din__pb2.Links.SerializeToString,
+            ),
+            'Echo': grpc.unary_unary_rpc_method_handler(
+                    servicer.Echo,
+                    request_deserializer=din_dot_transport_dot_din__pb2.Probe.FromString,
+                    response_serializer=din_dot_transport_dot_din__pb2.Receipt.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -398,6 +415,33 @@ class InferenceService:
             '/din.InferenceService/TimeLinks',
             din_dot_transport_dot_din__pb2.TimeLinksRequest.SerializeToString,
             din_dot_transport_dot_din__pb2.Links.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def Echo(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/din.InferenceService/Echo',
+            din_dot_transport_dot_din__pb2.Probe.SerializeToString,
+            din_dot_transport_dot_din__pb2.Receipt.FromString,
             options,
             channel_credentials,
             insecure,

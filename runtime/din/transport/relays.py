@@ -6,13 +6,14 @@ from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 import grpc
 
 from din.transport.channels import open_channel
 from din.transport.din_pb2 import Frame, RegisterResponse
 from din.transport.din_pb2_grpc import InferenceServiceStub
+from din.transport.pacing import Pacer
 from din.transport.steps import Parcel, to_frames
 
 
@@ -24,40 +25,52 @@ class Carrier(Protocol):
     def send(self, parcel: Parcel) -> None: ...
 
 
+class _Lane(NamedTuple):
+    address: str
+    is_collective: bool
+    is_urgent: bool
+
+
 @dataclass(eq=False)
 class _Stream:
-    address: str
+    lane: _Lane
     terms: RegisterResponse
-    is_collective: bool
     parcels: SimpleQueue[Parcel | None] = field(default_factory=SimpleQueue)
     receipts: deque[Future[None]] = field(default_factory=deque)
 
-    @property
-    def key(self) -> tuple[str, bool]:
-        return self.address, self.is_collective
-
 
 class Relays:
-    """One stream for each address, opened on first use and closed when idle. Sending never blocks."""
+    """A connection for each address, and another for urgent steps. Sending never blocks.
+
+    Each is opened on first use and closed when idle.
+    """
 
     def __init__(
-        self, on_broken: Callable[[str], None], open_carrier: Callable[[], Carrier] | None = None
+        self,
+        on_broken: Callable[[str], None],
+        pacer: Pacer,
+        open_carrier: Callable[[], Carrier] | None = None,
     ) -> None:
         """Without a carrier, no link is collective."""
         self._on_broken = on_broken
+        self._pacer = pacer
         self._open_carrier = open_carrier
-        self._streams: dict[tuple[str, bool], _Stream] = {}
+        self._streams: dict[_Lane, _Stream] = {}
         self._lock = threading.Lock()
 
     def send(
         self, address: str, parcel: Parcel, terms: RegisterResponse, receipt: Future[None] | None = None
     ) -> None:
         """A step with no hops is acknowledged, through `receipt`."""
-        is_collective = terms.collective_links and self._open_carrier is not None
+        hops = parcel.step.hops
+        is_far = bool(hops) and hops[0].far  # Gloo and NCCL have no TLS, and pass no NAT
+        is_collective = terms.collective_links and self._open_carrier is not None and not is_far
+        lane = _Lane(address, is_collective, is_far and parcel.step.urgent)
+        if lane.is_urgent:
+            self._pacer.note_decoding()
         with self._lock:
-            if (stream := self._streams.get((address, is_collective))) is None:
-                stream = _Stream(address, terms, is_collective)
-                self._streams[stream.key] = stream
+            if (stream := self._streams.get(lane)) is None:
+                stream = self._streams[lane] = _Stream(lane, terms)
                 threading.Thread(target=self._run, args=(stream,), daemon=True).start()
             if receipt:
                 stream.receipts.append(receipt)
@@ -69,7 +82,8 @@ class Relays:
                 stream.parcels.put(None)
 
     def _run(self, stream: _Stream) -> None:
-        with open_channel(stream.address) as channel:
+        address = stream.lane.address
+        with open_channel(address, dscp=stream.terms.dscp * stream.lane.is_urgent) as channel:
             try:
                 for _ in InferenceServiceStub(channel).Relay(self._frames(stream)):
                     stream.receipts.popleft().set_result(None)
@@ -78,19 +92,27 @@ class Relays:
                     self._forget(stream)
                 stream.parcels.put(None)
                 for receipt in stream.receipts:
-                    receipt.set_exception(ConnectionError(f"the link to {stream.address} broke"))
-                self._on_broken(stream.address)
+                    receipt.set_exception(ConnectionError(f"the link to {address} broke"))
+                self._on_broken(address)
 
     def _frames(self, stream: _Stream) -> Iterator[Frame]:
-        if not (stream.is_collective and self._open_carrier):
+        if not (stream.lane.is_collective and self._open_carrier):
             for parcel in self._parcels(stream):
-                yield from to_frames(parcel)
+                yield from (
+                    to_frames(parcel) if stream.lane.is_urgent else self._paced(parcel, stream.lane.address)
+                )
             return
         carrier = self._open_carrier()
         yield Frame(invitation=carrier.invitation)
         for parcel in self._parcels(stream):
             yield Frame(step=parcel.step)
             carrier.send(parcel)
+
+    def _paced(self, parcel: Parcel, address: str) -> Iterator[Frame]:
+        piece_bytes = self._pacer.piece_bytes(address)
+        for frame in to_frames(parcel, piece_bytes):
+            self._pacer.wait(address, min(piece_bytes, len(parcel.payload)))
+            yield frame
 
     def _parcels(self, stream: _Stream) -> Iterator[Parcel]:
         while True:
@@ -107,5 +129,5 @@ class Relays:
             yield parcel
 
     def _forget(self, stream: _Stream) -> None:
-        if self._streams.get(stream.key) is stream:
-            del self._streams[stream.key]
+        if self._streams.get(stream.lane) is stream:
+            del self._streams[stream.lane]

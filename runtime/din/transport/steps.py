@@ -15,6 +15,8 @@ PIECE_BYTES = 2**20
 STORE_CALL_BYTES = 4 * 2**20  # of KV, in one call to the store
 REFERENCE_BYTES = 256 * 1024  # a size at which every link is timed, whatever the model
 ITEM_BYTES = {"float32": 4, "bfloat16": 2, "float16": 2}
+INT8 = "int8"
+INT8_BLOCK = 32  # values with one scale; a few channels are far larger than the rest
 
 
 class BadFrame(ValueError):
@@ -38,15 +40,24 @@ def largest_tensor(width: int) -> int:
     return MAX_STEP_TOKENS * width * max(ITEM_BYTES.values())
 
 
+def int8_bytes(width: int) -> int:
+    """Of one token's activations, with their scales."""
+    return -(-width // INT8_BLOCK) * (INT8_BLOCK + ITEM_BYTES["bfloat16"])
+
+
 def checked_size(step: Step, width: int) -> int:
     """The bytes that follow this step, to be asked before any memory is set aside for them."""
     if not step.HasField("activations"):
         return 0
     header = step.activations
     shape, size = header.shape[:3], header.size
-    if header.dtype not in ITEM_BYTES:
-        raise BadFrame(f"activations must be of {', '.join(ITEM_BYTES)}")
-    if len(shape) not in (1, 2) or min(shape) < 1 or math.prod(shape) * ITEM_BYTES[header.dtype] != size:
+    if header.dtype == INT8 and len(shape) == 2 and step.hops:
+        expected = shape[0] * int8_bytes(shape[1])
+    elif header.dtype in ITEM_BYTES:
+        expected = math.prod(shape) * ITEM_BYTES[header.dtype]
+    else:
+        raise BadFrame(f"activations must be of {', '.join(ITEM_BYTES)}, or between stages {INT8}")
+    if len(shape) not in (1, 2) or min(shape) < 1 or expected != size:
         raise BadFrame(f"{size} bytes are not {header.dtype} activations of shape {shape}")
     if not step.hops:  # it has KV, or only times the link
         if size > max(REFERENCE_BYTES, largest_tensor(width)):
@@ -56,12 +67,12 @@ def checked_size(step: Step, width: int) -> int:
     return size
 
 
-def to_frames(parcel: Parcel) -> Iterator[Frame]:
+def to_frames(parcel: Parcel, piece_bytes: int = PIECE_BYTES) -> Iterator[Frame]:
     """Copies one piece at a time, so that sending never holds a second copy of the whole."""
     step, payload, _ = parcel
-    yield Frame(step=step, piece=bytes(payload[:PIECE_BYTES]))
-    for start in range(PIECE_BYTES, len(payload), PIECE_BYTES):
-        yield Frame(piece=bytes(payload[start : start + PIECE_BYTES]))
+    yield Frame(step=step, piece=bytes(payload[:piece_bytes]))
+    for start in range(piece_bytes, len(payload), piece_bytes):
+        yield Frame(piece=bytes(payload[start : start + piece_bytes]))
 
 
 def from_frames(frames: Iterable[Frame], width: int) -> Iterator[Parcel]:

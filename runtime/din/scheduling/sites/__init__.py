@@ -1,0 +1,1 @@
+"""What a scheduler does about slow links and untrusted places. It plugs into a network's engines."""

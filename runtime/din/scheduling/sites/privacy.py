@@ -1,0 +1,46 @@
+"""Private ends: who may hold the model's ends, and how draws get round the untrusted stages."""
+
+import hmac
+import os
+from collections.abc import Callable, Set
+
+from din.scheduling.replica import Replica
+from din.scheduling.step import Step
+from din.transport import din_pb2
+from din.transport.tokens import TRUSTED_TOKEN_VARIABLE
+
+
+class Privacy:
+    def __init__(
+        self, trusted_sites: Set[str], layer_count: int, send: Callable[[Replica, din_pb2.Step], None]
+    ) -> None:
+        """With no trusted site, every executor is trusted."""
+        self._sites = trusted_sites
+        self._last_layer = layer_count - 1
+        self._send = send
+        self._token = os.fsencode(os.environ.get(TRUSTED_TOKEN_VARIABLE, "").strip())
+
+    def trusts(self, site: str) -> bool:
+        return not self._sites or site in self._sites
+
+    def refusal(self, request: din_pb2.RegisterRequest) -> str | None:
+        if request.site in self._sites:
+            if self._token and not hmac.compare_digest(self._token, request.trusted_token):
+                return (
+                    f"site {request.site} is trusted, and its {TRUSTED_TOKEN_VARIABLE} is not the scheduler's"
+                )
+        elif self._sites and (request.layer_start == 0 or request.layer_end == self._last_layer):
+            return f"only a trusted site may hold the first or last layer: {', '.join(sorted(self._sites))}"
+        return None
+
+    def keep_draws(self, step: Step, message: din_pb2.Step) -> None:
+        """Draws have seeds and token ids. Where a stage may not see them, they go straight to the last."""
+        replicas = step.path.replicas
+        if not message.draws or all(self.trusts(replica.site) for replica in replicas):
+            return
+        if replicas[-1].layers.end == self._last_layer:
+            apart = din_pb2.Step(term=message.term, epoch=message.epoch, id=message.id)
+            apart.draws_ahead.draws.extend(message.draws)
+            self._send(replicas[-1], apart)
+            message.draws_are_apart = True
+        del message.draws[:]
