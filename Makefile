@@ -57,6 +57,7 @@ bench: setup $(VALKEY)
 	$(BIN)/python -m benchmarks.separation
 	$(BIN)/python -m benchmarks.store
 	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.rounding
 	$(BIN)/python -m benchmarks.planning
 	$(BIN)/python -m benchmarks.loading
 	$(BIN)/python -m benchmarks.cascade

@@ -114,7 +114,8 @@ def test_links_show_and_an_open_stream_leaves_one_that_degrades(checkpoint, expe
 
     real = link_meter._timed
     monkeypatch.setattr(link_meter, "_timed", timed)
-    with Network(checkpoint()) as network, ThreadPoolExecutor() as threads, ExitStack() as finally_:
+    patient = Network(checkpoint(), deadline={"floorSeconds": 600})  # or its breaker would move the stream
+    with patient as network, ThreadPoolExecutor() as threads, ExitStack() as finally_:
         network.add("edge", 0, 1, site="edge")
         gate = Gate(network.add("east", 2, 3, site="east"), steps=5)
         finally_.callback(gate.open)
@@ -130,10 +131,10 @@ def test_links_show_and_an_open_stream_leaves_one_that_degrades(checkpoint, expe
             "sender": "edge", "receiver": "east", "senderSite": "edge", "receiverSite": "east",
             "roundTripMs": 50, "jitterMs": 0, "megabitsPerSecond": 8, "degraded": False,
         }  # fmt: skip
-        assert network.metrics()["din_link_round_trip_seconds", "edge", "east"] == pytest.approx(0.05)
+        assert network.metrics()["din_link_round_trip_seconds", "east", "edge"] == pytest.approx(0.05)
         delays["east"] = 0.5
         assert answering.result(120) == expected([7], 20)  # while east is still stuck
-        assert (link().degraded, network.metrics()["din_link_degraded", "edge", "east"]) == (True, 1)
+        assert (link().degraded, network.metrics()["din_link_degraded", "east", "edge"]) == (True, 1)
         gate.open()
         delays.clear()
         eventually(

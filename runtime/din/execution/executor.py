@@ -35,7 +35,7 @@ from din.transport.link_meter import LinkMeter
 from din.transport.pacing import Pacer
 from din.transport.relays import Relays
 from din.transport.steps import PAGE_TOKENS, Parcel, pages_for
-from din.transport.tokens import TRUSTED_TOKEN_VARIABLE
+from din.transport.tokens import trusted_token
 
 PROGRESS_INTERVAL_SECONDS = 0.1
 
@@ -206,7 +206,7 @@ class Executor(Worker):
             followers=self._team.followers if self._team else [],
             prefill=self._options.role is Role.PREFILL,
             site=self._options.site,
-            trusted_token=os.fsencode(os.environ.get(TRUSTED_TOKEN_VARIABLE, "").strip()),
+            trusted_token=os.fsencode(trusted_token()),
         )
         starting = Report(progress=Progress(activity="starting"))
         self._attachment = Attachment(self._options.scheduler, registration, self, starting)

@@ -1,13 +1,12 @@
 """Private ends: who may hold the model's ends, and how draws get round the untrusted stages."""
 
-import hmac
 import os
 from collections.abc import Callable, Set
 
 from din.scheduling.replica import Replica
 from din.scheduling.step import Step
 from din.transport import din_pb2
-from din.transport.tokens import TRUSTED_TOKEN_VARIABLE
+from din.transport.tokens import TRUSTED_TOKEN_VARIABLE, proves_trust
 
 
 class Privacy:
@@ -18,14 +17,13 @@ class Privacy:
         self._sites = trusted_sites
         self._last_layer = layer_count - 1
         self._send = send
-        self._token = os.fsencode(os.environ.get(TRUSTED_TOKEN_VARIABLE, "").strip())
 
     def trusts(self, site: str) -> bool:
         return not self._sites or site in self._sites
 
     def refusal(self, request: din_pb2.RegisterRequest) -> str | None:
         if request.site in self._sites:
-            if self._token and not hmac.compare_digest(self._token, request.trusted_token):
+            if not proves_trust(os.fsdecode(request.trusted_token)):
                 return (
                     f"site {request.site} is trusted, and its {TRUSTED_TOKEN_VARIABLE} is not the scheduler's"
                 )
