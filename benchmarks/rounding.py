@@ -48,10 +48,11 @@ def main():
         arithmetic = choose_arithmetic(model.profile.dtype, torch.device("cpu"), model.profile.quantization)
         runners = Runners(model, arithmetic, stages=3, pages=pages_for(TOKENS))
         (exact, count), (rounded, _) = (perplexity(runners, texts, rounded) for rounded in (False, True))
+        width = model.profile.hidden_size
         print(
             f"{name}: perplexity over {count} tokens {exact:.3f} exact, {rounded:.3f} with int8 "
-            f"({rounded / exact - 1:+.2%}); bytes a token {model.profile.hidden_size * arithmetic.activations.itemsize} and "
-            f"{int8_bytes(model.profile.hidden_size)}"
+            f"({rounded / exact - 1:+.2%}); bytes a token {width * arithmetic.activations.itemsize} "
+            f"and {int8_bytes(width)}"
         )
 
 
