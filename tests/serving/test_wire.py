@@ -197,10 +197,17 @@ def test_a_collective_link_refuses_before_it_connects_or_allocates(header):
         )
 
 
-@pytest.mark.parametrize("frame", [Frame(piece=b"x"), Frame(invitation="nowhere")])
-def test_a_bad_stream_is_ended_and_harms_nothing(network, expected, frame):
+@pytest.mark.parametrize(
+    ("stage", "frame"),
+    [
+        ("stage1", Frame(piece=b"x")),
+        ("stage1", Frame(invitation="nowhere")),
+        ("stage0", Frame(step=Step(hops=[Hop()]))),
+    ],
+)
+def test_a_bad_stream_is_ended_and_harms_nothing(network, expected, stage, frame):
     with (
-        open_channel(network.executors["stage1"].address) as channel,
+        open_channel(network.executors[stage].address) as channel,
         pytest.raises(grpc.RpcError) as refusal,
     ):
         list(InferenceServiceStub(channel).Relay(iter([frame])))

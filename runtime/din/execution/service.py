@@ -54,6 +54,8 @@ class ExecutorService(din_pb2_grpc.InferenceServiceServicer):
         try:
             for parcel in self._parcels(frames):
                 is_step = bool(parcel.step.hops) and not parcel.step.HasField("errand")
+                if is_step and not self._executor.layers.start:  # it could ask for KV that tells the tokens
+                    raise BadFrame("the first stage takes steps only from the scheduler")
                 if is_step or parcel.step.HasField("write"):
                     self._executor.accept(parcel)
                 if not is_step:
