@@ -1,5 +1,6 @@
 import pytest
 
+from din.spec.resources import RELIEVED_ANNOTATION
 from din_operator.kinds import is_terminating, name_of
 from tests.operator.world import PROFILE, World, option, uids
 
@@ -45,6 +46,52 @@ def test_while_the_leader_drains_callers_go_to_its_one_successor_and_executors_r
     world.settle()
     assert (world.reached_by("chat"), len(world.schedulers)) == ([successor], 2)
     assert not world.objects["Service", "chat"]["spec"]["publishNotReadyAddresses"]
+
+
+def relieved(world):
+    notes = (lease["metadata"].get("annotations", {}) for lease in world.all("Lease"))
+    return [each[RELIEVED_ANNOTATION] for each in notes if RELIEVED_ANNOTATION in each]
+
+
+@pytest.fixture
+def leaving():
+    """The only scheduler is asked to stop, and its successor does not start."""
+    world = World()
+    world.settle()
+    world.lingers, world.starts = lambda pod: True, lambda pod: False
+    (leader,) = world.schedulers
+    world.delete(leader)
+    world.settle()
+    (successor,) = (pod for pod in world.schedulers if pod is not leader)
+    return world, leader, successor
+
+
+def test_a_leader_is_relieved_only_when_callers_reach_its_successor(leaving):
+    world, leader, successor = leaving
+    world.wait(60)
+    world.settle()
+    assert relieved(world) == []
+    world.starts = lambda pod: True
+    world.settle()
+    assert (relieved(world), world.reached_by("chat")) == ([name_of(leader)], [successor])
+
+
+@pytest.mark.parametrize("evicted", [False, True])
+def test_a_leader_whose_room_its_successor_needs_is_relieved_unless_it_was_evicted(leaving, evicted):
+    world, leader, successor = leaving
+    refusal = {"status": "False", "reason": "Unschedulable", "message": "Insufficient memory"}
+    successor["status"] = {"conditions": [{"type": "PodScheduled"} | refusal]}
+    leader["status"]["conditions"] += [{"type": "DisruptionTarget", "status": "True"}] * evicted
+    world.pass_over_network()
+    assert relieved(world) == ([] if evicted else [name_of(leader)])
+
+
+def test_a_leader_is_relieved_when_callers_get_another_model(world):
+    (leader,) = world.reached_by("chat")
+    world.lingers = lambda pod: pod is leader
+    world.edit(model={"id": "org/other"})
+    world.settle()
+    assert relieved(world) == [name_of(leader)]
 
 
 def test_an_outdated_leader_stays_until_its_successor_has_opened_the_model(world):

@@ -297,7 +297,8 @@ class World:
         for body in [*filter(self.stores, writes.store), *writes.apply, *new]:
             self.put(body)
         for body in writes.patch:
-            self.objects["Pod", name_of(body)]["metadata"]["annotations"] |= body["metadata"]["annotations"]
+            if found := self.objects.get((body["kind"], name_of(body))):
+                found["metadata"].setdefault("annotations", {}).update(body["metadata"]["annotations"])
         for body in writes.delete:
             self.delete(body)
         for body in writes.kill:

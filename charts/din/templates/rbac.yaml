@@ -46,7 +46,7 @@ rules:
   - apiGroups: [""]
     resources: [secrets]
     verbs: [get, create, update]
-  # Schedulers get an account that can use their one Lease. The operator updates no Lease, but
+  # Schedulers get an account that can use their one Lease. The operator only annotates a Lease, but
   # Kubernetes lets it grant only rights that it holds.
   - apiGroups: [""]
     resources: [serviceaccounts]
@@ -56,7 +56,7 @@ rules:
     verbs: [get, create]
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
-    verbs: [create, get, update]
+    verbs: [create, get, patch, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

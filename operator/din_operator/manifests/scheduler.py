@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from din.spec.model import ModelSpec
 from din.spec.quantity import MIB, memory_quantity, parse_memory
-from din.spec.resources import InferenceNetwork
+from din.spec.resources import RELIEVED_ANNOTATION, InferenceNetwork
 from din.spec.status import ResolvedModel
 from din.transport.channels import LEADER_SERVICE
 from din_operator import names
@@ -12,6 +12,7 @@ from din_operator.kinds import ACCOUNT, LEASE, POD, ROLE, ROLE_BINDING, SERVICE,
 from din_operator.manifests.cascade import cascade_variables, cascade_volumes, key_version
 from din_operator.manifests.child import child
 from din_operator.manifests.runtime_pod import (
+    DRAIN_SECONDS,
     IDENTITY_ENV,
     PROBE_OPTION,
     identity_volume,
@@ -24,9 +25,10 @@ from din_operator.manifests.sites import beside_the_scheduler, trust_variable, t
 from din_operator.manifests.state import credentials_version, state_for_scheduler, state_variables
 from din_operator.settings import RuntimeSettings
 
-# A scheduler that is asked to stop goes on taking requests for this long: until its successor listens
-# and every node's proxy has turned to it.
-LINGER_SECONDS = 10
+# A leader that is asked to stop goes on taking requests until it is relieved, for at most this long.
+# The rest of its grace is for those that are then open.
+LINGER_SECONDS = DRAIN_SECONDS // 2
+TURNING_SECONDS = 10  # more, for every node's proxy to turn to its successor
 _OWN_MEMORY = 700 * MIB  # beside the embedded store
 _KEYS_FOLDER, _TLS_FOLDER = "/etc/din/keys", "/etc/din/tls"
 _TLS_VOLUME = "tls"
@@ -104,6 +106,7 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     if spec.tls_secret:
         volumes[_TLS_FOLDER] = secret_volume(_TLS_VOLUME, spec.tls_secret.name, ("tls.crt", "tls.key"))
         options += [f"--tls-certificate={_TLS_FOLDER}/tls.crt", f"--tls-key={_TLS_FOLDER}/tls.key"]
+    linger = f"python -m din.scheduling.linger {lease} {LINGER_SECONDS}; sleep {TURNING_SECONDS}"
     container = {
         "name": "scheduler",
         "image": scheduler.image,
@@ -118,7 +121,7 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
             {"name": "grpc", "containerPort": names.SCHEDULER_PORT},
         ],
         "resources": {"requests": {"cpu": "100m", "memory": memory_quantity(memory)}},
-        "lifecycle": {"preStop": {"exec": {"command": ["sleep", str(LINGER_SECONDS)]}}},
+        "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", linger]}}},
         # Only the leader is ready, so the Services follow a failover even while the operator is down.
         **probes(ready_service=LEADER_SERVICE),
     }
@@ -136,6 +139,13 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
         "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}}
         | beside_the_scheduler(spec),
     }
+
+
+def relief(network: InferenceNetwork, release: str, leader: Body) -> Body:
+    """A patch to its Lease, which is all that a scheduler can read."""
+    identity = network.metadata
+    address = {"name": names.scheduler_name(identity.name, release), "namespace": identity.namespace}
+    return LEASE.header | {"metadata": address | {"annotations": {RELIEVED_ANNOTATION: name_of(leader)}}}
 
 
 def lease_and_account(scheduler: Scheduler) -> list[Body]:

@@ -9,9 +9,18 @@ from datetime import datetime
 
 from din.spec.status import NetworkStatus, ResolvedModel
 from din_operator import names
-from din_operator.kinds import Body, annotation, controller_uid, is_ready, is_terminating, label, name_of
+from din_operator.kinds import (
+    Body,
+    annotation,
+    condition,
+    controller_uid,
+    is_ready,
+    is_terminating,
+    label,
+    name_of,
+)
 from din_operator.manifests.front import Backends, base_url, grpc_service, http_service
-from din_operator.manifests.scheduler import Scheduler, lease_and_account, scheduler_pod, serves_https
+from din_operator.manifests.scheduler import Scheduler, lease_and_account, relief, scheduler_pod, serves_https
 from din_operator.plan.changes import Writes, outdated
 from din_operator.plan.leadership import Leadership, scheduler_pods
 from din_operator.plan.observed import ObservedNetwork
@@ -57,7 +66,7 @@ def plan_schedulers(seen: ObservedNetwork, settings: RuntimeSettings, now: datet
     services = [http_service(network, _for_callers(Leadership(family, serving_release(seen, status))))]
     reachable = [*opened, *([status.retired.spec_digest] if status.retired else [])]
     services += [grpc_service(network, _for_executors(Leadership(family, release))) for release in reachable]
-    writes = Writes(apply=outdated(services, family.services))
+    writes = Writes(apply=outdated(services, family.services), patch=_plan_reliefs(seen))
     for release, model in opened.items():
         if scheduler := _scheduler(seen, settings, release, model):
             writes += _plan_pods(seen, scheduler, now)
@@ -75,6 +84,19 @@ def plan_schedulers(seen: ObservedNetwork, settings: RuntimeSettings, now: datet
         and label(service, names.RELEASE_LABEL) not in ("", *in_use)  # one without is no scheduler's
     ]
     return writes + Writes(delete=[body for body in retired + unused if not is_terminating(body)])
+
+
+def _plan_reliefs(seen: ObservedNetwork) -> list[Body]:
+    """A leader that is asked to stop lingers until it gets one. They are written after the Services."""
+    reliefs, serving = [], serving_release(seen, seen.network.status)
+    for release in sorted({label(pod, names.RELEASE_LABEL) for pod in scheduler_pods(seen.family)}):
+        office = Leadership(seen.family, release)
+        if (leader := office.leader) and is_terminating(leader):
+            # The room of an evicted one is seldom of use: its node is being emptied.
+            in_the_way = any(map(lacks_room, office.staying)) and not condition(leader, "DisruptionTarget")
+            if office.heir or in_the_way or release != serving:
+                reliefs.append(relief(seen.network, release, leader))
+    return reliefs
 
 
 def _scheduler(

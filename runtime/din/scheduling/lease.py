@@ -11,16 +11,21 @@ import socket
 import threading
 import time
 from datetime import UTC, datetime
+from http import HTTPStatus
 from pathlib import Path
 
 import urllib3
 from kubernetes import client, config
+
+from din.spec.resources import RELIEVED_ANNOTATION
 
 DURATION_SECONDS = 8
 RENEW_SECONDS = 1.0
 POLL_SECONDS = 0.5
 REQUEST_SECONDS = 2
 NAMESPACE_FILE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
+# The Lease and the account that may read it go with their network.
+_GONE = (HTTPStatus.UNAUTHORIZED, HTTPStatus.FORBIDDEN, HTTPStatus.NOT_FOUND)
 
 log = logging.getLogger(__name__)
 
@@ -52,6 +57,22 @@ class Lease:
     async def release(self) -> None:
         self._released = True
         await asyncio.to_thread(self._claim)
+
+    def await_relief(self, seconds: float) -> None:
+        """Returns when this pod does not lead, or the operator says that it may go, or the time is up."""
+        deadline = time.monotonic() + seconds
+        while self._is_needed() and time.monotonic() < deadline:
+            time.sleep(POLL_SECONDS)
+
+    def _is_needed(self) -> bool:
+        try:
+            lease = self._api.read_namespaced_lease(*self._where, _request_timeout=REQUEST_SECONDS)
+        except client.ApiException as error:
+            return error.status not in _GONE
+        except urllib3.exceptions.HTTPError:
+            return True  # without the API server, no successor can start either
+        leads = bool(lease.spec) and lease.spec.holder_identity == self._identity
+        return leads and (lease.metadata.annotations or {}).get(RELIEVED_ANNOTATION) != self._identity
 
     def _claim(self) -> str | None:
         """Takes, renews or releases it if it may. Returns the holder, or None if that is not known."""

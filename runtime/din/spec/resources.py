@@ -18,6 +18,8 @@ MAX_NETWORK_NAME = 48
 
 MAX_RANKS = 64
 
+RELIEVED_ANNOTATION = "din.dev/relieved"  # of a Lease: the scheduler pod that callers no longer need
+
 # The API server and `din serve -f` both refuse these, in the same words.
 _WHOLE_PODS = "ranksPerPod needs a tensorParallel that it divides"
 _KNOWN_STAGES = "stageReplicas needs stages, and each stage once, counted from 0"
