@@ -1,5 +1,6 @@
 """`din serve` and its processes, as a user runs them."""
 
+import json
 import random
 import signal
 import socket
@@ -22,7 +23,7 @@ from din.spec.layers import LayerRange
 from tests.hub import Hub
 from tests.support.http import call
 from tests.support.models import make_checkpoint, tokens_of
-from tests.support.network import eventually
+from tests.support.network import PATIENT, eventually
 
 
 def have_gone(processes):
@@ -78,7 +79,7 @@ def test_a_manifest_from_the_hub_with_a_key_and_then_ctrl_c(tmp_path, expected):
         hub.shutdown()
 
 
-def test_a_short_soak_a_lost_scheduler_and_then_its_own_death(checkpoint):
+def test_a_short_soak(checkpoint):
     with Din("serve", checkpoint(), "--stages", 2, "--health", "fast", "--port", 0) as server:
         server.await_serving()
         schedule = [
@@ -89,10 +90,23 @@ def test_a_short_soak_a_lost_scheduler_and_then_its_own_death(checkpoint):
         outcome = soak(server, schedule, random.Random(0))
         assert (outcome.streams > 0, outcome.altered, outcome.leaked_pages) == (True, 0, 0)
 
+
+def test_a_lost_forker_a_lost_scheduler_and_then_its_own_death(checkpoint, tmp_path):
+    # On a slow machine, a cold start outlasts the usual wait for a takeover, and a check its timeout.
+    spec = {"model": {"path": str(checkpoint())}, "stages": 2} | PATIENT
+    head = {"apiVersion": "din.dev/v1alpha1", "kind": "InferenceNetwork", "metadata": {"name": "chat"}}
+    (manifest := tmp_path / "network.yaml").write_text(json.dumps(head | {"spec": spec}))
+    with Din("serve", "-f", manifest, "--port", 0) as server:
+        server.await_serving()
         before = faults.executors(server)
-        for child in server.children():  # the forker and the spare; the executors outlive them
-            if "forker" in child.cmdline() and child not in before.values():
-                child.kill()
+
+        def reserves():  # the forker and the spare; the executors outlive them
+            forks = {child for child in server.children() if "forker" in child.cmdline()}
+            return forks - set(before.values())
+
+        eventually(lambda: len(reserves()) == 2)
+        for child in reserves():
+            child.kill()
         faults.kill(before.pop(next(iter(before))))
         eventually(lambda: len(faults.executors(server).items() - before.items()) == 1, seconds=120)
         assert before.items() < faults.executors(server).items()

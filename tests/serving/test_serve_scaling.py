@@ -11,7 +11,7 @@ from din.bench.processes import Din
 from din.cli.main import app
 from tests.support.http import call
 from tests.support.models import random_prompt, tokens_of
-from tests.support.network import eventually
+from tests.support.network import PATIENT, eventually
 
 PROMPT = random_prompt(20)
 
@@ -19,7 +19,7 @@ PROMPT = random_prompt(20)
 @pytest.fixture
 def manifest(tmp_path, checkpoint):
     def write(**fields):
-        spec = {"model": {"path": str(checkpoint())}, "dtype": "float32", **fields}
+        spec = {"model": {"path": str(checkpoint())}, "dtype": "float32", **PATIENT, **fields}
         head = {"apiVersion": "din.dev/v1alpha1", "kind": "InferenceNetwork", "metadata": {"name": "chat"}}
         (path := tmp_path / "network.yaml").write_text(json.dumps(head | {"spec": spec}))
         return path

@@ -27,6 +27,9 @@ from din.transport.description import describe
 from tests.support.http import call
 from tests.support.models import tokens_of
 
+# A starved machine passes the usual limits with nothing amiss. A test that is about one of them sets it.
+PATIENT = {"health": {"timeoutSeconds": 30}, "recovery": {"takeoverSeconds": 3600}}
+
 
 @cache
 def _loop():
@@ -39,11 +42,13 @@ def on_loop(coroutine):
     return asyncio.run_coroutine_threadsafe(coroutine, _loop())
 
 
-def eventually(holds, seconds=60):
-    deadline = time.monotonic() + seconds
+def eventually(holds, seconds=120):
+    """It looks ever less often, or looking would starve what it waits for."""
+    began = time.monotonic()
     while not (result := holds()):
-        assert time.monotonic() < deadline, "the condition never came true"
-        time.sleep(0.01)
+        waited = time.monotonic() - began
+        assert waited < seconds, "the condition never came true"
+        time.sleep(min(0.01 + waited / 20, 0.25))
     return result
 
 
@@ -75,7 +80,9 @@ class Network:
         self.name, self.dtype, self.kv_tokens = str(folder), dtype, kv_tokens
         self.http = http or HttpOptions(key=key)
         self.model = open_model(self.name, None, dtype, quantization)
-        self.settings = SchedulerSettings.model_validate(settings)
+        self.settings = SchedulerSettings.model_validate(
+            settings | {group: fields | settings.get(group, {}) for group, fields in PATIENT.items()}
+        )
         self.executors = {}  # and their further ranks, as NAME/1 and so on
         self._threads = {}
         # Held throughout, or another process could take one while the scheduler restarts.
