@@ -3,6 +3,12 @@ PYTHON ?= python3.15
 TORCH_INDEX ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+# Several times as fast as pip. It reads none of pip's settings: name a mirror in UV_DEFAULT_INDEX.
+INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+# The rest is compiled at once, because e2e's pods mount torch where they cannot write.
+SELDOM_IMPORTED := /(tests?|testing|transformers/models)/
+# Or each process that a test starts would compile DIN again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: setup demo test lint e2e bench generate upgrade
 
@@ -10,8 +16,10 @@ setup: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(if $(TORCH_INDEX),$(BIN)/pip install --quiet --no-deps --constraint constraints.txt torch --index-url '$(TORCH_INDEX)')
-	$(BIN)/pip install --quiet --constraint constraints.txt --editable . --group dev
+	$(BIN)/pip install --quiet --constraint constraints.txt uv
+	$(if $(TORCH_INDEX),$(INSTALL) --no-deps torch --index-url '$(TORCH_INDEX)')
+	$(INSTALL) --editable . --group dev
+	-$(BIN)/python -m compileall -qq -j 0 -x '$(SELDOM_IMPORTED)' .venv/lib
 	touch $@
 
 demo: setup

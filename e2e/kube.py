@@ -28,16 +28,16 @@ def run(*command, stdin=None):
 
 def eventually(check, timeout=180):
     """Repeats `check` until it returns something true without failing an assertion, and returns that."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while True:
         try:
             result = check()
             assert result, f"still {result!r} after {timeout} s"
             return result
         except AssertionError, CommandError:
-            if time.monotonic() > deadline:
+            if time.monotonic() - began > timeout:
                 raise
-        time.sleep(0.5)
+        time.sleep(min(0.5 + (time.monotonic() - began) / 20, 1.5))  # each look starts a kubectl or several
 
 
 def name_of(body):
