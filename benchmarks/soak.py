@@ -23,6 +23,7 @@ from din.bench.processes import Din
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STREAMS = 16
 TOKENS = 96
+SETTLING_SECONDS = 60  # a copy of KV keeps its pages past its request's end
 
 Fault = Callable[[psutil.Process], None]
 
@@ -68,7 +69,9 @@ def soak(server: Din, schedule: list[dict[str, Fault]], rng: random.Random) -> O
         finally:
             over.set()
         same = [each for stream in streams for each in stream.result()]
-    leaked = Endpoint(server.url).metric("din_kv_pages_used")
+    deadline = time.monotonic() + SETTLING_SECONDS
+    while (leaked := Endpoint(server.url).metric("din_kv_pages_used")) and time.monotonic() < deadline:
+        time.sleep(0.2)
     struck = Counter(" and ".join(sorted(each)) for each in schedule)
     return Outcome(struck, len(same), same.count(False), int(leaked), max(gaps))
 

@@ -9,6 +9,8 @@ from hypothesis import settings
 os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
+# On busy cores, OpenMP's threads would spend most of the time spinning for one another.
+os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 for variable in ("DIN_API_KEY", "DIN_TOKEN", "DIN_IDENTITY"):
     os.environ.pop(variable, None)
 _state = TemporaryDirectory(prefix="din-tests-")  # for the user's secret, which is not to be the real one

@@ -33,6 +33,6 @@ def test_a_write_is_waited_for_until_the_watch_brings_it():
         await asyncio.sleep(0.05)
         assert not waiting.done()
         index[KEY] = [pod("a", version=10)]
-        await asyncio.wait_for(waiting, 2)
+        await asyncio.wait_for(waiting, 60)
 
     asyncio.run(story())

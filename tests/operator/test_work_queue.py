@@ -3,6 +3,12 @@ import asyncio
 from din_operator.work_queue import WorkQueue
 
 
+async def settled():
+    """Counts turns of the loop, since a stalled machine may fit none into a sleep."""
+    for _ in range(20):
+        await asyncio.sleep(0.001)
+
+
 def test_events_during_a_pass_ask_for_one_more_pass():
     async def story():
         passes, release = [], asyncio.Event()
@@ -13,13 +19,13 @@ def test_events_during_a_pass_ask_for_one_more_pass():
 
         queue = WorkQueue(work)
         queue.add("a")
-        await asyncio.sleep(0.05)
+        await settled()
         for key in "aaab":
             queue.add(key)
-        await asyncio.sleep(0.05)
+        await settled()
         assert passes == ["a", "b"]
         release.set()
-        await asyncio.sleep(0.05)
+        await settled()
         assert passes == ["a", "b", "a"]
 
     asyncio.run(story())

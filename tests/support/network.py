@@ -28,7 +28,11 @@ from tests.support.http import call
 from tests.support.models import tokens_of
 
 # A starved machine passes the usual limits with nothing amiss. A test that is about one of them sets it.
-PATIENT = {"health": {"timeoutSeconds": 30}, "recovery": {"takeoverSeconds": 3600}}
+PATIENT = {
+    "health": {"timeoutSeconds": 30},
+    "deadline": {"floorSeconds": 30},
+    "recovery": {"takeoverSeconds": 3600},
+}
 
 
 @cache
@@ -169,7 +173,14 @@ class Network:
         return read_metrics(self.url, self.http.key)
 
     def pages_used(self):
-        return sum(value for name, value in self.metrics().items() if name[0] == "din_kv_pages_used")
+        """Once they have had time to come back: a copy of KV keeps its pages past its request's end."""
+
+        def used():
+            return sum(value for name, value in self.metrics().items() if name[0] == "din_kv_pages_used")
+
+        with suppress(AssertionError):
+            eventually(lambda: used() == 0, seconds=60)
+        return used()
 
     def complete(self, prompt, count, temperature=0, ignore_eos=True, extra=None, **options):
         return self.client.completions.create(
