@@ -58,6 +58,11 @@ class Reply:
         return to_json(self._whole_head() | {"choices": choices})
 
     def chunk(self, piece: Piece) -> bytes:
+        """A chat's choices begin in order, because OpenAI's client lists them as they first appear."""
+        passed = range(len(self._begun), piece.choice) if self._chat else ()
+        return b"".join(map(self._chunk, [*(Piece(index, "") for index in passed), piece]))
+
+    def _chunk(self, piece: Piece) -> bytes:
         content: Json = {"text": piece.text}
         if self._chat:
             role = {} if piece.choice in self._begun else {"role": "assistant"}
