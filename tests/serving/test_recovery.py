@@ -57,7 +57,7 @@ def test_a_hung_executor_is_put_out_and_may_return_when_it_recovers(checkpoint):
 def test_a_slow_only_replica_keeps_its_place(checkpoint):
     with Network(checkpoint(), stages=2, **WATCHFUL) as network:
         with streams_stuck_at(network, "stage1", steps=30) as slow:
-            slow.delay = 0.1
+            slow.slow_down()
             slow.open()
             eventually(
                 lambda: any(r.tripped for r in network.scheduler.service.network.engine.batcher.replicas)
@@ -71,7 +71,7 @@ def test_a_breaker_moves_requests_off_a_slow_replica_and_closes_again(checkpoint
     with Network(checkpoint(), stages=2, **settings) as network:
         with streams_stuck_at(network, "stage1", steps=30) as slow:
             network.add("twin", 2, 3)
-            slow.delay = 0.5
+            slow.slow_down()
             slow.open()
             eventually(lambda: network.metrics()["din_computed_tokens_total", "twin"])
             slow.delay = 0

@@ -1,12 +1,12 @@
 """A real scheduler and real executors, over gRPC and HTTP, as threads of the test's process."""
 
 import asyncio
+import itertools
 import threading
 import time
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
-from itertools import pairwise
 
 import openai
 from prometheus_client.parser import text_string_to_metric_families
@@ -95,7 +95,7 @@ class Network:
         self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key=key or "none", max_retries=0)
         if stages:
             bounds = [self.model.profile.layer_count * stage // stages for stage in range(stages + 1)]
-            for index, (start, after) in enumerate(pairwise(bounds)):
+            for index, (start, after) in enumerate(itertools.pairwise(bounds)):
                 self.add(f"stage{index}", start, after - 1, ranks=ranks)
 
     def __enter__(self):
@@ -201,6 +201,7 @@ class Gate:
 
     def __init__(self, executor, steps=None):
         self.delay = 0.0
+        self._factors = itertools.repeat(1)
         self.waiting = threading.Event()
         self._permits = threading.Semaphore(steps or 0)
         self._open = steps is None
@@ -211,7 +212,7 @@ class Gate:
             if not self._open and not self._permits.acquire(blocking=False):
                 self.waiting.set()
                 self._permits.acquire()
-            time.sleep(self.delay)
+            time.sleep(self.delay and self.delay * next(self._factors))
             return run(*args)
 
         runner.stage.run = gated
@@ -219,6 +220,10 @@ class Gate:
     def wait(self):
         """Until the executor has used its steps, and is stuck in the next."""
         assert self.waiting.wait(60)
+
+    def slow_down(self):
+        """Ever more, until `delay` is 0: what counts as slow depends on how fast the machine has been."""
+        self._factors, self.delay = (2**step for step in itertools.count()), 0.1
 
     def open(self):
         self._open = True
