@@ -86,5 +86,5 @@ def test_prefill_gets_machines_of_its_own_and_each_role_has_its_range(plan):
 def test_sites_and_crossings_are_shown(plan):
     machines = b"[{name: office, memory: 10Gi, site: edge}, {name: rack, memory: 60Gi, site: cloud}]"
     output = plan(machines, sites=[{"name": "edge", "trusted": True}])
-    assert re.findall(r" ms +(\w+)", output) == ["edge", "cloud", "edge"]
+    assert re.findall(r"\((\w+)\)", output) == ["edge", "cloud", "edge"]
     assert "From the scheduler at edge and back, a token crosses between sites 2 times" in output

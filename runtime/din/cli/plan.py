@@ -23,8 +23,6 @@ from din.spec.manifest import load_machines, load_network
 from din.spec.quantity import format_memory
 from din.spec.resources import NetworkSpec
 
-UNNAMED = "(no site)"
-
 
 def show_plan(spec: NetworkSpec, machines_file: Path | None) -> None:
     machines = load_machines(machines_file) if machines_file else None
@@ -64,8 +62,9 @@ def print_plan(spec: NetworkSpec, profile: ModelProfile, plans: Plans, unmeasure
         say(f"Weights and memory are for each rank. The memory includes KV for {plan[0].kv_tokens:,} tokens.")
         say(f"Expect about {stream or f'{prompts} tokens a second'} for prompts.")
         if crossed := crossings(plan, Wishes.of(spec).geography):
+            home = spec.scheduler_site or "the unnamed site"
             say(
-                f"From the scheduler at {spec.scheduler_site or UNNAMED} and back, a token crosses between "
+                f"From the scheduler at {home} and back, a token crosses between "
                 f"sites {crossed} times. Each adds half a round trip, which these speeds leave out."
             )
         if spec.autoscaling:
@@ -80,8 +79,6 @@ def print_plan(spec: NetworkSpec, profile: ModelProfile, plans: Plans, unmeasure
 
 def _table(profile: ModelProfile, plan: Sequence[StagePlan]) -> Table:
     table = Table("Stage", "Layers", "Device", "Ranks", "Weights", "Memory", "A token", box=box.SIMPLE_HEAD)
-    if has_sites := any(site for stage in plan for site in stage.sites):
-        table.add_column("Site", overflow="fold")
     table.add_column("Machines", overflow="fold")
     for index, stage in enumerate(plan):
         seat = stage.seats[0]
@@ -90,8 +87,7 @@ def _table(profile: ModelProfile, plan: Sequence[StagePlan]) -> Table:
             format_memory(profile.for_ranks(seat.ranks).weight_bytes(stage.layers)),
             format_memory(stage.memory),
             f"{1000 * stage.token_seconds:.1f} ms",
-            *(["\n".join(each.site or UNNAMED for each in stage.seats)] if has_sites else []),
-            "\n".join(" + ".join(each.machines) for each in stage.seats),
+            "\n".join(" + ".join(each.machines) + (each.site and f" ({each.site})") for each in stage.seats),
         )
     return table
 
