@@ -16,9 +16,6 @@ from din.bench.client import Endpoint
 from din.bench.pinned import first_cores
 from din.bench.timing import run_round
 from din.bench.workloads import Workload
-from din.execution.model import open_model
-from din.spec.choices import DType
-from din.spec.layers import LayerRange
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STREAMS = 32
@@ -26,12 +23,6 @@ ROUND_TRIP_MS = 50
 LOSS = 0.01
 CUT_SECONDS = 10
 SETTLING_SECONDS = 5  # for the executors to measure a link that has changed
-
-
-def most_of(folder: str) -> int:
-    """Memory for one of two stages. With room for both on one machine, the planner would cross no link."""
-    profile = open_model(folder, None, DType.AUTO).profile
-    return profile.memory_needed(LayerRange(0, 2 * profile.layer_count // 3), profile.context)
 
 
 def compare_throughput(url: str, link: Link, tokens: int, rounds: int) -> None:
@@ -88,16 +79,16 @@ def main() -> None:
     )
     arguments = parser.parse_args()
     folder, cores = str(download(arguments.model)), first_cores(2)
-    offer, token = ("--memory", most_of(folder), "--device", "cpu"), {"DIN_TOKEN": "slow links"}
+    on_cpu, token = ("--device", "cpu"), {"DIN_TOKEN": "slow links"}
     with Wan() as wan:
         edge, cloud = wan.add_site(nat=arguments.nat), wan.add_site()
         near, far, link = edge.add_machine(), cloud.add_machine(), wan.link(edge, cloud)
-        options = ["--machines", 2, "--stages", 2, "--site", "edge", *offer]
+        options = ["--machines", 2, "--stages", 2, "--site", "edge", *on_cpu]
         if arguments.nat:
             wan.enter_context(far.din("gateway", environment=token, processors=cores[1]))
             options += ["--gateway", f"{far.address}:50051"]
         first = wan.serve(near, folder, *options, environment=token, processors=cores[0])
-        joined = wan.join(far, "--site", "cloud", *offer, environment=token, processors=cores[1])
+        joined = wan.join(far, "--site", "cloud", *on_cpu, environment=token, processors=cores[1])
         url = wan.await_serving()
         print(f"The edge holds {first.await_line('^Holding (.*)')[1]}, ", end="")
         print(f"and the cloud {joined.await_line('^Holding (.*)')[1]}.\n", flush=True)

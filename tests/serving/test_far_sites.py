@@ -6,7 +6,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import openai
 
-from benchmarks.slow_links import most_of
 from benchmarks.wan import Wan
 from tests.support.models import tokens_of
 
@@ -44,12 +43,11 @@ def test_no_stream_fails_behind_nat_with_loss_and_cuts(checkpoint, expected):
         wan.link(office, cloud, loss=0.01)
         gateway = wan.enter_context(rented.din("gateway", environment=TOKEN))
         gateway.await_line("^Listening")
-        memory = ("--memory", most_of(str(checkpoint())))
-        options = ("--machines", 2, "--stages", 2, "--dtype", "float32", *memory)
+        options = ("--machines", 2, "--stages", 2, "--dtype", "float32")
         first = wan.serve(
             a, checkpoint(), *options, "--gateway", f"{rented.address}:50051", environment=TOKEN
         )
-        joined = wan.join(b, *memory, environment=TOKEN)
+        joined = wan.join(b, environment=TOKEN)
         joined.await_line("^Behind NAT at site nat-198-18-2-253")
         for host in (a.address, home.public_address):
             with rented.python("-ISc", KNOCK, host) as knock:
