@@ -64,6 +64,7 @@ EDITS = {
     "env": {"NCCL_DEBUG": "INFO"},
     "extendedResources": {"rdma/hca": 1},
     "weightCache": {"persistentVolumeClaim": {"claimName": "weights"}},
+    "sites": [{"name": "edge"}],
 }
 
 
@@ -79,6 +80,7 @@ SETTINGS = {
     "queueLength": 16,
     "state": {"size": "1Gi"},
     "autoscaling": {"maxReplicas": 3},
+    "links": {"dscp": 46},
 }
 
 
@@ -86,6 +88,7 @@ def test_the_edits_cover_every_field_that_can_change():
     assert {field.alias for field in NetworkSpec.model_fields.values()} == {
         *EDITS,
         *SETTINGS,
+        "cascade",
         "prefill",
         "schedulers",
         "tlsSecret",
