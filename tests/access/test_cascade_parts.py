@@ -40,6 +40,7 @@ def test_chunks_add_up_to_the_whole_answer(pieces):
     answer = Answer(is_chat=True, prompt_tokens=3)
     for content, reasoning in pieces:
         answer.add(Chunk.model_validate(says(content, "stop", role="assistant", reasoning=reasoning)))
+    answer.add(Chunk.model_validate({"choices": None, "usage": {"total_tokens": 1}}))
     content, reasoning = map("".join, zip(*pieces, strict=True))
     message = {"role": "assistant", "content": content, "reasoning": reasoning}
     assert answer.choices() == [{"index": 0, "message": message, "logprobs": None, "finish_reason": "stop"}]

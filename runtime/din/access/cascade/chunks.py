@@ -3,7 +3,15 @@
 from collections import defaultdict
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from din.access.keys import Usage
 from din.access.messages import Json
@@ -70,6 +78,19 @@ class Chunk(BaseModel):
     choices: list[_Choice] = Field(default=[])
     usage: _Usage | None = None
     error: Any = None
+
+    @field_validator("choices", mode="before")
+    @classmethod
+    def _null_is_none(cls, choices: Any) -> Any:
+        return [] if choices is None else choices
+
+    @field_validator("usage", mode="wrap")
+    @classmethod
+    def _odd_usage_spoils_no_answer(cls, usage: Any, check: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return check(usage)
+        except ValidationError:
+            return None
 
     @model_validator(mode="after")
     def _is_no_error(self) -> Self:
