@@ -40,6 +40,7 @@ class SecretReader:
 def secrets_named_by(network: InferenceNetwork, larger: Sequence[InferenceNetwork] = ()) -> set[str]:
     name, spec = network.metadata.name, network.spec
     models = [spec.model, *(each.source for each in network.status.open_models)]
+    models += [spec.draft.model] if spec.draft else []
     given = [spec.tls_secret, *(model.token_secret for model in models)]
     given.append(spec.state.valkey.password_secret if spec.state.valkey else None)
     given += [

@@ -70,6 +70,13 @@ NETWORK_FIELDS = EXECUTOR_FIELDS | {
             *map(on_volume, ["/opt/din", "/usr/local/lib", "/models/../opt/din", "/tmp/.local", "/modelsx"]),
         ],
     ),
+    "draft": (
+        [{"model": with_token("hub")}, {"model": on_volume("/mnt/$(HOME)"), "cpu": 1}],
+        [
+            {"model": each}
+            for each in (with_token("database"), on_volume("/opt/din"), on_volume("/mnt/../opt"))
+        ],
+    ),
     "state": (
         [{"valkey": {"address": "$(HF_TOKEN):1"}}, with_password("valkey")],
         [with_password("database"), with_password("hub"), with_password("chat-identity", "tls.key")],
@@ -131,6 +138,7 @@ def assert_grants_nothing_more(pod):
     ours = {"HOME", "USER", "HF_HOME", "POD_IP", "DIN_IDENTITY"}
     sources = {"HF_TOKEN": "hub"}
     if container["name"] == "scheduler":
+        sources |= {"DIN_DRAFT_HF_TOKEN": "hub"}
         sources |= {"DIN_STATE_SECRET": "chat-state", "DIN_VALKEY_PASSWORD": "valkey"}
     assert set(variables) <= {*ours, *sources, "NCCL_DEBUG", "NCCL_IB_HCA"}
     assert variables["DIN_IDENTITY"]["value"] == "/etc/din/identity"

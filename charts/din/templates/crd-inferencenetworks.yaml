@@ -317,6 +317,102 @@ spec:
                 default: none
                 description: '`ngram` guesses tokens from the context, and checks several in one trip. The output
                   is the same.'
+              draft:
+                properties:
+                  model:
+                    properties:
+                      id:
+                        maxLength: 200
+                        pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*(/[A-Za-z0-9_][A-Za-z0-9_.-]*)?$
+                        type: string
+                        description: A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`.
+                      revision:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: A branch, tag or commit of `id`. By default the main branch, as it is when
+                          the scheduler starts.
+                      tokenSecret:
+                        properties:
+                          name:
+                            description: A Secret in the network's namespace.
+                            maxLength: 253
+                            pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                            type: string
+                          key:
+                            default: token
+                            description: The key that holds the token.
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                        description: The Hub token for a gated or private `id`.
+                      path:
+                        maxLength: 1024
+                        minLength: 1
+                        type: string
+                        description: 'The folder that holds a safetensors checkpoint, as the pods see it: there,
+                          within `/models`, `/model`, `/mnt` or `/data`.'
+                      volume:
+                        properties:
+                          persistentVolumeClaim:
+                            properties:
+                              claimName:
+                                description: A PersistentVolumeClaim in the network's namespace, which several nodes
+                                  can mount at once.
+                                maxLength: 253
+                                pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                                type: string
+                            required:
+                            - claimName
+                            type: object
+                            description: The claim that holds the checkpoint.
+                          subPath:
+                            maxLength: 1024
+                            minLength: 1
+                            type: string
+                            description: The checkpoint's folder within the volume. By default its root.
+                        required:
+                        - persistentVolumeClaim
+                        type: object
+                        description: What is mounted, read-only, at `path`.
+                    type: object
+                    x-kubernetes-validations:
+                    - message: give exactly one of id and path
+                      rule: has(self.id) != has(self.path)
+                    - message: revision and tokenSecret go with id, not with path
+                      rule: has(self.id) || !(has(self.revision) || has(self.tokenSecret))
+                    - message: 'path and volume go together: the volume is mounted at path'
+                      rule: has(self.path) == has(self.volume)
+                    - message: path must be an absolute folder, such as /models/chat
+                      rule: '!has(self.path) || self.path.matches(''^(/[^/:]+)+/?$'')'
+                    description: A small model with the same vocabulary. It runs beside the scheduler, on the CPU.
+                  quantization:
+                    enum:
+                    - none
+                    - int8
+                    type: string
+                    default: int8
+                    description: What its weights are rounded to. That changes no answer.
+                  cpu:
+                    maximum: 1024
+                    minimum: 1
+                    type: integer
+                    description: 'Whole cores for it: a CPU request and its thread count. By default it has one
+                      thread, and requests nothing.'
+                  memory:
+                    maxLength: 20
+                    pattern: ^([0-9]+(?:\.[0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$
+                    type: string
+                    description: What it may use for weights, cache and its own running. By default `2Gi` in a cluster,
+                      and elsewhere what it needs.
+                required:
+                - model
+                type: object
+                description: A small model that guesses tokens, of which several are checked in one trip. The output
+                  is the same.
               prefixCacheTokens:
                 minimum: 0
                 type: integer

@@ -44,6 +44,21 @@ def identity_volume(network: str) -> dict[str, Body]:
     return {_IDENTITY_FOLDER: secret_volume("identity", names.identity_secret_name(network), FILES)}
 
 
+def token_variable(model: ModelSpec | None, name: str) -> list[Body]:
+    secret = model and model.token_secret
+    return [{"name": name, "valueFrom": {"secretKeyRef": secret.to_json()}}] if secret else []
+
+
+def model_volume(model: ModelSpec | None, name: str) -> tuple[list[Body], list[Body]]:
+    """The volume and its mount, if it has one."""
+    if not (model and model.volume):
+        return [], []
+    claim = model.volume.persistent_volume_claim.to_json() | {"readOnly": True}
+    folder = {"subPath": model.volume.sub_path} if model.volume.sub_path else {}
+    mount = {"name": name, "mountPath": model.path, "readOnly": True, **folder}
+    return [{"name": name, "persistentVolumeClaim": claim}], [mount]
+
+
 def probes(ready_service: str) -> Body:
     """The unnamed gRPC service is healthy once the process listens, so a long load never kills it."""
     alive = {"grpc": {"port": names.PROBE_PORT}, "timeoutSeconds": 5}
@@ -68,23 +83,18 @@ def runtime_pod_spec(
     `volumes` are by the folder that each is mounted at.
     """
     env = [{"name": name, "value": value} for name, value in _HOME.items()] + settings.env + container["env"]
-    if model and model.token_secret:
-        env.append({"name": "HF_TOKEN", "valueFrom": {"secretKeyRef": model.token_secret.to_json()}})
+    env += token_variable(model, "HF_TOKEN")
 
     volumes = {"/tmp": {"name": "tmp", "emptyDir": {}}} | volumes
     mounts: list[Body] = [{"name": volume["name"], "mountPath": path} for path, volume in volumes.items()]
-    if model and model.volume:
-        claim = model.volume.persistent_volume_claim.to_json() | {"readOnly": True}
-        folder = {"subPath": model.volume.sub_path} if model.volume.sub_path else {}
-        volumes[model.source] = {"name": "model", "persistentVolumeClaim": claim}
-        mounts.append({"name": "model", "mountPath": model.path, "readOnly": True, **folder})
+    claims, claim_mounts = model_volume(model, "model")
 
     container = container | {
         "args": [container["name"], *options, *(["--", literal(model.source)] if model else [])],
         "env": list({variable["name"]: variable for variable in env}.values()),
-        "volumeMounts": mounts,
+        "volumeMounts": mounts + claim_mounts,
     }
-    return restricted_pod_spec(container, list(volumes.values()), tolerations, settings) | {
+    return restricted_pod_spec(container, [*volumes.values(), *claims], tolerations, settings) | {
         "terminationGracePeriodSeconds": DRAIN_SECONDS
     }
 

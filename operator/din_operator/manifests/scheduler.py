@@ -11,6 +11,7 @@ from din_operator import names
 from din_operator.kinds import ACCOUNT, LEASE, POD, ROLE, ROLE_BINDING, SERVICE, Body, Kind, name_of, uid_of
 from din_operator.manifests.cascade import cascade_variables, cascade_volumes, key_version
 from din_operator.manifests.child import child
+from din_operator.manifests.draft import draft_for_scheduler, with_draft
 from din_operator.manifests.runtime_pod import (
     DRAIN_SECONDS,
     IDENTITY_ENV,
@@ -87,7 +88,9 @@ def serves_https(pod: Body) -> bool:
 
 def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     name, spec, lease = scheduler.network.metadata.name, scheduler.network.spec, name_of(scheduler.service)
-    told = spec.model_copy(update={"state": state_for_scheduler(scheduler.network)})
+    told = spec.model_copy(
+        update={"state": state_for_scheduler(scheduler.network), "draft": draft_for_scheduler(spec)}
+    )
     memory = _OWN_MEMORY + (0 if spec.state.valkey else parse_memory(spec.state.size))
     options = [
         f"--name={name}",
@@ -131,9 +134,8 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     }
     preferences = [{"weight": 100, "podAffinityTerm": apart}]
     tolerations = [toleration.to_json() for toleration in spec.tolerations]
-    return runtime_pod_spec(
-        container, options, scheduler.source, volumes, tolerations, scheduler.settings
-    ) | {
+    pod = runtime_pod_spec(container, options, scheduler.source, volumes, tolerations, scheduler.settings)
+    return with_draft(pod, spec.draft) | {
         "serviceAccountName": lease,
         "automountServiceAccountToken": True,
         "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}}

@@ -50,6 +50,7 @@ def judge_network(
         gap = gap._replace(message=f"{gap.message}; raise spec.replicas, or write ShardGroups that hold them")
     ready = (
         obstacle
+        or _unusable_draft(office.description)
         or _unready_group(seen, status, office.description)
         or (
             Verdict(Reason.ROLLING_OUT, "the old executors serve until the new ones can")
@@ -65,6 +66,7 @@ def judge_network(
             else None
         )
         or unready_valkey(seen, now)
+        or _unready_draft(office.description)
         or (_ASLEEP if _is_at_zero(status) else None)
         or Verdict(Reason.READY, "every executor is loaded and attached" + _scaled_by_hand(seen, status))
     )
@@ -100,6 +102,22 @@ def _serving(seen: ObservedNetwork, status: NetworkStatus, now: datetime) -> Ver
         )
     whom = f" by the outgoing executors of {status.outgoing.model.source.source}" if status.outgoing else ""
     return Verdict(Reason.SERVING, f"requests are answered{whom}")
+
+
+def _unusable_draft(description: Description) -> Verdict | None:
+    if not (description.draft and description.draft.error):
+        return None
+    reason = Reason.REFUSED if description.draft.state == "refused" else Reason.MODEL_UNAVAILABLE
+    return Verdict(reason, description.draft.error)
+
+
+def _unready_draft(description: Description) -> Verdict | None:
+    draft = description.draft
+    return (
+        Verdict(Reason.LOADING, f"the draft {draft.model} is {draft.state}")
+        if draft and draft.state != "ready"
+        else None
+    )
 
 
 def _gap(description: Description) -> Verdict | None:

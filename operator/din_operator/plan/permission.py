@@ -11,6 +11,7 @@ from pathlib import PurePosixPath
 
 from din.spec.cascade import host_of
 from din.spec.choices import Role
+from din.spec.draft import DraftSpec
 from din.spec.model import ModelSpec, SecretKey
 from din.spec.resources import ExecutorSettings, InferenceNetwork, Toleration
 from din_operator import names
@@ -43,6 +44,7 @@ def objection_to_network(
         _schedulers_secrets(network, secrets)
         or _cascade_url(network, secrets, settings)
         or _model(spec.model, secrets, settings)
+        or _draft(spec.draft, spec.model, secrets, settings)
         or _executor_settings(spec, spec.image, settings)
         or _executor_settings(prefill, prefill.image, settings)
         or empty_site(spec, [site.name for site in spec.sites])
@@ -56,6 +58,7 @@ def objection_to_scheduler(scheduler: Scheduler) -> Verdict | None:
         _schedulers_secrets(network, secrets)
         or _cascade_url(network, secrets, settings)
         or _model(scheduler.source, secrets, settings)
+        or _draft(network.spec.draft, scheduler.source, secrets, settings)
         or _image(scheduler.image if scheduler.image == network.spec.image else None, settings)
         or _tolerations(network.spec.tolerations, settings)
         or empty_site(network.spec, [network.spec.scheduler_site])
@@ -188,14 +191,28 @@ def _cascade_key(source: SecretKey, url: str, secrets: Secrets) -> Verdict | Non
     return None
 
 
-def _model(model: ModelSpec, secrets: Secrets, settings: RuntimeSettings) -> Verdict | None:
+def _draft(
+    draft: DraftSpec | None, large: ModelSpec, secrets: Secrets, settings: RuntimeSettings
+) -> Verdict | None:
+    if draft is None:
+        return None
+    if draft.model.volume and large.volume:
+        one, other = PurePosixPath(draft.model.source), PurePosixPath(large.source)
+        if one.is_relative_to(other) or other.is_relative_to(one):
+            return Verdict(Reason.REFUSED, f"spec.draft.model.path must lie apart from the model's, {other}")
+    return _model(draft.model, secrets, settings, "spec.draft.model")
+
+
+def _model(
+    model: ModelSpec, secrets: Secrets, settings: RuntimeSettings, field: str = "spec.model"
+) -> Verdict | None:
     if model.token_secret:
         return _token(model.token_secret, secrets)
     if model.volume is None:
         return None
     path = PurePosixPath(model.source)
     if ".." in path.parts or not any(map(path.is_relative_to, MODEL_FOLDERS)):
-        return Verdict(Reason.REFUSED, f"spec.model.path must be within one of {', '.join(MODEL_FOLDERS)}")
+        return Verdict(Reason.REFUSED, f"{field}.path must be within one of {', '.join(MODEL_FOLDERS)}")
     claim = model.volume.persistent_volume_claim.claim_name
     return _unlisted("the claim", [claim], settings.allow.model_claims, "modelClaims")
 

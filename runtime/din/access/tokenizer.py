@@ -64,6 +64,10 @@ class Tokenizer:
         """As the vocabulary has it."""
         return self._backend.id_to_token(token) or ""
 
+    def pieces(self) -> dict[str, int]:
+        """The whole vocabulary, with the added tokens."""
+        return dict(self._backend.get_vocab())
+
     def to_json(self) -> str:
         return str(self._backend.to_str())
 

@@ -129,5 +129,5 @@ class ServeWithOthers(Serve):
             first=True,
             site=self._spec.scheduler_site,
         )
-        tasks.create_task(joiner.run(self._gathering.memory))
+        tasks.create_task(joiner.run(self._gathering.memory, self._draft_memory))
         return lambda seen: not seen.missing

@@ -89,12 +89,12 @@ class Joiner:
     def posts(self) -> list[Post]:
         return [post for post in self.roster.plan.posts if self.name in post.machines]
 
-    async def run(self, memory: int | None) -> None:
-        """Stays joined, through any number of schedulers."""
+    async def run(self, memory: int | None, reserved: int = 0) -> None:
+        """Stays joined, through any number of schedulers. `reserved` is the memory of a draft."""
         spare = self._crew.spares[0]
         spare.write_line(SURVEY + (self._crew.revision or ""))
         survey = Survey.model_validate_json(await spare.read_after(SURVEY))
-        machine = self._offer(survey.machine, memory)
+        machine = self._offer(survey.machine, memory, reserved)
         self._display.say(f"This machine is {_described(machine)}")
         while True:
             try:
@@ -113,8 +113,8 @@ class Joiner:
         self._news.set()
         await self._crew.drain()
 
-    def _offer(self, measured: MachineSpec, memory: int | None) -> MachineSpec:
-        others = (1 + self._first) * RUNTIME_BYTES  # a spare, and the scheduler
+    def _offer(self, measured: MachineSpec, memory: int | None, reserved: int) -> MachineSpec:
+        others = reserved + (1 + self._first) * RUNTIME_BYTES  # a spare, and the scheduler
         free, gpus = max(0, parse_memory(measured.memory) - others), measured.gpus
         if gpus and memory:
             gpus = gpus.model_copy(update={"memory": str(min(memory, parse_memory(gpus.memory)))})

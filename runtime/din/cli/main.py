@@ -9,7 +9,7 @@ import typer
 from typer import Argument, Option
 
 from din.cli import bench
-from din.cli.process import fail, prepare_process
+from din.cli.process import exit_now, fail, prepare_process
 from din.errors import DinError
 from din.planner.ranks import Rank
 from din.spec.choices import Device, DType, Quantization, Role, Speculation, Transport
@@ -95,6 +95,9 @@ def serve(
     cascade_model: Annotated[str | None, Option(help="The model to ask for there.")] = None,
     cascade_threshold: Annotated[
         float | None, Option(min=0, max=1, help="The confidence below which a request is passed on.")
+    ] = None,
+    draft: Annotated[
+        str | None, Option(help="A small model with the same vocabulary, to guess tokens on this machine.")
     ] = None,
     health: Annotated[
         Literal["default", "fast"], Option(help="How soon a silent executor is replaced.")
@@ -388,6 +391,16 @@ def forker() -> None:
     from din.cli.forker import serve_forks
 
     app(serve_forks(), prog_name="din")
+
+
+@app.command(hidden=True)
+def draft(descriptor: int) -> None:
+    """For a scheduler that has a draft."""
+    prepare_process(supervised=True)
+    from din.cli.draft import run_draft
+
+    run_draft(descriptor)
+    exit_now(0)
 
 
 def _parse_range(option: str, text: str) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from din.spec.resources import NetworkSpec
 
 # The options that are fields of the spec as they stand, and those that are put into one.
 PLAIN = ("stages", "tensor_parallel", "dtype", "quantization", "device", "memory", "transport", "speculation")
-COMPOSED = ("replicas", "prefill_replicas", "revision", "health")
+COMPOSED = ("replicas", "prefill_replicas", "revision", "health", "draft")
 
 
 def network_from(context: typer.Context) -> tuple[NetworkSpec, str | None]:
@@ -36,6 +36,8 @@ def network_from(context: typer.Context) -> tuple[NetworkSpec, str | None]:
     fields = {name: options[name] for name in PLAIN if name in options}
     fields["model"] = {"id": model, "revision": revision} if revision else {"path": model}
     fields["health"] = {"profile": options.get("health", "default")}
+    if (draft := options.get("draft")) is not None:
+        fields["draft"] = {"model": {"path": draft}}
     if options["prefill_replicas"]:
         fields["prefill"] = {"replicas": options["prefill_replicas"]}
     return parse_spec(fields | _replicas(options["replicas"], options["stages"])), None

@@ -19,12 +19,15 @@ from din.access.tokenizer import Tokenizer
 from din.cli.process import exit_now
 from din.errors import DinError
 from din.planner.profile import ModelProfile
+from din.scheduling.drafting.keeper import DraftKeeper
 from din.scheduling.joining import JoiningService
+from din.scheduling.network import Network
 from din.scheduling.service import SchedulerService
 from din.spec.choices import DType, Quantization
 from din.spec.resources import NetworkSpec
 from din.spec.scheduling import SchedulerSettings
 from din.transport.channels import join_address, listen, new_aio_server
+from din.transport.drafts import DraftTerms
 
 if TYPE_CHECKING:
     from din.scheduling.lease import Lease
@@ -68,6 +71,7 @@ class Scheduler:
             options.grpc_host, listen(self._grpc, options.grpc_host, options.grpc_port)
         )
         self._servers = [self._grpc]
+        self._drafting: asyncio.Task[None] | None = None
         if options.probe_port:
             self._servers.append(self.service.health.for_aio_probes(options.grpc_host, options.probe_port))
         names = list(dict.fromkeys([options.model, options.name or options.model]))
@@ -87,6 +91,8 @@ class Scheduler:
             done.pop().result()
         finally:
             leading.cancel()
+            if self._drafting:
+                self._drafting.cancel()
             if lease and self.service.leading:
                 await lease.release()
             for server in self._servers:
@@ -115,10 +121,23 @@ class Scheduler:
         self._api.model = ServedModel(network, tokenizer)
         if self._larger:
             self._api.answer_instead = Cascade(self._larger, self._api.model, self._options.model).answer
+        self._start_draft(network, tokenizer)
         if self._joining:
             await self._joining.run(network)
         await (lease.keep() if lease else asyncio.Future())
         raise DinError(f"another scheduler has taken the Lease {self._options.lease}")
+
+    def _start_draft(self, network: Network, tokenizer: Tokenizer) -> None:
+        if spec := (settings := self._options.settings).draft:
+            terms = DraftTerms(
+                spec=spec,
+                model=self._options.model,
+                pieces=tokenizer.pieces(),
+                vocabulary=network.profile.vocabulary,
+                keeps_prefixes=settings.prefix_cache_tokens != 0,
+            )
+            keeper = DraftKeeper(network.engine, terms, self.service.describe_draft)
+            self._drafting = asyncio.create_task(keeper.run())
 
     async def _open_model(self) -> tuple[ModelProfile, Tokenizer]:
         """Keeps trying: the Hub may come back, or the files may arrive."""

@@ -71,14 +71,39 @@ class Serve(Supervisor):
         if opened.profile is None:
             raise DinError(opened.model_error)
         self._opened = True
+        self._draft_memory = await self._await_draft("loading", "ready")
         self._scheduler_options["revision"] = crew.revision = opened.profile.revision
         await self._lookout.until(await self._staff(opened.profile, tasks))
+        await self._await_draft("ready")
         crew.patient = True
+        if self._spec.draft:
+            tasks.create_task(self._follow_draft())
         self._display.close()
         if self._generated_key:
             print(f"API key: {self._generated_key}")
         print(f"Serving {self._spec.model.source} at {self._url}/v1 (gRPC on {self._address})", flush=True)
         await crew.keep_spares()
+
+    async def _await_draft(self, *states: str) -> int:
+        """Returns its memory. One that cannot be used at the start is taken for a mistake."""
+        if self._spec.draft is None:
+            return 0
+        seen = await self._lookout.until(
+            lambda seen: seen.draft and (seen.draft.error or seen.draft.state in states)
+        )
+        assert seen.draft
+        if seen.draft.error:
+            raise DinError(seen.draft.error)
+        return seen.draft.memory
+
+    async def _follow_draft(self) -> None:
+        while True:
+            ready = await self._lookout.until(lambda seen: seen.draft and seen.draft.state == "ready")
+            assert ready.draft
+            self._display.say(f"The draft {ready.draft.model} is ready")
+            failed = await self._lookout.until(lambda seen: seen.draft and seen.draft.error)
+            assert failed.draft
+            self._display.say(f"Going on without guesses: {failed.draft.error}")
 
     def _prepare(self, tasks: asyncio.TaskGroup) -> int:
         """Returns how many executors to start now. Any more wait until the plan is known to fit."""
@@ -92,7 +117,9 @@ class Serve(Supervisor):
     async def _staff(self, profile: ModelProfile, tasks: asyncio.TaskGroup) -> Callable[[Description], bool]:
         """Gives the executors their orders, and returns the test of whether all are ready."""
         gpus = TypeAdapter(Gpus | None).validate_json(await self._crew.spares[0].read_line())
-        here = MachineSpec(name="this machine", memory=str(self._memory), gpus=gpus)
+        here = MachineSpec(
+            name="this machine", memory=str(max(0, self._memory - self._draft_memory)), gpus=gpus
+        )
         executors = seat_executors(self._spec, profile, self._address, here)
         copies = first_copies(self._spec)
         self._crew.assign(first := chosen(executors, copies))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import count, islice
 
 from din.scheduling.fairness import displaced_by, in_turn, last_in_turn
-from din.scheduling.filling import fill_step
+from din.scheduling.filling import Speculator, fill_step, follow_up
 from din.scheduling.hooks import Hooks
 from din.scheduling.replica import Holding, Replica
 from din.scheduling.request import Ending, Need, Request
@@ -30,6 +30,7 @@ class Batcher:
         self.epoch = 0
         self.preemptions = 0
         self.guesses = self.right_guesses = 0
+        self.speculator = Speculator()
         self.hooks = Hooks()
         self._preferences = preferences or Preferences()
         self._router = Router(layer_count, self._preferences)
@@ -40,6 +41,7 @@ class Batcher:
         # Only requests on these are looked at, so that a step's cost does not grow with the network.
         self._stirred: set[Replica] = set()
         self._cramped: set[Request] = set()  # they wait for pages that a step in flight still names
+        self._void: dict[int, Step] = {}  # in flight, but built on a guess that has proved wrong
         self._step_ids = count()
         self._turns = count(1)
         self._last_turns: dict[str, int] = {}  # by tenant
@@ -135,10 +137,12 @@ class Batcher:
             share = math.ceil(len(members) / depth)
             # Where nobody waits for a token, one more hides the trip through the scheduler.
             for _ in range(depth + (not is_awaited) - self._busy[path]):
-                if not (entries := fill_step(members, share, path, is_awaited)):
+                if not (entries := fill_step(members, share, path, is_awaited, self.speculator)):
                     break
                 steps.append(self._launch(path, entries))
                 members = [(request, request.need()) for request, _ in members]
+            while len(members) == 1 and (entries := follow_up(members[0][0], self.speculator)):
+                steps.append(self._launch(path, entries))
         return steps
 
     def complete(self, step_id: int, tokens: Sequence[int], scores: Iterable[Score] = ()) -> list[Request]:
@@ -184,6 +188,10 @@ class Batcher:
         others = (each for each in self.replicas if each is not without and not each.avoided)
         return longest_request(others, self.layer_count)
 
+    def live_steps(self) -> list[Step]:
+        """Those in flight that are not void, the oldest first."""
+        return [step for step in self.in_flight.values() if step.id not in self._void]
+
     def can_do_without(self, replica: Replica) -> bool:
         return self.longest_welcome(without=replica) > 0
 
@@ -202,6 +210,8 @@ class Batcher:
         self.right_guesses += right
         computed = entry.end - len(entry.guesses) + right
         request.ahead -= entry.tokens
+        if request.ahead and entry.draws:
+            self._judge_followers(entry)
         request.furthest = max(request.furthest, computed)
         for holding in entry.need.holdings:
             holding.advance(computed, request.page_names)
@@ -212,9 +222,29 @@ class Batcher:
         if ending:
             self.finish(request, ending, OVERFLOW if ending is Ending.FAILED else "")
 
+    def _judge_followers(self, landed: Entry) -> None:
+        """Void steps still write their KV, where later ones overwrite it."""
+        request, holding = landed.request, landed.need.holdings[0]
+        steps = [step for step in self.live_steps() if step.entries[0].need.holdings[0] is holding]
+        first = steps[0].entries[0]
+        if request.tokens[first.need.start + 1 - len(first.assumed) :] != first.assumed:
+            request.ahead = 0
+            for step in steps:
+                self.guesses += 1 + len(step.entries[0].guesses)
+                self._void[step.id] = step
+                self._free_place(step)
+        else:
+            self.guesses += 1
+            self.right_guesses += 1
+
     def _skips_tokens(self, step_id: int) -> bool:
-        """An earlier chunk was lost with a link, and this one overtook the news of that."""
-        entries = self.in_flight[step_id].entries if step_id in self.in_flight else []
+        """An earlier step was lost with a link, and this one overtook the news of that."""
+        if step_id not in self.in_flight or step_id in self._void:
+            return False
+        entries = self.in_flight[step_id].entries
+        for void in self._void.values():  # it may yet overwrite what this one wrote
+            if void.id < step_id and any(each.request is void.entries[0].request for each in entries):
+                return True
         starts = ((entry.need.start, entry.need.holdings[0]) for entry in entries)
         return any(start != holding.computed and not holding.released for start, holding in starts)
 
@@ -231,16 +261,22 @@ class Batcher:
         return step
 
     def _land(self, step_id: int) -> list[Entry]:
+        """Returns the entries that count."""
         if (step := self.in_flight.pop(step_id, None)) is None:
             return []
-        self._busy[step.path] -= 1
-        if not self._busy[step.path]:
-            del self._busy[step.path]
         self._stir(step.path.replicas)
         for entry in step.entries:
             for holding in entry.need.hops:
                 holding.step_ended()
+        if self._void.pop(step_id, None):
+            return []
+        self._free_place(step)
         return step.entries
+
+    def _free_place(self, step: Step) -> None:
+        self._busy[step.path] -= 1
+        if not self._busy[step.path]:
+            del self._busy[step.path]
 
     def _keep_only(self, request: Request, kept: list[Holding]) -> None:
         self.stir(request)  # those beside it get larger shares

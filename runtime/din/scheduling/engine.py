@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Protocol
 
 from din.planner.profile import ModelProfile
@@ -51,6 +51,7 @@ class Engine:
         self.timings = Timings(settings, links)
         self.batcher = Batcher(profile.layer_count, self.timings.preferences)
         self._settings = settings
+        self.on_result = Hook[[Step, float, Sequence[float]]]()  # with its trip's seconds, and each hop's ms
         self._executors = executors
         self._generations: dict[Request, Generation] = {}
         self._outage_ends = time.monotonic() + REATTACH_SECONDS  # when requests stop waiting for a route
@@ -106,6 +107,7 @@ class Engine:
 
     def complete(self, result: din_pb2.Result) -> None:
         if step := self.batcher.in_flight.get(result.step):
+            self.on_result(step, time.monotonic() - step.sent_at, result.compute_times_ms)
             changed = self.batcher.complete(result.step, result.tokens, result.scores)
             if guided := [request for request in changed if request.grammar and not request.ending]:
                 self._masker.follow(guided)

@@ -18,7 +18,21 @@ DOUBLING_STEPS = 20
 MOST_CUT = 4
 
 
-def fill_step(members: list[tuple[Request, Need]], share: int, path: Path, is_awaited: bool) -> list[Entry]:
+class Speculator:
+    """Says what to guess. This one goes by each request's own text, and `drafting` has another."""
+
+    def guess(self, requests: list[Request], price: float, can_wait: bool) -> dict[Request, list[int]] | None:
+        """For those that decode in one step. None puts the step off, until one of them is stirred."""
+        return {request: request.guesser.guess(price) for request in requests if request.guesser}
+
+    def follow(self, request: Request, given: int) -> list[int]:
+        """For a step behind those in flight: the `given` guesses up to its first token, and more. Or none."""
+        return []
+
+
+def fill_step(
+    members: list[tuple[Request, Need]], share: int, path: Path, is_awaited: bool, speculator: Speculator
+) -> list[Entry]:
     """Decoding goes first, so that a long prompt holds nobody up. Prompts share the rest.
 
     `is_awaited` says that someone on these replicas waits for a token.
@@ -34,10 +48,16 @@ def fill_step(members: list[tuple[Request, Need]], share: int, path: Path, is_aw
     narrowest = min(path.replicas, key=lambda replica: replica.step_tokens)
     # A guess pays if its chance is above what it adds to the step, over what a sure token costs there.
     price = max(LEAST_CHANCE, 1 - 1 / narrowest.step_cost(len(decoding)))
+    drawing = [request for request, need in decoding if need.goal == len(request.tokens)]
+    can_wait = len(drawing) == min(share, len(ready)) and all(
+        need.goal - need.start == 1 for _, need in ready
+    )
+    if (wishes := speculator.guess(drawing, price, can_wait) if drawing else {}) is None:
+        return []
     entries, spare_draws = [], MAX_STEP_SEQUENCES - len(ready)
     for request, need in decoding:
         draws = need.goal == len(request.tokens)
-        guesses = _guess(request, price, spare_draws) if draws and request.guesser else []
+        guesses = _with_room(request, wishes[request][: max(0, spare_draws)]) if request in wishes else []
         entries.append(Entry(request, need, 1 + len(guesses), draws, guesses))
         spare_draws -= len(guesses)
 
@@ -65,6 +85,19 @@ def fill_step(members: list[tuple[Request, Need]], share: int, path: Path, is_aw
     return entries
 
 
+def follow_up(request: Request, speculator: Speculator) -> list[Entry]:
+    """A step of guesses alone, for stages that would be idle until a lone request's last step is back."""
+    need, known = request.need(), len(request.tokens)
+    is_alone = all(len(each.replica.holdings) == 1 for each in request.route)
+    if not (request.ahead and is_alone and all(each.computed == known - 1 for each in request.route)):
+        return []
+    given = need.start + 1 - known
+    if len(line := _with_room(request, speculator.follow(request, given))) < given:
+        return []
+    need = need._replace(goal=need.start + 1)
+    return [Entry(request, need, 1 + len(line) - given, True, line[given:], assumed=line[:given])]
+
+
 def _step_size(most: int, stages: int, prompt_tokens: int) -> int:
     """Later stages are idle during the first step, and each step has an overhead. Their sum is least here."""
     if stages == 1:
@@ -76,11 +109,10 @@ def _step_size(most: int, stages: int, prompt_tokens: int) -> int:
     return min(most, max(most // 2, unit * math.ceil(best / unit)))
 
 
-def _guess(request: Request, price: float, most: int) -> list[int]:
+def _with_room(request: Request, guesses: list[int]) -> list[int]:
     """Guesses take a further page only where every request could have one, so that they preempt nobody."""
-    assert request.guesser
     known = len(request.tokens)
-    guesses = request.guesser.guess(price)[: min(most, request.max_length - known - 1)]
+    guesses = guesses[: request.max_length - known - 1]
     for holding in request.route:
         pool = holding.replica.pool
         if len(holding.pages) < pages_for(known + len(guesses)) and pool.free > len(holding.replica.holdings):

@@ -17,6 +17,7 @@ from din.state.opening import State
 from din.transport import din_pb2, din_pb2_grpc
 from din.transport.channels import LEADER_SERVICE, SERVICE_NAME
 from din.transport.description import Description
+from din.transport.drafts import DraftDescription
 from din.transport.health import HealthService
 
 MAX_TRIPS = 100_000
@@ -32,6 +33,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         self._settings = settings
         self._autoscaler: Autoscaler | None = None
         self._model_error: str | None = None
+        self._draft = DraftDescription(model=settings.draft.model.source) if settings.draft else None
         self._waiting_for = f"{model} is being opened"
         self._standing_by = False
         self._changed = asyncio.Event()
@@ -70,6 +72,10 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         self._model_error = error
         self._announce()
 
+    def describe_draft(self, draft: DraftDescription) -> None:
+        self._draft = draft
+        self._announce()
+
     async def until_leading(self) -> None:
         """Holds a request that came early, for as long as any may wait, unless the model cannot be opened."""
         if not self.leading:
@@ -104,6 +110,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
             missing=self._fault(),
             executors=[member.describe() for member in network.registry.values()] if network else [],
             lost=network.lost if network else {},
+            draft=self._draft,
             standing_by=self._standing_by and not network,
             wanted=self._autoscaler.wanted if self._autoscaler else {},
             links=network.link_watch.status if network else [],

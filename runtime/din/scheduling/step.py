@@ -32,6 +32,8 @@ class Entry(NamedTuple):
     draws: bool
     guesses: Sequence[int] = ()  # they follow the request's own tokens, and a token is drawn after each
     scored: range = range(0)  # the positions whose logits score a token of the prompt
+    # Guesses that it builds on, up to its own first token. It is void unless they all come true.
+    assumed: Sequence[int] = ()
 
     @property
     def end(self) -> int:
@@ -49,7 +51,7 @@ class Entry(NamedTuple):
         for guessed in range(self.draws + len(self.guesses)):
             draw = asks(behind=len(self.guesses) - guessed, **vars(request.sampling))
             if request.steering:
-                request.steering.write(draw.steering, self.guesses[:guessed])
+                request.steering.write(draw.steering, [*self.assumed, *self.guesses[:guessed]])
             if request.allowed:
                 draw.steering.allowed = request.allowed
 
@@ -82,7 +84,9 @@ class Step:
             message.starts.append(entry.need.start)
             message.counts.append(entry.tokens)
             if not self.path.replay:
-                message.token_ids.extend(entry.request.tokens[entry.need.start : entry.end])
+                message.token_ids.extend(
+                    entry.assumed[-1:] or entry.request.tokens[entry.need.start : entry.end]
+                )
                 message.token_ids.extend(entry.guesses)
             for hop, holding in zip(hops, entry.need.hops, strict=True):
                 hop.pages.extend(holding.pages[: pages_for(entry.end)])

@@ -7,6 +7,7 @@ from pydantic import Field, StrictInt, model_validator
 from din.spec.autoscaling import Autoscaling
 from din.spec.cascade import CascadeSettings
 from din.spec.choices import Speculation, Transport
+from din.spec.draft import DraftSpec
 from din.spec.resilience import Resilience
 from din.spec.sites import LinkSettings, Site
 from din.spec.state import StateSettings
@@ -17,6 +18,8 @@ class SchedulerSettings(Resilience):
     """What carries activations between stages. `collective` is torch.distributed, for NVLink and RDMA."""
     speculation: Speculation = Speculation.NONE
     """`ngram` guesses tokens from the context, and checks several in one trip. The output is the same."""
+    draft: DraftSpec | None = None
+    """A small model that guesses tokens, of which several are checked in one trip. The output is the same."""
     prefix_cache_tokens: Annotated[StrictInt, Field(ge=0)] | None = None
     """How much KV an executor keeps for later prompts that start alike; 0 for none. By default all that
     fits on a GPU, and on a CPU 32,768 tokens or one context."""

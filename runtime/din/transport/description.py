@@ -14,6 +14,7 @@ from din.transport import din_pb2
 from din.transport.certificates import Identity
 from din.transport.channels import open_aio_channel
 from din.transport.din_pb2_grpc import InferenceServiceStub
+from din.transport.drafts import DraftDescription
 
 
 class ExecutorDescription(BaseModel):
@@ -38,6 +39,7 @@ class Description(BaseModel):
     executors: list[ExecutorDescription]
     # By node id, why each executor, or the rank that was at fault, was put out. Kept until it returns.
     lost: dict[str, str] = {}
+    draft: DraftDescription | None = None
     standing_by: bool = False  # the model is open, and another scheduler leads
     wanted: dict[Role, int] = {}  # copies of each stage, for each role that its autoscaler has an opinion on
     links: list[LinkStatus] = []  # rounded, and changed only when a link really has
