@@ -59,6 +59,7 @@ bench: setup $(VALKEY)
 	$(BIN)/python -m benchmarks.clients
 	$(BIN)/python -m benchmarks.pauses
 	$(BIN)/python -m benchmarks.slow_links
+	$(BIN)/python -m benchmarks.draft
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/din bench parallel
 	$(BIN)/din bench overhead

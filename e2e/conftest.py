@@ -119,7 +119,7 @@ def _shared(operator, hub, nodes):
 @pytest.fixture
 def tiny(_shared):
     """A network of two stages, ready. The tests share it, and each finds it with this spec."""
-    unset = dict.fromkeys(("stageReplicas", "image", "tlsSecret", "prefill"))
+    unset = dict.fromkeys(("stageReplicas", "image", "tlsSecret", "prefill", "draft"))
     _shared.edit(stages=2, replicas=1, schedulers=1, model={"id": TINY}, **unset)
     _shared.wait_until_ready()
     return _shared
