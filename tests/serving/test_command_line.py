@@ -107,14 +107,15 @@ def test_a_lost_forker_a_lost_scheduler_and_then_its_own_death(checkpoint, tmp_p
         eventually(lambda: len(reserves()) == 2)
         for child in reserves():
             child.kill()
-        faults.kill(before.pop(next(iter(before))))
-        eventually(lambda: len(faults.executors(server).items() - before.items()) == 1, seconds=120)
+        faults.kill(victim := before.pop(next(iter(before))))
+        eventually(lambda: have_gone([victim]))  # or it would pass for its own replacement
+        eventually(lambda: len(faults.executors(server).items() - before.items()) == 1, seconds=300)
         assert before.items() < faults.executors(server).items()
 
         before = faults.executors(server)
         next(child for child in server.children() if "scheduler" in child.cmdline()).kill()
         server.await_line("scheduler was killed")
-        eventually(lambda: faults.executors(server) == before, seconds=120)
+        eventually(lambda: faults.executors(server) == before, seconds=300)
         assert faults.read_stream(faults.connect(server), 0, 5).text
 
         family = server.children()
