@@ -59,7 +59,9 @@ class Network:
         )
         self._state = state
         self.cuts = Cuts(settings.scheduler_site)
-        self.channels = ChannelPool(settings.routing.idle_channel_seconds)
+        self.channels = ChannelPool(
+            settings.routing.idle_channel_seconds, settings.health.limits.timeout_seconds
+        )
         self._settings = settings
         self._on_change = on_change
         self._assignments: dict[str, LayerRange] = {}  # told to each executor when it next registers

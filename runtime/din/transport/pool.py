@@ -16,8 +16,9 @@ class ChannelPool:
     but not while it is connected: its peer may not trust the new one yet.
     """
 
-    def __init__(self, idle_seconds: float) -> None:
+    def __init__(self, idle_seconds: float, call_seconds: float = 0) -> None:
         self._idle_seconds = idle_seconds
+        self._grace = idle_seconds + call_seconds  # a call that is cut off cancels the task that made it
         self._channels: dict[str, tuple[grpc.aio.Channel, Identity, asyncio.TimerHandle]] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
@@ -38,6 +39,6 @@ class ChannelPool:
         if address in self._channels:
             channel, _, expiry = self._channels.pop(address)
             expiry.cancel()
-            task = asyncio.create_task(channel.close(grace=self._idle_seconds))
+            task = asyncio.create_task(channel.close(grace=self._grace))
             self._closing.add(task)
             task.add_done_callback(self._closing.discard)
