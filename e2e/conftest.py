@@ -26,15 +26,10 @@ def _environment():
 def pytest_runtest_makereport(item, call):
     report = yield
     if report.failed:
-        state = run(
-            "kubectl",
-            "get",
-            "din,shardgroups,pods",
-            "--all-namespaces",
-            "--output=wide",
-            "--ignore-not-found",
-        )
-        report.sections.append(("cluster", state))
+        for kinds in ("din,shardgroups", "pods"):  # the CRDs may not be installed yet
+            command = ["kubectl", "get", kinds, "--all-namespaces", "--output=wide"]
+            state = subprocess.run(command, capture_output=True, text=True)
+            report.sections.append((kinds, state.stdout + state.stderr))
         for pod in json.loads(
             run("kubectl", "get", "pods", "-A", "-l", "app.kubernetes.io/name=din", "-ojson")
         )["items"]:
