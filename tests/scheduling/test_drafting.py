@@ -155,6 +155,6 @@ def test_a_cost_is_fitted_through_a_stall_and_fades_without_samples():
         tokens = sizes.randint(1, 6)
         cost.hear(tokens, 60 if count == 100 else 0.1 + 0.04 * tokens)
     assert (cost.seconds(0), cost.each) == pytest.approx((0.1, 0.04), rel=0.1)
-    for _ in range(200):
+    for _ in range(250):
         cost.fade()
     assert cost.seconds(6) < 0.01

@@ -6,14 +6,17 @@ MEMORY = 0.98
 DOUBLING_TOKENS = 12
 # The weight of that assumption, in samples that are one token from the mean.
 PRIOR_WEIGHT = 2
-# A sample counts as at most this many times what was expected: it may have met a stall.
+# A sample counts as at most this many times the mean, or more if it is larger: it may have met a stall.
 MOST_SURPRISE = 2
+# It begins to fade after this many steps without a sample.
+FRESH_STEPS = 16
 
 
 class Cost:
     def __init__(self) -> None:
         self.each = 0.0  # seconds for a further token
         self._fixed = 0.0
+        self._age = 0
         self._weight = self._tokens = self._seconds = self._variance = self._covariance = 0.0
 
     def seconds(self, tokens: float) -> float:
@@ -21,8 +24,9 @@ class Cost:
         return self._fixed + self.each * tokens
 
     def hear(self, tokens: int, seconds: float) -> None:
-        seconds = min(seconds, MOST_SURPRISE * self.seconds(tokens) or seconds)
-        self._weight = MEMORY * self._weight + 1
+        if self._seconds:
+            seconds = min(seconds, MOST_SURPRISE * self._seconds * max(1, tokens / self._tokens))
+        self._weight, self._age = MEMORY * self._weight + 1, 0
         off = tokens - self._tokens
         self._tokens += off / self._weight
         self._seconds += (seconds - self._seconds) / self._weight
@@ -35,7 +39,10 @@ class Cost:
         self._fixed = self._seconds - self.each * self._tokens
 
     def fade(self) -> None:
-        """While there are no samples, so that what has proved too costly is tried again in time."""
+        """At each step, so that what has proved too costly is tried again in time."""
+        self._age += 1
+        if self._age <= FRESH_STEPS:
+            return
         self._weight *= MEMORY
         self._seconds *= MEMORY
         self._covariance *= MEMORY

@@ -125,7 +125,7 @@ class Drafter(Speculator):
         expected, seconds = float(requests), self._trip(requests)
         caution = CAUTION if len(self._batcher.running) > 1 or round(self._room) > 1 else 1
         for chance, draft in sorted(offers, key=lambda offer: -offer[0]):
-            if chance * seconds < caution * each * expected:
+            if chance * seconds <= caution * each * expected:
                 break
             counts[draft] += 1
             expected, seconds = expected + chance, seconds + each
@@ -153,7 +153,9 @@ class Drafter(Speculator):
         """None in a batch so large that guesses would take more time from it than they save."""
         running, each = self._batcher.running, self._computing.each
         crowd = math.ceil(len(running) / len(self._batcher.replicas))  # in one step
-        price = (crowd * each + self._call.seconds(len(running))) / (self._trip(crowd) or math.inf)
+        if not (trip := self._trip(crowd)):  # no step has been timed yet
+            return []
+        price = (crowd * each + self._call.seconds(len(running))) / trip
         self._least = LEAST_CHANCE
         if len(running) > 1:
             self._least = price = max(CAUTION * price, LEAST_CHANCE)

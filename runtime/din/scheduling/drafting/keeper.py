@@ -9,6 +9,7 @@ import os
 import socket
 import subprocess
 import sys
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -46,11 +47,11 @@ def start_draft(connection: socket.socket) -> Iterator[None]:
             pass_fds=[connection.fileno()],
             env=os.environ | token,
         )
-    with child:
-        try:
-            yield
-        finally:
-            child.kill()
+    try:
+        yield
+    finally:
+        child.kill()
+        threading.Thread(target=child.communicate, daemon=True).start()  # freeing its memory takes a while
 
 
 class DraftKeeper:
