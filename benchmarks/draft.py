@@ -104,7 +104,7 @@ def main() -> None:
     parser.add_argument("--cloud-memory", default="6Gi")
     parser.add_argument("--round-trip-ms", type=float, default=50)
     parser.add_argument("--temperature", type=float, default=0)
-    parser.add_argument("--tokens", type=int, default=80, help="at most, in each answer")
+    parser.add_argument("--tokens", type=int, default=72, help="at most, in each answer")
     parser.add_argument("--prompts", type=int, default=len(PROMPTS))
     arguments = parser.parse_args()
     with Wan() as one, Wan() as other:

@@ -8,16 +8,23 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from itertools import product
+from pathlib import Path
 
 import psutil
 import pytest
 import torch
+from typer.testing import CliRunner
 
 from din.cli.draft import serve_draft
+from din.cli.main import app
+from din.cli.serve import Serve
+from din.errors import DinError
 from din.execution.small_model import SmallModel
 from din.scheduling.drafting import drafter, keeper
-from tests.support.models import EOS, load_reference, random_prompt, tokens_of
+from tests.support.models import EOS, SMOLLM, load_reference, random_prompt, tokens_of
 from tests.support.network import Gate, Network, eventually
+
+EXAMPLE = str(Path(__file__).parents[2] / "examples/draft.yaml")
 
 
 def variant(source, folder, noise=0.0, rows=None, **config):
@@ -72,8 +79,11 @@ def right_guesses(network):
     return network.metrics()["din_right_guesses_total"]
 
 
-def test_no_option_gives_another_answer_with_a_draft(checkpoint, expected, small, connections):
-    prompt = random_prompt(12)
+def test_no_option_gives_another_answer_with_a_draft(checkpoint, expected, small, connections, monkeypatch):
+    # Short steps leave guesses for others to follow with, which a stage without delay would not wait for.
+    monkeypatch.setattr(drafter, "MAX_GUESSES", 2)
+    monkeypatch.setattr(drafter, "LEAST_CHANCE", 0.02)
+    prompt, steps = random_prompt(12), []
     asks = [
         {"logprobs": 2, "echo": True},
         {"temperature": 0.4, "seed": 1, "top_p": 0.9, "n": 3},
@@ -83,12 +93,16 @@ def test_no_option_gives_another_answer_with_a_draft(checkpoint, expected, small
     with Network(checkpoint(), 1) as plain:
         wanted = [plain.complete(prompt, 70, **ask).choices for ask in asks]
     with drafted(checkpoint(), small, speculation="ngram") as network:
+        network.scheduler.service.network.engine.batcher.hooks.launching.append(steps.append)
+        for executor in network.executors.values():
+            Gate(executor).delay = 0.004
         assert network.generate(prompt, 70) == expected(prompt, 70)
         for ask, choices in zip(asks, wanted, strict=True):
             before = right_guesses(network)
             assert network.complete(prompt, 70, **ask).choices == choices
             assert right_guesses(network) > before
         assert right_guesses(network) < network.metrics()["din_guesses_total"]
+    assert any(step.entries[0].assumed and step.entries[0].request.steering for step in steps)
 
 
 def test_samples_have_the_large_models_distribution_and_not_the_drafts(checkpoint, small, connections):
@@ -157,7 +171,7 @@ def test_a_draft_that_is_stuck_holds_up_no_request(
     freed.set()
 
 
-def test_the_large_models_padding_is_no_obstacle(checkpoint, small, connections, expected):
+def test_the_large_models_padding_is_no_obstacle(checkpoint, small, connections):
     prompt = [310, *random_prompt(9)]
     with drafted(small, checkpoint(), stages=1) as network:
         network.generate(prompt, 30, logit_bias={315: 1})
@@ -184,6 +198,17 @@ def test_an_unusable_draft_says_why(checkpoint, expected, connections, tmp_path,
         said = network.describe().draft
         assert (said.state, words in said.error, f"the draft {folder}" in said.error) == (state, True, True)
         assert network.generate(random_prompt(9), 20) == expected(random_prompt(9), 20)
+
+
+def test_the_option_names_a_draft_but_not_beside_a_manifest(monkeypatch):
+    specs = []
+    monkeypatch.setattr(Serve, "__init__", lambda _, spec, *__: specs.append(spec))
+    monkeypatch.setattr(Serve, "run", lambda _: None)
+    for options in (["large", "--draft", "org/small"], ["-f", EXAMPLE]):
+        CliRunner().invoke(app, ["serve", *options], catch_exceptions=False)
+    assert [spec.draft.model.source for spec in specs] == ["org/small", SMOLLM]
+    with pytest.raises(DinError, match="--draft cannot be used with -f"):
+        CliRunner().invoke(app, ["serve", "-f", EXAMPLE, "--draft", "small"], catch_exceptions=False)
 
 
 def test_the_drafts_process_guesses_and_ends_with_its_scheduler(checkpoint, expected, small):
