@@ -17,6 +17,8 @@ from din.scheduling.timing import Timings
 from din.spec.layers import LayerRange
 from din.spec.resilience import Resilience
 from din.transport.din_pb2 import LinkMeasure
+from tests.support.copying import CopyingSimulation
+from tests.support.drafting import SMALL, DraftedSimulation
 from tests.support.simulation import Simulation
 
 
@@ -145,3 +147,31 @@ def test_the_end_that_has_a_better_linked_replica_is_avoided(degraded, blamed):
     for sender, receiver in degraded:
         measure(timings.links, replicas[sender], receiver and replicas[receiver], 50, 500)
     assert behind_bad_links(replicas, timings.links) == {replicas[index] for index in blamed}
+
+
+@pytest.mark.parametrize(("bandwidth", "copied"), [(5, {"prefill", "peer"}), (3, set())])
+def test_kv_crosses_only_a_link_that_is_quicker_than_computing(bandwidth, copied):
+    simulation = CopyingSimulation((0, 3), prefill=[(0, 3)])
+    simulation.bandwidth = bandwidth
+    for _ in range(2):
+        request = simulation.submit(200, 1, shared=200)
+        simulation.run()
+        assert simulation.is_right(request)
+        simulation.replicas[0].draining = True
+        simulation.add(0, 3)
+    assert set(simulation.copied()) == copied
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_drafted_request_never_has_steps_in_both_lanes(seed):
+    simulation, chance = DraftedSimulation(wrong_every=999), random.Random(seed)
+    for layers, site in [((0, 0), "edge"), ((1, 2), "cloud"), ((3, 3), "edge")]:
+        simulation.add(*layers, site=site)
+    simulation.submit(10, 30)  # so that the draft has been timed
+    simulation.run_with_a_quick_draft()
+    request = simulation.submit(65, 30)  # its last token is a chunk of its own
+    while simulation.schedule() or simulation.busy_links():
+        assert len({step.path.urgent for step in simulation.batcher.in_flight.values()}) <= 1
+        links = simulation.busy_links()
+        simulation.deliver(SMALL if SMALL in links else chance.choice(links))
+    assert simulation.is_right(request)

@@ -7,7 +7,9 @@ from contextlib import ExitStack
 import pytest
 
 from din.execution.executor import Executor
+from din.scheduling.sites import link_watch
 from din.scheduling.sites.privacy import Privacy
+from din.spec.choices import Role
 from din.transport import link_meter
 from din.transport.din_pb2 import RegisterRequest
 from tests.support.models import random_prompt
@@ -15,7 +17,7 @@ from tests.support.network import Gate, Network, eventually
 from tests.support.streams import fence
 
 PRIVATE = {"sites": [{"name": "edge", "trusted": True}, {"name": "cloud"}]}
-# All that an untrusted executor may be sent. None of it depends on which tokens a text has.
+# All that an untrusted executor may be sent. None of it holds a token, a seed or a block's name.
 HARMLESS = {
     *(f"step.{name}" for name in ("term", "epoch", "id", "starts", "counts", "replay", "urgent")),
     *(
@@ -27,6 +29,16 @@ HARMLESS = {
     ),
     *("step.measure.peers.node_id", "step.measure.peers.address"),
     *(f"step.activations.{name}" for name in ("dtype", "shape", "size")),
+    *(
+        f"step.write.{name}"
+        for name in ("id", "layer", "total", "target.start", "target.count", "target.pages")
+    ),
+    *(f"step.hops.sends.{name}" for name in ("id", "address", "epoch", "term", "layers.start", "layers.end")),
+    *(
+        f"step.hops.sends.{end}.{name}"
+        for end in ("source", "target")
+        for name in ("start", "count", "pages")
+    ),
     *("success", "term", "epoch", "stall_seconds", "idle_channel_seconds", "step_failures"),
 }
 
@@ -40,10 +52,10 @@ def fields_of(message, prefix=""):
                 yield from fields_of(each, f"{prefix}{field.name}.")
 
 
-def edge_cloud_edge(network):
-    network.add("first", 0, 0, site="edge")
-    network.add("middle", 1, 2, site="cloud")
-    network.add("last", 3, 3, site="edge")
+def edge_cloud_edge(network, prefix="", role=Role.DECODE):
+    network.add(f"{prefix}first", 0, 0, site="edge", role=role)
+    network.add(f"{prefix}middle", 1, 2, site="cloud", role=role)
+    network.add(f"{prefix}last", 3, 3, site="edge", role=role)
 
 
 def test_an_untrusted_site_gets_no_token_and_no_seed_in_work_or_in_recovery(checkpoint, monkeypatch):
@@ -83,7 +95,10 @@ def test_an_untrusted_site_gets_no_token_and_no_seed_in_work_or_in_recovery(chec
             gate.open()
             assert answering.result() == wanted
         eventually(lambda: network.metrics()["din_saved_tokens_total"])  # the trusted ones use the store
-    assert {"step.replay", "step.draws_are_apart", "step.activations.size"} <= received <= HARMLESS
+        edge_cloud_edge(network, "prefill ", Role.PREFILL)
+        network.generate(random_prompt(150, seed=1), 2)
+    assert {"step.replay", "step.draws_are_apart", "step.write.total"} <= received
+    assert not {name.replace("step.sends.", "step.hops.") for name in received} - HARMLESS
 
 
 @pytest.mark.parametrize(
@@ -105,6 +120,7 @@ def test_who_may_hold_the_ends(site, layers, token, refusal, monkeypatch):
 
 def test_links_show_and_an_open_stream_leaves_one_that_degrades(checkpoint, expected, monkeypatch):
     monkeypatch.setattr(link_meter, "INTERVAL_SECONDS", 0.02)
+    monkeypatch.setattr(link_watch, "BLAME_SECONDS", 0.1)
     delays = {}
 
     def timed(echo, size):
@@ -157,7 +173,7 @@ def test_int8_crosses_only_between_sites_and_changes_little(checkpoint, monkeypa
     with Network(checkpoint(), stages=1) as plain:
         wanted = scores(plain)
     monkeypatch.setattr(Executor, "accept", inspect)
-    with Network(checkpoint(), links={"activations": "int8"}, transport="collective") as network:
+    with Network(checkpoint(), links={"activations": "int8", "dscp": 46}, transport="collective") as network:
         network.add("first", 0, 0, site="edge")
         network.add("middle", 1, 2, site="cloud", ranks=2)
         network.add("last", 3, 3, site="cloud")

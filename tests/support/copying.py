@@ -1,5 +1,6 @@
 """The simulation, with prefill executors, a store, and KV that goes between them layer by layer."""
 
+import math
 from collections import Counter
 from dataclasses import dataclass
 
@@ -41,6 +42,7 @@ class CopyingSimulation(Simulation):
 
     def __init__(self, *ranges, prefill=(), pages=100, idle_pages=99, least_tokens=40, **options):
         super().__init__(*ranges, pages=pages, idle_pages=idle_pages, **options)
+        self.bandwidth = math.inf
         self.now, self.store, self.written = 0, {}, Counter()
         self.prefill = Batcher(LAYERS)
         self.batchers.append(self.prefill)
@@ -48,7 +50,7 @@ class CopyingSimulation(Simulation):
         self.copies = [
             Copies(each, 0, self.speeds, self._dispatch, lambda: self.now) for each in self.batchers
         ]
-        costs = Costs(1, lambda replica, tokens: tokens, 1)
+        costs = Costs(1, lambda replica, tokens: tokens, 1, lambda *_: self.bandwidth)
         self.hand_overs = HandOvers(
             *map(Driver, self.batchers), self.copies[0], self.speeds, costs, least_tokens
         )

@@ -142,6 +142,8 @@ class Batcher:
                 steps.append(self._launch(path, entries))
                 members = [(request, request.need()) for request, _ in members]
             while len(members) == 1 and (entries := follow_up(members[0][0], self.speculator)):
+                if self._could_overtake(members[0][0], path):
+                    break
                 steps.append(self._launch(path, entries))
         return steps
 
@@ -221,6 +223,11 @@ class Batcher:
             self.hooks.overflowed(request)
         if ending:
             self.finish(request, ending, OVERFLOW if ending is Ending.FAILED else "")
+
+    def _could_overtake(self, request: Request, path: Path) -> bool:
+        """A prompt's last token goes behind its chunks, and is in flight when decoding begins."""
+        others = (step for step in self.in_flight.values() if step.path != path)
+        return path.urgent and any(entry.request is request for step in others for entry in step.entries)
 
     def _judge_followers(self, landed: Entry) -> None:
         """Void steps still write their KV, where later ones overwrite it."""

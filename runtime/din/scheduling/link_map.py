@@ -63,13 +63,17 @@ class LinkMap(dict[tuple[str, str], Link]):
     def one_way_ms(self, sender: Replica | None, receiver: Replica | None) -> float:
         return float(self.between(sender, receiver).round_trip_ms / 2)
 
+    def bytes_per_second(self, sender: Replica, receiver: Replica) -> float:
+        """Without limit if it is not known."""
+        return self.between(sender, receiver).bytes_per_second or math.inf
+
     def travel_ms(self, route: Sequence[Replica]) -> float:
         """From the scheduler and back to it, for a step of no size."""
         return sum(measure.round_trip_ms / 2 for measure in self._along(route))
 
     def transfers_ms(self, route: Sequence[Replica], tokens: float) -> list[float]:
         """For which a step's activations occupy each link."""
-        rates = (self.between(*ends).bytes_per_second or math.inf for ends in pairwise(route))
+        rates = (self.bytes_per_second(*ends) for ends in pairwise(route))
         return [1000 * tokens * self._token_bytes / rate for rate in rates]
 
     def longest_ms(self, route: Sequence[Replica], tokens: int) -> float:

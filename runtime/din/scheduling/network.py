@@ -15,7 +15,7 @@ from din.scheduling.link_map import LinkMap
 from din.scheduling.pages import PagePool
 from din.scheduling.registry import Member, Registry
 from din.scheduling.replica import Replica
-from din.scheduling.routes import first_gap
+from din.scheduling.routes import first_gap, longest_request
 from din.scheduling.sites.link_watch import LinkWatch
 from din.scheduling.sites.privacy import Privacy
 from din.scheduling.takeover import cover_gap, hand_back
@@ -54,9 +54,7 @@ class Network:
         self._privacy = Privacy(settings.trusted_sites, profile.layer_count, self.send)
         for engine in self.engines.values() if settings.trusted_sites else ():
             engine.on_send.append(self._privacy.keep_draws)
-        self.traffic = Traffic(
-            profile, settings, state, self.engines, self._send_errand, self._privacy.trusts
-        )
+        self.traffic = Traffic(profile, settings, state, self.engines, self._send_errand)
         self._state = state
         self.cuts = Cuts(settings.scheduler_site)
         self.channels = ChannelPool(
@@ -140,7 +138,7 @@ class Network:
             idle_channel_seconds=self._settings.routing.idle_channel_seconds,
             step_failures=self._settings.health.step_failures,
             collective_links=self._settings.transport is Transport.COLLECTIVE,
-            store=self._state.terms if self._privacy.trusts(request.site) else None,
+            store=self._state.terms if request.site == self._settings.scheduler_site else None,
             int8_between_sites=self._settings.links.activations == INT8,
             dscp=self._settings.links.dscp,
         )
@@ -239,7 +237,8 @@ class Network:
         def is_needed() -> bool:
             if member.role is Role.PREFILL or not member.replica:
                 return False
-            return not self.engine.batcher.can_do_without(member.replica)
+            elsewhere = (r for r in self.engine.batcher.replicas if r.site != member.site and not r.avoided)
+            return not longest_request(elsewhere, self.profile.layer_count)
 
         while True:
             reason, culprit = await check_until_lost(

@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from contextlib import ExitStack
 from queue import SimpleQueue
 from typing import Protocol
 
@@ -15,7 +16,8 @@ from din.transport.identity import own_source
 from din.transport.steps import BadFrame, Parcel, from_frames
 
 RETRY_SECONDS = 0.25
-REGISTER_TIMEOUT_SECONDS = 2.0
+REGISTER_SECONDS = 2.0
+FAR_REGISTER_SECONDS = 8.0  # it takes several round trips
 
 log = logging.getLogger(__name__)
 
@@ -85,10 +87,13 @@ class Attachment:
 
     def _attach(self) -> str:
         """Returns why the attachment ended, or never began."""
-        with open_channel(self._scheduler) as channel:
-            stub = InferenceServiceStub(channel)
+        with ExitStack() as channels:
+            stub = InferenceServiceStub(channels.enter_context(open_channel(self._scheduler)))
             self._registration.returning = self.terms is not None and self._state.HasField("ready")
-            reply = stub.Register(self._registration, timeout=REGISTER_TIMEOUT_SECONDS)
+            reply = stub.Register(
+                self._registration,
+                timeout=FAR_REGISTER_SECONDS if self._registration.site else REGISTER_SECONDS,
+            )
             if reply.HasField("hold"):
                 self.close()
                 self._executor.reassign(LayerRange(reply.hold.start, reply.hold.end))
@@ -99,6 +104,10 @@ class Attachment:
                 self.terms, self.attached = reply, True
                 self.send(Report(node_id=self._registration.node_id))
                 self.send(self._state)
+            if reply.dscp:  # for the tokens' way back
+                stub = InferenceServiceStub(
+                    channels.enter_context(open_channel(self._scheduler, dscp=reply.dscp))
+                )
             frames = stub.Attach(iter(self._outbox.get, None))
             for parcel in from_frames(frames, width=0):  # a scheduler has no activations
                 self._executor.accept(parcel)

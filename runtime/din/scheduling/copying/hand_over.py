@@ -93,7 +93,10 @@ class HandOvers:
         if forerunner.ending or len(forerunner.tokens) > longest:
             return True
         pairs = ((one.replica, other.replica) for one in forerunner.route for other in request.route)
-        return not all(self._links.works(source, target.address) for source, target in pairs)
+        return any(
+            not self._links.works(source, target.address) or self._costs.is_too_far(source, target)
+            for source, target in pairs
+        )
 
     def _has_finished(self, forerunner: Request) -> bool:
         is_running = forerunner in self._prefill.batcher.running and not forerunner.holds

@@ -19,13 +19,11 @@ class _Measure(NamedTuple):
 
 
 class Links:
-    def __init__(
-        self, lifetime: float, clock: Callable[[], float], trusts: Callable[[str], bool] = lambda _: True
-    ) -> None:
+    def __init__(self, lifetime: float, clock: Callable[[], float], store_site: str = "") -> None:
         """After `lifetime`, a link that was slow or failed gets another try."""
         self._lifetime = lifetime
         self._clock = clock
-        self._trusts = trusts
+        self._store_site = store_site
         self._measures: dict[tuple[str, str], _Measure] = {}
 
     def record(self, replica: Replica, carried: Carried) -> None:
@@ -52,6 +50,7 @@ class Links:
         self._measures = {ends: each for ends, each in self._measures.items() if replica.address not in ends}
 
     def _measure(self, replica: Replica, address: str) -> _Measure:
-        if address == STORE and not self._trusts(replica.site):  # a block's name tells its tokens
+        # Elsewhere it would fill a slow link, and a block's name would tell an untrusted site its tokens.
+        if address == STORE and replica.site != self._store_site:
             return _Measure(0, 0, math.inf)
         return self._measures.get((replica.address, address), _Measure(0, 0, -math.inf))

@@ -1,5 +1,6 @@
 """Fetches a prefix that another executor has computed, where that is quicker than computing it again."""
 
+import math
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from itertools import takewhile
@@ -24,6 +25,14 @@ class Costs:
     token_bytes: int  # of one layer's KV
     seconds_to_compute: Callable[[Replica, int], float]
     floor_seconds: float
+    bytes_per_second: Callable[[Replica, Replica], float] = lambda *_: math.inf  # between sites
+
+    def is_too_far(self, source: Replica, target: Replica) -> bool:
+        """Computing is quicker than even an idle link between their sites."""
+        size = target.step_tokens * len((source.layers & target.layers).indices) * self.token_bytes
+        return size / self.bytes_per_second(source, target) > self.seconds_to_compute(
+            target, target.step_tokens
+        )
 
     def deadline(self, target: Replica, tokens: int) -> float:
         return max(self.floor_seconds, self.seconds_to_compute(target, tokens))
@@ -95,6 +104,7 @@ class Sharing:
         reaches = (
             (peer, self._reach(target, peer.pool.held(names), peer, replica.address, peer.layers))
             for peer in holders
+            if not self._costs.is_too_far(peer, replica)
         )
         offers = {peer: end for peer, end in reaches if end}
         if not (chosen := _cover(replica.layers, offers)):

@@ -2,7 +2,7 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 from din.planner.profile import ModelProfile
 from din.scheduling.copying.copies import Copies, Dispatch, Origin
@@ -31,20 +31,22 @@ class Traffic:
         state: State,
         engines: Mapping[Role, Engine],
         dispatch: Dispatch,
-        trusts: Callable[[str], bool],
     ) -> None:
         self._engines = engines
         self._state = state
         self._sealer = Sealer(state.terms.secret, profile.fingerprint)
         self._layer_count = profile.layer_count
-        self._links = links = Links(settings.breaker.retry_seconds, time.monotonic, trusts)
+        self._links = links = Links(settings.breaker.retry_seconds, time.monotonic, settings.scheduler_site)
         self._copies = {
             role: Copies(engine.batcher, engine.term, links, dispatch, time.monotonic)
             for role, engine in engines.items()
         }
         costs = {
             role: Costs(
-                profile.kv_bytes_per_layer, engine.timings.seconds_to_compute, settings.deadline.floor_seconds
+                profile.kv_bytes_per_layer,
+                engine.timings.seconds_to_compute,
+                settings.deadline.floor_seconds,
+                engine.timings.links.bytes_per_second,
             )
             for role, engine in engines.items()
         }

@@ -1,6 +1,7 @@
 """Has executors measure their links between sites, and acts on what they find."""
 
 import logging
+import time
 from collections.abc import Callable, Iterable
 from functools import cache, partial
 
@@ -17,6 +18,8 @@ MOST_PEERS = 8  # that one executor measures
 # The status follows a link only when it has changed by this factor, or the operator would never stop writing.
 NOTABLE_FACTOR = 1.5
 NOTABLE_MS = 10
+# Links that share a bottleneck degrade a few measures apart, and moving requests between them would not help.
+BLAME_SECONDS = 3.0
 
 log = logging.getLogger(__name__)
 
@@ -37,6 +40,7 @@ class LinkWatch:
         self._on_change = on_change
         self._told: dict[Member, list[Member]] = {}
         self._shown: dict[tuple[str, str], LinkStatus] = {}
+        self._blamed_since: dict[Replica, float] = {}
 
     @property
     def status(self) -> list[LinkStatus]:
@@ -74,19 +78,24 @@ class LinkWatch:
             if shown and shown.degraded != link.degraded:
                 verdict = "has degraded" if link.degraded else "has recovered"
                 log.warning("the link from %s to %s %s", status.sender, status.receiver, verdict)
-                self._judge()
             self._on_change()
+        if self._blamed_since or link.degraded or (shown and shown.degraded):
+            self._judge()
 
     def _keep_only(self, member: Member, names: set[str]) -> None:
         for ends in [ends for ends in self._links if ends[0] == member.node_id and ends[1] not in names]:
             del self._links[ends]
 
     def _judge(self) -> None:
+        now, before, self._blamed_since = time.monotonic(), self._blamed_since, {}
         for engine in self._engines:
-            blamed = behind_bad_links(engine.batcher.replicas, self._links)
-            if changed := [each for each in engine.batcher.replicas if each.ill_linked != (each in blamed)]:
+            replicas = engine.batcher.replicas
+            since = {each: before.get(each, now) for each in behind_bad_links(replicas, self._links)}
+            self._blamed_since |= since
+            ill = {each for each, began in since.items() if now - began >= BLAME_SECONDS}
+            if changed := [each for each in replicas if each.ill_linked != (each in ill)]:
                 for replica in changed:
-                    replica.ill_linked = replica in blamed
+                    replica.ill_linked = replica in ill
                 engine.reroute()
 
 

@@ -13,13 +13,10 @@ class Privacy:
     def __init__(
         self, trusted_sites: Set[str], layer_count: int, send: Callable[[Replica, din_pb2.Step], None]
     ) -> None:
-        """With no trusted site, every executor is trusted."""
+        """With no trusted site, it refuses nobody."""
         self._sites = trusted_sites
         self._last_layer = layer_count - 1
         self._send = send
-
-    def trusts(self, site: str) -> bool:
-        return not self._sites or site in self._sites
 
     def refusal(self, request: din_pb2.RegisterRequest) -> str | None:
         if request.site in self._sites:
@@ -34,7 +31,7 @@ class Privacy:
     def keep_draws(self, step: Step, message: din_pb2.Step) -> None:
         """Draws have seeds and token ids. Where a stage may not see them, they go straight to the last."""
         replicas = step.path.replicas
-        if not message.draws or all(self.trusts(replica.site) for replica in replicas):
+        if not message.draws or all(replica.site in self._sites for replica in replicas):
             return
         if replicas[-1].layers.end == self._last_layer:
             apart = din_pb2.Step(term=message.term, epoch=message.epoch, id=message.id)
