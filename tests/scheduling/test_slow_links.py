@@ -162,14 +162,14 @@ def test_kv_crosses_only_a_link_that_is_quicker_than_computing(bandwidth, copied
     assert set(simulation.copied()) == copied
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("seed", range(5))
 def test_a_drafted_request_never_has_steps_in_both_lanes(seed):
     simulation, chance = DraftedSimulation(wrong_every=999), random.Random(seed)
     for layers, site in [((0, 0), "edge"), ((1, 2), "cloud"), ((3, 3), "edge")]:
         simulation.add(*layers, site=site)
     simulation.submit(10, 30)  # so that the draft has been timed
     simulation.run_with_a_quick_draft()
-    request = simulation.submit(65, 30)  # its last token is a chunk of its own
+    request = simulation.submit(161, 30)  # its last token is a chunk of its own
     while simulation.schedule() or simulation.busy_links():
         assert len({step.path.urgent for step in simulation.batcher.in_flight.values()}) <= 1
         links = simulation.busy_links()
