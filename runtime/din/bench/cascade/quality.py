@@ -3,13 +3,19 @@
 import re
 from collections import Counter
 from collections.abc import Sequence
+from decimal import Decimal
 from statistics import fmean
 from typing import NamedTuple
 
 # An expected answer of more words is a model answer, which no other would repeat word for word.
 SHORT_WORDS = 5
 # Chinese and Japanese have no spaces, so each character counts as a word.
-_WORD = re.compile(r"[\u3040-\u9fff]|\d+(?:\.\d+)?|[^\W\d\u3040-\u9fff]+")
+_LETTER = r"[^\W\d\u3040-\u9fff]"
+# A hyphen or a point that follows a term, as in 9-5 or COVID-19, is no part of the next number.
+_APART = rf"(?<!{_LETTER})(?<![\d).%-])"
+_WORD = re.compile(
+    rf"((?:{_APART}-)?(?:\d+(?:\.\d+)?|{_APART}\.\d+|(?<=-)\.\d+))|([\u3040-\u9fff]|{_LETTER}+)"
+)
 
 
 class Trial(NamedTuple):
@@ -53,8 +59,12 @@ def at_threshold(trials: Sequence[Trial], threshold: float) -> Point:
 def _contains(answer: str, expected: str) -> bool:
     if not (wanted := _words(expected)):
         return expected in answer
-    return f" {' '.join(wanted)} " in f" {' '.join(_words(answer))} "
+    if len(wanted) == 1 and len(letters := re.findall(_LETTER, expected)) == 1:
+        return letters[0] in _words(answer, keep_case=True)  # the choice A is not the article
+    words = _words(answer)
+    return any(words[start : start + len(wanted)] == wanted for start in range(len(words)))
 
 
-def _words(text: str) -> list[str]:
-    return _WORD.findall(re.sub(r"(?<=\d),(?=\d{3})", "", text.casefold()))
+def _words(text: str, keep_case: bool = False) -> list[str | Decimal]:
+    text = re.sub(r"(?<=\d),(?=\d{3})", "", text if keep_case else text.casefold())
+    return [word or Decimal(number) for number, word in _WORD.findall(text.replace("\N{MINUS SIGN}", "-"))]
