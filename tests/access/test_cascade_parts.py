@@ -47,6 +47,17 @@ def test_chunks_add_up_to_the_whole_answer(pieces):
     assert answer.usage.completion_tokens >= sum(map(any, pieces))
 
 
+def test_calls_without_an_index_are_told_apart_by_their_ids():
+    answer, streamed = Answer(is_chat=True, prompt_tokens=3), []
+    for id, text in [("a", "1"), (None, "2"), ("b", "3"), ("", "4"), ("a", "5")]:
+        chunk = Chunk.model_validate(says(tool_calls=[{"id": id, "function": {"arguments": text}}]))
+        answer.add(chunk)
+        streamed.append(chunk.parts[0]["delta"]["tool_calls"][0]["index"])
+    assert streamed == [0, 0, 1, 1, 0]
+    calls = answer.choices()[0]["message"]["tool_calls"]
+    assert [(each["id"], each["function"]["arguments"]) for each in calls] == [("a", "125"), ("b", "34")]
+
+
 @pytest.mark.parametrize("url", ["http://a:1", "http://a:1/v1/", "http://a:1/v1/chat/completions"])
 def test_a_url_may_be_written_in_any_usual_way(url):
     assert base_of(url) == "http://a:1/v1"
@@ -116,6 +127,16 @@ def test_a_bad_line_is_named_by_its_number(tmp_path, line, message):
     [
         ("It is PARIS.", ["Rome", "Paris"], 1),
         ("It is 42, or 4.5.", ["4"], 0),
+        ("It is -4.", ["4"], 0),
+        ("It is 4.", ["-4"], 0),
+        ("x = \N{MINUS SIGN}4", ["-4"], 1),
+        ("答案是-4", ["-4"], 1),
+        ("From 3-4", ["4"], 1),
+        ("It is 4.0", ["4"], 1),
+        ("It is -.50", ["-0.5"], 1),
+        ("Paris is a city", ["A"], 0),
+        ("It is (A).", ["A"], 1),
+        ("A cat", ["a cat"], 1),
         ("About 1,000 m", ["1000"], 1),
         ("首都是北京。", ["北京"], 1),
         ("one two three", ["one two three four five six seven eight nine"], 0.5),

@@ -6,7 +6,10 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 DONE = b"data: [DONE]\n\n"
-USAGE = {"choices": [], "usage": {"prompt_tokens": 70, "completion_tokens": 30}}
+USAGE = {
+    "choices": [],
+    "usage": {"prompt_tokens": 70, "completion_tokens": 30, "prompt_tokens_details": {"cached_tokens": 64}},
+}
 
 
 def says(content=None, finish_reason=None, **delta):

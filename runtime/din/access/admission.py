@@ -7,6 +7,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 from din.access.choice import Choice
 from din.access.errors import RETRY_AFTER_SECONDS, ApiError
@@ -71,6 +72,7 @@ class Visit:
         self.choices: list[Choice] = []
         self.cascade: str | None = None  # its outcome
         self.elsewhere: Usage | None = None  # of another model, which answers in place of the choices
+        self.discarded: Usage | None = None  # of its answer that broke off, which is charged all the same
         self._queue = queue
         self._places = self._body_bytes = self._set_aside = self._n = 0
 
@@ -149,6 +151,8 @@ class Visit:
             if not each.finished
         )
         usage.completion_tokens += unread
+        if self.discarded:
+            usage.add(replace(self.discarded, requests=0))
         spent = usage.prompt_tokens + usage.completion_tokens
         self.caller.tokens.spend(spent - self._set_aside, time.monotonic())
         return usage

@@ -43,6 +43,7 @@ class _Passage:
     def __init__(self, cascade: Cascade, exchange: Exchange, body: Body, onward: dict[str, str]) -> None:
         self._cascade, self._small, self._larger = cascade, cascade.small, cascade.larger
         self._exchange, self._visit, self._body, self._onward = exchange, exchange.visit, body, onward
+        self._key = exchange.visit.caller.name
         self._confidence: float | None = None
 
     async def run(self) -> None:
@@ -81,7 +82,7 @@ class _Passage:
             self._confidence = self._judge(choices)
             if self._confidence >= settings.threshold:
                 await self._send(Outcome.KEPT, None, _chained(held, pieces))
-            elif reason := self._larger.why_not_now():
+            elif reason := self._larger.why_not_now(self._key):
                 await self._send(Outcome.FALLBACK, reason, _chained(held, pieces))
             else:
                 return False
@@ -116,7 +117,7 @@ class _Passage:
         prompt_tokens = len(to_json(given, exclude_none=True)) // CHARACTERS_PER_TOKEN
         answers = body.n * (len(body.prompt) if isinstance(body, CompletionBody) else 1)
         self._visit.set_aside(prompt_tokens, answers, body.max_tokens)
-        if failure := self._larger.why_not_now() or await self._pass_on(prompt_tokens, TOO_LONG):
+        if failure := self._larger.why_not_now(self._key) or await self._pass_on(prompt_tokens, TOO_LONG):
             refusal.body["error"]["message"] += f"; and {failure}"
             raise refusal
 
@@ -126,9 +127,11 @@ class _Passage:
         answer, reply = Answer(isinstance(self._body, ChatBody), prompt_tokens), None
         visit.choices, visit.elsewhere = [], answer.usage
         visit.cascade = Outcome.PASSED  # the prompt has left, also if the caller does before any answer
+        chunks, began = self._larger.ask(self._body, self._onward, self._key, reason == TOO_LONG), False
         try:
-            async with aclosing(self._larger.ask(self._body, self._onward)) as chunks:
+            async with aclosing(chunks):
                 async for chunk in chunks:
+                    began = True
                     answer.add(chunk)
                     visit.elsewhere = answer.usage
                     if streams and chunk.choices:
@@ -137,12 +140,13 @@ class _Passage:
         except Failure as failure:
             if reply is None:
                 visit.elsewhere, visit.cascade = None, Outcome.FALLBACK
+                visit.discarded = answer.usage if began else None
                 return str(failure)
             self._cascade.tally.count_broken()
             raise ApiError(502, f"the answer is cut short: {failure}", code="cascade_broken") from None
         finally:
-            if visit.elsewhere:
-                self._cascade.tally.count_tokens(visit.elsewhere)
+            if usage := visit.elsewhere or visit.discarded:
+                self._cascade.tally.count_tokens(usage)
         # Streamed or not, every passed request is here once, beside the larger model's whole answer.
         if reply:
             await self._exchange.end_stream(reply.last_chunks())

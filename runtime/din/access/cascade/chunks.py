@@ -31,7 +31,8 @@ class _Open(BaseModel):
 
 
 class _Call(_Open):
-    index: _Count = 0
+    index: _Count | None = None
+    id: str | None = None
     function: Json | None = None
 
 
@@ -63,14 +64,9 @@ class _Choice(_Open):
         return {"index": 0} | fields
 
 
-class _Details(BaseModel):
-    cached_tokens: _Count | None = None
-
-
 class _Usage(BaseModel):
     prompt_tokens: _Count
     completion_tokens: _Count
-    prompt_tokens_details: _Details | None = None
 
 
 class Chunk(BaseModel):
@@ -108,24 +104,44 @@ class Chunk(BaseModel):
         return any(each.finish_reason or _characters(each) for each in self.choices)
 
 
+class _Calls:
+    """Numbers one choice's calls to tools, for servers that tell them apart only by their ids."""
+
+    def __init__(self) -> None:
+        self._by_id: dict[str, int] = {}
+        self._last = self._count = 0
+
+    def number(self, call: _Call) -> None:
+        if call.index is None:
+            call.index = self._by_id.get(call.id, self._count) if call.id else self._last
+        if call.id:
+            self._by_id[call.id] = call.index
+        self._last, self._count = call.index, max(self._count, call.index + 1)
+
+
 class Answer:
     def __init__(self, is_chat: bool, prompt_tokens: int) -> None:
         """`prompt_tokens` is an estimate, for a server that reports no usage."""
         self.model: str | None = None
         self._is_chat = is_chat
         self._choices: dict[int, Json] = defaultdict(dict)
+        self._calls: dict[int, _Calls] = defaultdict(_Calls)
         self._estimate = Usage(1, prompt_tokens)
         self._reported: Usage | None = None
 
     def add(self, chunk: Chunk) -> None:
+        """Also gives each of the chunk's calls its index, which clients need in a stream."""
+        for choice in chunk.choices:
+            for call in (choice.delta and choice.delta.tool_calls) or ():
+                self._calls[choice.index].number(call)
         for part in chunk.parts:
             _merge(self._choices[part["index"]], part)
         self.model = self.model or chunk.model
         for characters in filter(None, map(_characters, chunk.choices)):
             self._estimate.completion_tokens += max(1, characters // CHARACTERS_PER_TOKEN)
         if usage := chunk.usage:
-            cached = (usage.prompt_tokens_details or _Details()).cached_tokens or 0
-            self._reported = Usage(1, usage.prompt_tokens, cached, usage.completion_tokens)
+            # All keys share one there, so its cached tokens would tell one of another's prompts.
+            self._reported = Usage(1, usage.prompt_tokens, 0, usage.completion_tokens)
 
     @property
     def usage(self) -> Usage:
@@ -142,7 +158,7 @@ class Answer:
         message = {"role": "assistant", "content": ""} | choice.get("delta", {})
         calls: dict[int, Json] = defaultdict(dict)
         for call in message.pop("tool_calls", ()):
-            _merge(calls[call.get("index", 0)], _without("index", call))
+            _merge(calls[call["index"]], _without("index", call))
         if calls:
             message |= {"content": message["content"] or None, "tool_calls": list(calls.values())}
         return blank | _without("delta", choice) | {"message": message}

@@ -4,6 +4,7 @@ import asyncio
 import ssl
 from collections.abc import AsyncGenerator, AsyncIterator, Iterator
 from contextlib import aclosing, contextmanager, suppress
+from enum import Enum, auto
 
 import httpx2
 from pydantic import ValidationError
@@ -19,17 +20,28 @@ MAX_EVENT_BYTES = 4 * 2**20
 MAX_EMPTY_CHUNKS = 4096
 PARTING_SECONDS = 0.2
 LOOP_DETECTED = 508
-# These are about one request. A 404 or 405 for a text completion is too: many servers take only chats.
-_OWN_FAULTS = {400, 413, 422, LOOP_DETECTED}
-_MEANINGS = {401: "refused the key", 403: "refused the key", LOOP_DETECTED: "leads back here, in a cycle"}
+_MEANINGS = {
+    401: "refused the key",
+    403: "refused the key or the request",
+    LOOP_DETECTED: "leads back here, in a cycle",
+}
+
+
+class Blame(Enum):
+    """What a failure says of other requests."""
+
+    REQUEST = auto()  # nothing
+    UNCLEAR = auto()  # the server may be ill, but a request can bring this about too
+    LOAD = auto()  # they would fare no better, unless this one was too large
+    SERVER = auto()  # they would fare no better
 
 
 class Failure(Exception):
     """Its text is for callers and the log. It quotes nothing of the server's, which may hold the key."""
 
-    def __init__(self, what: str, is_general: bool = True, retry_after: float = 0) -> None:
+    def __init__(self, what: str, blame: Blame = Blame.UNCLEAR, retry_after: float = 0) -> None:
         super().__init__(f"the larger model {what}")
-        self.is_general = is_general  # other requests would fare no better
+        self.blame = blame
         self.retry_after = retry_after
 
 
@@ -97,16 +109,26 @@ def _check_status(reply: httpx2.Response, is_chat: bool) -> None:
     wait = reply.headers.get("retry-after", "")
     raise Failure(
         f"{_MEANINGS[status]} ({status})" if status in _MEANINGS else f"answered with status {status}",
-        is_general=status not in _OWN_FAULTS and (is_chat or status not in (404, 405)),
+        _blame_for(status, is_chat),
         retry_after=float(wait) if wait.isdecimal() else 0,
     )
+
+
+def _blame_for(status: int, is_chat: bool) -> Blame:
+    if status in (404, 405):  # many servers take only chats
+        return Blame.SERVER if is_chat else Blame.REQUEST
+    if status in (400, 413, 422, LOOP_DETECTED):
+        return Blame.REQUEST
+    if status in (429, 503):
+        return Blame.LOAD
+    return Blame.SERVER if status == 401 or 300 <= status < 400 else Blame.UNCLEAR
 
 
 async def _bounded(reply: httpx2.Response) -> AsyncIterator[bytes]:
     size = 0
     async for part in reply.aiter_raw():
         if (size := size + len(part)) > MAX_REPLY_BYTES:
-            raise Failure(f"sent more than {MAX_REPLY_BYTES // 2**20} MiB", is_general=False)
+            raise Failure(f"sent more than {MAX_REPLY_BYTES // 2**20} MiB", Blame.REQUEST)
         yield part
 
 
@@ -130,7 +152,8 @@ def _explaining(patience: float) -> Iterator[None]:
         raise Failure(f"was silent for {patience:g} s") from None
     except (httpx2.ConnectError, httpx2.ConnectTimeout, httpx2.ProxyError, httpx2.InvalidURL) as error:
         is_untrusted = "CERTIFICATE_VERIFY_FAILED" in str(error)
-        raise Failure("has an untrusted certificate" if is_untrusted else "cannot be reached") from None
+        what = "has an untrusted certificate" if is_untrusted else "cannot be reached"
+        raise Failure(what, Blame.SERVER) from None
     except (httpx2.HTTPError, ssl.SSLError):
         raise Failure("broke the connection") from None
     except ValidationError:
