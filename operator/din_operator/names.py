@@ -28,6 +28,7 @@ IMAGE_ANNOTATION = f"{GROUP}/image"
 TRANSPORT_ANNOTATION = f"{GROUP}/transport"
 SECRETS_ANNOTATION = f"{GROUP}/secrets"  # the versions of those that a pod mounts
 TRUST_ANNOTATION = f"{GROUP}/trust"  # the version of the token that a pod was started with
+TRUSTED_SITES_ANNOTATION = f"{GROUP}/trusted-sites"  # those that were trusted when a pod was made
 ROTATE_ANNOTATION = f"{GROUP}/rotate-ca"  # users give it a new value to ask for a rotation
 CHANGED_ANNOTATION = f"{GROUP}/changed-at"
 CASCADE_URL_ANNOTATION = f"{GROUP}/cascade-url"  # the one URL to which a Secret's owner lets it be sent

@@ -49,7 +49,8 @@ def secrets_named_by(network: InferenceNetwork, larger: Sequence[InferenceNetwor
     ]
     target = larger_name(network)
     return {
-        *([names.link_secret_name(name), names.key_secret_name(target)] if target else []),
+        *([names.key_secret_name(target)] if target else []),
+        names.link_secret_name(name),  # also without a cascade, since one may have left a key in it
         names.identity_secret_name(name),
         names.key_secret_name(name),
         names.state_secret_name(name),

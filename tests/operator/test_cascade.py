@@ -5,11 +5,11 @@ import json
 import pytest
 
 from din.access.keys import Keyring
-from din.spec.cascade import KEY_VARIABLE
 from din.spec.resources import InferenceNetwork
 from din_operator import names
 from din_operator.kinds import NETWORK, secret_value
 from din_operator.manifests.policies import network_policies
+from din_operator.plan.changes import RESYNC_SECONDS
 from tests.operator.reach import bystander, may_reach
 from tests.operator.world import World, secret, uids
 
@@ -57,6 +57,13 @@ def test_it_serves_alone_until_the_larger_network_is_there(world):
     assert world.settle() == []
 
 
+def test_a_missing_link_is_not_polled_for_and_hides_no_fault(world):
+    assert world.pass_over_network().again_in == RESYNC_SECONDS
+    world.edit(model={"id": "org/missing"})
+    world.settle()
+    assert world.condition().reason == "ModelUnavailable"
+
+
 def test_its_key_is_no_admins_and_follows_the_larger_networks(world):
     add_network(world, "large")
     key = link(world)["key"].encode()
@@ -87,6 +94,7 @@ def test_only_its_schedulers_get_past_the_charts_policy_and_only_while_it_cascad
     world.edit(cascade=None)
     world.settle()
     assert not reaches(world.schedulers[0])
+    assert link(world) == {}
 
 
 def test_of_a_larger_network_with_https_only_its_own_certificate_is_trusted(world):
@@ -123,7 +131,8 @@ def test_a_strangers_secret_is_neither_mounted_nor_overwritten():
     world.put(secret("chat-cascade-link", {"key": b"theirs"}))
     add_network(world, "large")
     assert "belongs to something else" in world.condition().message
-    assert (world.schedulers, link(world)) == ([], {"key": "theirs"})
+    assert (world.condition("Serving").status, link(world)) == ("True", {"key": "theirs"})
+    assert "chat-cascade-link" not in json.dumps(world.schedulers)
 
 
 def test_a_key_goes_only_to_the_url_that_its_owner_named():
@@ -132,19 +141,33 @@ def test_a_key_goes_only_to_the_url_that_its_owner_named():
     assert world.condition().reason == "CannotStart"
     offer(world, "https://elsewhere.example.com/v1")
     assert f"{names.CASCADE_URL_ANNOTATION}={CLOUD['url']}" in world.condition().message
-    assert world.schedulers == []
+    assert (link(world), world.condition("Serving").status) == ({}, "True")
 
+    before = uids(world.all("Pod"))
+    offer(world, CLOUD["url"], b"\xef\xbb\xbfsk-2\r\n")
+    assert (world.condition().reason, link(world)) == ("Ready", {"url": CLOUD["url"], "key": "sk-2"})
+    assert uids(world.all("Pod")) == before
+    assert '"cloud"' not in json.dumps(world.all("Pod"))
+
+
+@pytest.mark.parametrize(
+    "withdraw",
+    [
+        lambda world: offer(world, "https://elsewhere.example.com/v1", b"their-key"),
+        lambda world: offer(world, CLOUD["url"], b"two\nlines"),
+        lambda world: world.delete(world.objects["Secret", "cloud"]),
+        lambda world: world.allow(cascade_hosts=[]),
+    ],
+)
+def test_an_objection_ends_the_link_but_not_the_small_model(withdraw):
+    world = World(stages=1, cascade=CLOUD)
     offer(world, CLOUD["url"])
-    (first,) = world.schedulers
-    source = {"secretKeyRef": {"name": "cloud", "key": "token"}}
-    assert {"name": KEY_VARIABLE, "valueFrom": source} in first["spec"]["containers"][0]["env"]
-    offer(world, CLOUD["url"], b"sk-2")
-    assert world.condition().reason == "Ready"
-    assert (second := uids(world.schedulers)) != uids([first])
-
-    world.edit(cascade=CLOUD | {"url": "https://elsewhere.example.com/v1"})
+    withdraw(world)
     world.settle()
-    assert (world.condition().reason, uids(world.schedulers)) == ("Refused", second)
+    assert (link(world), world.condition().status) == ({}, "False")
+    world.delete(world.schedulers[0])
+    world.settle()
+    assert world.condition("Serving").status == "True"
 
 
 @pytest.mark.parametrize(

@@ -86,6 +86,28 @@ def test_a_leader_whose_room_its_successor_needs_is_relieved_unless_it_was_evict
     assert relieved(world) == ([] if evicted else [name_of(leader)])
 
 
+@pytest.mark.parametrize(
+    ("edit", "helps"),
+    [
+        ({"queueLength": 16}, True),
+        ({"sites": [{"name": "edge", "nodeSelector": {"at": "edge"}}]}, False),
+        ({"draft": {"model": {"id": "org/other"}, "cpu": 64}}, False),
+        ({"tolerations": []}, False),
+    ],
+)
+def test_a_leader_gives_up_its_room_only_to_a_successor_that_would_fit_there(edit, helps):
+    world = World(tolerations=[{"key": "reserved", "operator": "Exists"}])
+    world.settle()
+    (leader,), world.starts = world.schedulers, lambda pod: False
+    world.edit(**edit)
+    world.settle()
+    (successor,) = (pod for pod in world.schedulers if pod is not leader)
+    refusal = {"status": "False", "reason": "Unschedulable", "message": "Insufficient memory"}
+    successor["status"] = {"conditions": [{"type": "PodScheduled"} | refusal]}
+    world.settle()
+    assert (leader not in world.schedulers) == helps
+
+
 def test_a_leader_is_relieved_when_callers_get_another_model(world):
     (leader,) = world.reached_by("chat")
     world.lingers = lambda pod: pod is leader

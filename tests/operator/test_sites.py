@@ -8,8 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from din.spec.sites import Site
-from din_operator.kinds import GROUP, name_of
+from din_operator.kinds import GROUP, is_terminating, name_of
 from din_operator.manifests.sites import node_terms, required_nodes, site_of
+from tests.operator.test_schedulers import relieved
 from tests.operator.world import World, admits, node, option, secret, uids
 
 EDGE, CLOUD = ({"name": name, "nodeSelector": {"at": name}} for name in ("edge", "cloud"))
@@ -121,6 +122,35 @@ def test_a_change_of_sites_rolls_out_with_no_gap():
         world.settle()
         assert (world.condition().reason, before & world.executor_uids) == ("Ready", set())
         assert world.outages <= 1  # while one scheduler hands over to the next
+
+
+@pytest.mark.parametrize("before", [[CLOUD, EDGE], [EDGE, CLOUD], [CLOUD | {"trusted": True}, PRIVATE[1]]])
+@pytest.mark.parametrize("also", [{}, {"model": {"id": "org/missing"}}, {"tlsSecret": {"name": "missing"}}])
+def test_a_scheduler_that_trusts_too_much_goes_though_none_can_take_over(before, also):
+    world = world_of(sites=before, schedulers=2)
+    old, (leader,) = world.schedulers, world.reached_by()
+    world.starts, world.lingers = lambda pod: False, lambda pod: True
+    world.edit(sites=PRIVATE, **also)
+    world.settle()
+    assert all(map(is_terminating, old))
+    assert (world.reached_by(), relieved(world)) == ([], [name_of(leader)])
+    assert all(allowed(world, pod) == {"edge"} for pod in world.schedulers if pod not in old)
+
+
+def test_the_ends_leave_nodes_that_a_trusted_site_no_longer_selects():
+    world = world_of(sites=PRIVATE, stages=3)
+    world.edit(sites=[CLOUD, PRIVATE[1] | {"nodeSelector": {"at": "nowhere"}}])
+    world.settle()
+    assert [allowed(world, pod) for pod in world.all("Pod") if allowed(world, pod)] == [{"cloud"}]
+
+
+def test_trusting_a_further_site_stops_no_scheduler():
+    world = world_of(sites=[PRIVATE[1], CLOUD])
+    leader, ends, world.starts = world.reached_by(), world.executor_uids, lambda pod: False
+    world.edit(sites=[PRIVATE[1], CLOUD | {"trusted": True}])
+    world.settle()
+    assert world.reached_by() == leader
+    assert ends <= world.executor_uids
 
 
 @pytest.mark.parametrize(

@@ -14,7 +14,7 @@ import torch
 from typer.testing import CliRunner
 
 from din.access.cascade import breaker, upstream
-from din.access.cascade.larger import Larger
+from din.access.cascade.larger import STRIKES, Larger
 from din.access.server import HttpOptions
 from din.bench import plot
 from din.cli.main import app
@@ -31,6 +31,7 @@ from tests.support.spelling import TAGGED, TAGS, spelling_checkpoint
 ASK = [{"role": "user", "content": "t10 t11 t12"}]
 WINDOW = 4
 KEY, LARGE_KEY, CLOUD_KEY = "the-callers-key", "the-large-key", "sk-the-clouds-key"
+LONG = [{"role": "user", "content": "t9 " * CONTEXT}]
 UNUSED = {"url": "http://127.0.0.1"}  # each test aims the cascade before it asks
 TOOL = {"type": "function", "function": {"name": "now", "strict": True}}
 
@@ -38,7 +39,9 @@ TOOL = {"type": "function", "function": {"name": "now", "strict": True}}
 @pytest.fixture(scope="module")
 def _small(checkpoint, tmp_path_factory):
     keys = tmp_path_factory.mktemp("keys") / "keys.yaml"
-    keys.write_text("- {name: frugal, key: frugal-key, tokensPerMinute: 500}")
+    keys.write_text(
+        "- {name: frugal, key: frugal-key, tokensPerMinute: 500}\n- {name: other, key: other-key}"
+    )
     with Network(checkpoint(), stages=1, http=HttpOptions(key=KEY, keys=keys), cascade=UNUSED) as network:
         network.client = network.client.with_options(api_key=KEY)
         yield network
@@ -191,6 +194,7 @@ def test_the_provider_gets_its_own_key_and_the_caller_pays_for_its_tokens(small,
     reply, (sent,) = raw.parse(), cloud.calls
     assert (reply.model, reply.choices[0].message.content) == ("huge-2", "From afar.")
     assert (raw.headers["x-din-cascade"], reply.usage.total_tokens) == ("passed", 100)
+    assert reply.usage.prompt_tokens_details.cached_tokens == 0
     assert sent.headers["authorization"] == f"Bearer {CLOUD_KEY}"
     assert "frugal" not in str(sent.headers) and "private" not in str(sent.headers)
     streamed = {"stream": True, "stream_options": {"include_usage": True}}
@@ -206,12 +210,11 @@ def test_the_provider_gets_its_own_key_and_the_caller_pays_for_its_tokens(small,
 
 
 def test_a_prompt_that_is_too_long_for_the_small_model_goes_on(small, cloud):
-    long = [{"role": "user", "content": "t9 " * CONTEXT}]
-    reply = chat(small, messages=long)
+    reply = chat(small, messages=LONG)
     assert (reply.model, reply.cascade["confidence"]) == ("huge-2", None)
     cloud.act = answers(500, {})
     with pytest.raises(openai.BadRequestError, match=r"context is 512 tokens.*status 500"):
-        chat(small, messages=long)
+        chat(small, messages=LONG)
 
 
 FAULTS = {
@@ -232,6 +235,7 @@ FAULTS = {
 @pytest.mark.parametrize("fault", FAULTS)
 def test_the_small_model_stands_in_and_says_so(small, cloud, fault, monkeypatch, caplog):
     monkeypatch.setattr(breaker, "FIRST_REST_SECONDS", 600)
+    monkeypatch.setattr("din.access.cascade.larger.STRIKES", 1)
     cloud.act, own = FAULTS[fault], alone(small, max_tokens=6)
     with reserve_port(LOOPBACK) as unheard:
         url = cloud.url if cloud.act else f"http://127.0.0.1:{unheard.getsockname()[1]}"
@@ -255,6 +259,43 @@ def test_one_refused_request_does_not_hold_back_the_next(small, cloud):
     assert chat(small).cascade["outcome"] == "fallback"
     cloud.act = WELL
     assert chat(small).cascade["outcome"] == "passed"
+
+
+@pytest.mark.parametrize("act", [answers(403, {}), answers(500, {}), streams({"error": "flagged"})])
+def test_failures_that_a_caller_can_cause_hold_back_only_its_own_key(small, cloud, act, monkeypatch):
+    monkeypatch.setattr(breaker, "FIRST_REST_SECONDS", 600)
+    for cloud.act in [act] * (STRIKES - 1) + [WELL] + [act] * (STRIKES + 1):
+        chat(small, max_tokens=1)
+    assert len(cloud.calls) == 2 * STRIKES
+    cloud.act = WELL
+    assert chat(small, extra_headers={"Authorization": "Bearer other-key"}).cascade["outcome"] == "passed"
+
+
+def test_long_prompts_and_answers_that_break_off_hold_back_nothing(small, cloud, monkeypatch):
+    monkeypatch.setattr("din.access.cascade.larger.STRIKES", 1)
+    for cloud.act in (answers(429, {}), answers(504, {})):
+        with pytest.raises(openai.BadRequestError):
+            chat(small, messages=LONG)
+    cloud.act = streams(says("Half"), {"error": "flagged"})
+    assert chat(small).cascade["outcome"] == "fallback"
+    cloud.act = WELL
+    assert chat(small).cascade["outcome"] == "passed"
+
+
+@pytest.mark.parametrize("messages", [ASK, LONG])
+def test_what_came_of_a_broken_reply_is_charged(small, cloud, messages, caplog):
+    def counted():
+        return small.metrics().get(("din_cascade_tokens_total", "completion"), 0)
+
+    cloud.act, before = streams(*[says("more")] * 50), counted()
+    body = {"model": "alias", "messages": messages, "max_tokens": 2, "extra_body": {"ignore_eos": True}}
+    with patch.object(logging.getLogger("din.audit"), "propagate", True):
+        try:
+            own = small.client.chat.completions.create(**body).usage.completion_tokens
+        except openai.BadRequestError:
+            own = 0
+        eventually(lambda: f'"completion_tokens":{50 + own},' in caplog.text)
+    assert (counted() - before, own) == (50, 2 if messages is ASK else 0)
 
 
 def test_an_answer_that_breaks_off_ends_a_stream_but_not_a_whole_reply(small, cloud):
@@ -317,6 +358,17 @@ def test_a_link_from_the_operator_is_followed_and_trusts_one_certificate(small, 
         (tmp_path / "tls.crt").write_bytes(right.certificate)
         assert chat(small).cascade["outcome"] == "passed"
     assert [each.headers["authorization"] for each in server.calls] == ["Bearer linked"]
+
+
+def test_in_a_cluster_a_url_is_asked_only_while_the_link_names_it(small, cloud, tmp_path, monkeypatch):
+    monkeypatch.setenv(LINK_VARIABLE, str(tmp_path))
+    monkeypatch.setattr("din.access.rereading.LOOK_SECONDS", 0)
+    aim(small, cloud.url)
+    for url, key in [(cloud.url, "first"), (f"{cloud.url}/other", "theirs"), ("", ""), (cloud.url, "second")]:
+        (tmp_path / "url").write_text(url)
+        (tmp_path / "key").write_text(key)
+        chat(small, max_tokens=1)
+    assert [each.headers["authorization"] for each in cloud.calls] == ["Bearer first", "Bearer second"]
 
 
 def test_the_bench_foretells_what_the_cascade_does(small, large, tmp_path):

@@ -143,6 +143,7 @@ def executor_pod(
     pod["metadata"]["annotations"] = {names.DIGEST_ANNOTATION: executor.digest}
     if station and station.trusted:
         pod["metadata"]["annotations"][names.TRUST_ANNOTATION] = executor.trust
+        pod["metadata"]["annotations"][names.TRUSTED_SITES_ANNOTATION] = names.digest(station.terms)
     return pod
 
 

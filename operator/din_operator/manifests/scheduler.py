@@ -9,7 +9,7 @@ from din.spec.status import ResolvedModel
 from din.transport.channels import LEADER_SERVICE
 from din_operator import names
 from din_operator.kinds import ACCOUNT, LEASE, POD, ROLE, ROLE_BINDING, SERVICE, Body, Kind, name_of, uid_of
-from din_operator.manifests.cascade import cascade_variables, cascade_volumes, key_version
+from din_operator.manifests.cascade import cascade_variables, cascade_volumes
 from din_operator.manifests.child import child
 from din_operator.manifests.draft import draft_for_scheduler, with_draft
 from din_operator.manifests.runtime_pod import (
@@ -22,7 +22,7 @@ from din_operator.manifests.runtime_pod import (
     runtime_pod_spec,
     secret_volume,
 )
-from din_operator.manifests.sites import beside_the_scheduler, trust_variable, trust_version
+from din_operator.manifests.sites import beside_the_scheduler, trust_variable, trust_version, trusted_places
 from din_operator.manifests.state import credentials_version, state_for_scheduler, state_variables
 from din_operator.settings import RuntimeSettings
 
@@ -55,7 +55,6 @@ class Scheduler:
         """Pods are replaced when this changes. A new Service brings a new account, and so new tokens."""
         credentials = credentials_version(self.network, self.secrets)
         credentials += trust_version(self.network.metadata.name, self.secrets)
-        credentials += key_version(self.network, self.secrets)
         return names.digest(_pod_spec(self, []), uid_of(self.service), credentials)
 
     @property
@@ -78,6 +77,7 @@ def scheduler_pod(scheduler: Scheduler, name: str) -> Body:
         names.DIGEST_ANNOTATION: scheduler.digest,
         names.IMAGE_ANNOTATION: scheduler.image,
         names.TRANSPORT_ANNOTATION: scheduler.network.spec.transport,
+        names.TRUSTED_SITES_ANNOTATION: ",".join(trusted_places(scheduler.network.spec)),
     }
     return pod
 
@@ -105,7 +105,7 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
         *model_options,
     ]
     volumes = identity_volume(name) | {_KEYS_FOLDER: secret_volume("keys", names.key_secret_name(name))}
-    volumes |= cascade_volumes(scheduler.network)
+    volumes |= cascade_volumes(scheduler.network, scheduler.secrets)
     if spec.tls_secret:
         volumes[_TLS_FOLDER] = secret_volume(_TLS_VOLUME, spec.tls_secret.name, ("tls.crt", "tls.key"))
         options += [f"--tls-certificate={_TLS_FOLDER}/tls.crt", f"--tls-key={_TLS_FOLDER}/tls.key"]

@@ -6,7 +6,7 @@ from din.spec.resources import InferenceNetwork, NetworkSpec
 from din.spec.sites import Site
 from din.transport.tokens import TRUSTED_TOKEN_VARIABLE
 from din_operator import names
-from din_operator.kinds import SECRET, Body, secret_data, secret_value
+from din_operator.kinds import SECRET, Body, annotation, secret_data, secret_value
 from din_operator.manifests.child import child
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
@@ -48,6 +48,17 @@ def beside_the_scheduler(spec: NetworkSpec) -> Body:
     """For a pod's `affinity`."""
     required = required_nodes(node_terms(spec.scheduler_site, spec.sites))
     return {"nodeAffinity": required} if required else {}
+
+
+def trusted_places(spec: NetworkSpec) -> list[str]:
+    """A digest of each trusted site's nodes, since a name can come to mean others."""
+    return sorted(names.digest(node_terms(name, spec.sites)) for name in spec.trusted_sites)
+
+
+def trusts_too_much(pod: Body, spec: NetworkSpec) -> bool:
+    """Of a scheduler or a trusted executor: whether it may have text where the spec now allows none."""
+    now, then = trusted_places(spec), annotation(pod, names.TRUSTED_SITES_ANNOTATION).split(",")
+    return bool(now) and not {*then} <= {*now}
 
 
 def trust_secret(network: InferenceNetwork, token: str) -> Body:

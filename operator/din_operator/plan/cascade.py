@@ -1,4 +1,4 @@
-"""Links a network to the larger one that its cascade names. Without the link it answers by itself."""
+"""Links a network to the larger model that its cascade names. Without the link it answers by itself."""
 
 import re
 from collections.abc import Callable
@@ -8,13 +8,14 @@ from din.spec.keys import cascade_key
 from din.spec.resources import InferenceNetwork
 from din_operator import names
 from din_operator.kinds import Body, controller_uid, name_of, secret_value
-from din_operator.manifests.cascade import larger_name, link_secret
+from din_operator.manifests.cascade import is_link_taken, key_in, larger_name, link_secret
 from din_operator.manifests.front import base_url
 from din_operator.manifests.policies import cascade_policy
 from din_operator.plan.changes import Writes, outdated
 from din_operator.plan.conditions import Reason, Verdict
-from din_operator.plan.observed import ObservedNetwork
+from din_operator.plan.observed import Family, ObservedNetwork
 from din_operator.plan.permission import objection_to_keys, objection_to_link
+from din_operator.settings import RuntimeSettings
 
 # The server's own. Those after it are authorities, which sign for strangers too.
 _FIRST_CERTIFICATE = re.compile(rb"-----BEGIN CERTIFICATE-----.*?-----END CERTIFICATE-----", re.DOTALL)
@@ -30,28 +31,30 @@ def larger_networks(
     return list(chain.values())
 
 
-def plan_link(seen: ObservedNetwork) -> Writes:
+def plan_link(seen: ObservedNetwork, settings: RuntimeSettings) -> Writes:
     network, family = seen.network, seen.family
-    is_linked = larger_name(network) is not None and not why_unlinked(seen)
+    is_linked = not why_unlinked(seen, settings)
     name = names.link_policy_name(network.metadata.name)
     policies = [each for each in family.policies if name_of(each) == name]
-    if is_linked:
+    if is_linked and larger_name(network):
         writes = Writes(apply=outdated([cascade_policy(network, family.larger[0].metadata.name)], policies))
     else:
         writes = Writes(delete=policies)
-    if not larger_name(network) or objection_to_link(network, family.secrets):
+    wanted = link_secret(network, _files(network, family) if is_linked else {})
+    stored = family.secrets.get(name_of(wanted))
+    if is_link_taken(network, family.secrets) or not (network.spec.cascade or stored):
         return writes
-
-    wanted = link_secret(network, _files(network, family.larger[0], family.secrets) if is_linked else {})
-    if stored := family.secrets.get(name_of(wanted)):
+    if stored:
         if stored.get("data", {}) == wanted["data"] and controller_uid(stored) == network.metadata.uid:
             return writes
         wanted["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"]
     return writes + Writes(store=[wanted])
 
 
-def why_unlinked(seen: ObservedNetwork) -> Verdict | None:
+def why_unlinked(seen: ObservedNetwork, settings: RuntimeSettings) -> Verdict | None:
     own, chain, secrets = seen.network.metadata.name, seen.family.larger, seen.family.secrets
+    if objection := objection_to_link(seen.network, secrets, settings):
+        return objection
     if not (name := larger_name(seen.network)):
         return None
     if not chain:
@@ -73,11 +76,22 @@ def why_unlinked(seen: ObservedNetwork) -> Verdict | None:
 
 
 def _default_key(network: InferenceNetwork, secrets: dict[str, Body]) -> str:
-    value = secret_value(secrets[names.key_secret_name(network.metadata.name)], names.API_KEY_FIELD)
-    return value.decode("utf-8-sig", "replace").strip()
+    return key_in(secrets[names.key_secret_name(network.metadata.name)], names.API_KEY_FIELD)
 
 
-def _files(network: InferenceNetwork, larger: InferenceNetwork, secrets: dict[str, Body]) -> dict[str, bytes]:
+def _files(network: InferenceNetwork, family: Family) -> dict[str, bytes]:
+    if (cascade := network.spec.cascade) is None:
+        return {}
+    if cascade.url is None:
+        return _network_files(network, family.larger[0], family.secrets)
+    source = cascade.key_secret
+    key = {KEY_FILE: key_in(family.secrets[source.name], source.key).encode()} if source else {}
+    return {URL_FILE: cascade.url.encode()} | key
+
+
+def _network_files(
+    network: InferenceNetwork, larger: InferenceNetwork, secrets: dict[str, Body]
+) -> dict[str, bytes]:
     tls = larger.spec.tls_secret
     key = cascade_key(_default_key(larger, secrets), network.metadata.name).key
     has_tls = larger.status.url.startswith("https") if larger.status.url else tls is not None

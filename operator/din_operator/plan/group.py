@@ -10,8 +10,6 @@ from dataclasses import replace
 from datetime import datetime
 from itertools import zip_longest
 
-from kubernetes.utils import parse_quantity
-
 from din.planner.profile import ModelProfile
 from din.spec.choices import Device
 from din.spec.quantity import memory_quantity
@@ -30,7 +28,7 @@ from din_operator.manifests.executor import (
 )
 from din_operator.manifests.policies import ranks_policy
 from din_operator.manifests.shard_groups import disruption_budget
-from din_operator.manifests.sites import trust_version
+from din_operator.manifests.sites import trust_version, trusts_too_much
 from din_operator.plan.changes import RESYNC_SECONDS, Plan, Writes, is_killed, outdated
 from din_operator.plan.conditions import Reason, Verdict, as_condition, worst
 from din_operator.plan.leadership import Leadership
@@ -39,6 +37,7 @@ from din_operator.plan.observed import ObservedGroup
 from din_operator.plan.permission import objection_to_executor, repository
 from din_operator.plan.pod_health import (
     REPLACE_AFTER_SECONDS,
+    asks_for_more,
     has_ended,
     holds_room,
     is_spent,
@@ -70,6 +69,10 @@ def plan_group(seen: ObservedGroup, settings: RuntimeSettings, now: datetime) ->
     suspect_nodes = {loss.node for loss in all_losses if loss.final_at <= now}
     own_losses = [loss for loss in all_losses if controller_uid(loss.pod) == group.metadata.uid]
     culprits = [loss.pod for loss in own_losses if loss.final_at <= now]
+    # Its token would let it pass for trusted on a node that no longer is.
+    culprits += [
+        pod for pod in pods if annotation(pod, names.TRUST_ANNOTATION) and trusts_too_much(pod, network.spec)
+    ]
     lost = [each for each in replicas if each.has(lambda pod: pod in culprits)]
 
     objection = objection_to_executor(executor, seen.family.secrets, settings)
@@ -200,10 +203,7 @@ def _in_the_way(
 
 
 def _asks_for_more(new: Replica, old: Replica) -> bool:
-    wanted, held = (each.first["spec"]["containers"][0]["resources"]["requests"] for each in (new, old))
-    return new.size > old.size or any(
-        parse_quantity(amount) > parse_quantity(held.get(name, 0)) for name, amount in wanted.items()
-    )
+    return new.size > old.size or asks_for_more(new.first, old.first)
 
 
 def _new_pods(

@@ -47,7 +47,8 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
     advanced = follow_traffic(seen, advanced, now)
     is_recorded = advanced == network.status
     rotation = plan_rotation(seen, settings, now)
-    writes = rotation.writes + _plan_secrets(seen) + _plan_policies(seen, settings) + plan_link(seen)
+    writes = rotation.writes + _plan_secrets(seen) + _plan_policies(seen, settings)
+    writes += plan_link(seen, settings)
     writes += plan_refresh(seen.family, being_stored=set(map(name_of, writes.store)))
     if is_recorded:
         writes += plan_schedulers(seen, settings, now) + plan_stages(seen, now)
@@ -61,7 +62,11 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
         and set(planned) == set(map(name_of, owned_groups(seen)))
     )
     ready, serving = judge_network(seen, advanced, settings, obstacle, is_settled, now)
-    ready = objection_to_network(network, seen.family.secrets, settings) or why_unlinked(seen) or ready
+    ready = objection_to_network(network, seen.family.secrets, settings) or ready
+    # Another try at a split lists the whole cluster, which is not done every few seconds.
+    is_quiet = ready.reason.is_good or obstacle or (ready.reason in _STUCK and not advanced.outgoing)
+    if ready.reason.is_good:
+        ready = why_unlinked(seen, settings) or ready
     description = Leadership(seen.family, serving_release(seen, advanced)).description
     status = NetworkStatus(
         observed_generation=network.metadata.generation,
@@ -87,8 +92,6 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
         authority=rotation.status,
         links=description.links if description else [],
     )
-    # Another try at a split lists the whole cluster, which is not done every few seconds.
-    is_quiet = ready.reason.is_good or obstacle or (ready.reason in _STUCK and not advanced.outgoing)
     wait = min(RESYNC_SECONDS if is_quiet else _POLL_SECONDS, rotation.again_in)
     news = scaling_news(network.status.autoscaling, status.autoscaling)
     return Plan(status, writes, _READ_BACK_SECONDS if writes.store else wait, news)

@@ -9,14 +9,14 @@ from collections.abc import Iterable
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
-from din.spec.cascade import host_of
+from din.spec.cascade import host_of, is_key
 from din.spec.choices import Role
 from din.spec.draft import DraftSpec
 from din.spec.model import ModelSpec, SecretKey
 from din.spec.resources import ExecutorSettings, InferenceNetwork, Toleration
 from din_operator import names
 from din_operator.kinds import Body, annotation, controller_uid, label, secret_value
-from din_operator.manifests.cascade import larger_name
+from din_operator.manifests.cascade import is_link_taken, key_in
 from din_operator.manifests.executor import Executor
 from din_operator.manifests.identity import is_identity
 from din_operator.manifests.scheduler import Scheduler
@@ -42,7 +42,6 @@ def objection_to_network(
     prefill = spec.for_role(Role.PREFILL)
     return (
         _schedulers_secrets(network, secrets)
-        or _cascade_url(network, secrets, settings)
         or _model(spec.model, secrets, settings)
         or _draft(spec.draft, spec.model, secrets, settings)
         or _executor_settings(spec, spec.image, settings)
@@ -56,7 +55,6 @@ def objection_to_scheduler(scheduler: Scheduler) -> Verdict | None:
     network, secrets, settings = scheduler.network, scheduler.secrets, scheduler.settings
     return (
         _schedulers_secrets(network, secrets)
-        or _cascade_url(network, secrets, settings)
         or _model(scheduler.source, secrets, settings)
         or _draft(network.spec.draft, scheduler.source, secrets, settings)
         or _image(scheduler.image if scheduler.image == network.spec.image else None, settings)
@@ -95,7 +93,6 @@ def _schedulers_secrets(network: InferenceNetwork, secrets: Secrets) -> Verdict 
         or _trust(network.metadata.name, secrets)
         or _certificate(network, secrets)
         or _valkey_password(network, secrets)
-        or objection_to_link(network, secrets)
     )
 
 
@@ -159,15 +156,15 @@ def _valkey_password(network: InferenceNetwork, secrets: Secrets) -> Verdict | N
     return None
 
 
-def objection_to_link(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
-    name = names.link_secret_name(network.metadata.name)
-    is_taken = larger_name(network) and name in secrets and secrets[name].get("type") != names.LINK_TYPE
-    return _taken(name) if is_taken else None
-
-
-def _cascade_url(network: InferenceNetwork, secrets: Secrets, settings: RuntimeSettings) -> Verdict | None:
-    cascade = network.spec.cascade
-    if cascade is None or cascade.url is None:
+def objection_to_link(
+    network: InferenceNetwork, secrets: Secrets, settings: RuntimeSettings
+) -> Verdict | None:
+    """It empties the link and holds back no pod, so the small model goes on answering."""
+    if (cascade := network.spec.cascade) is None:
+        return None
+    if is_link_taken(network, secrets):
+        return _taken(names.link_secret_name(network.metadata.name))
+    if cascade.url is None:
         return None
     host = host_of(cascade.url)
     return _unlisted("the host", [host], settings.allow.cascade_hosts, "cascadeHosts") or (
@@ -186,8 +183,10 @@ def _cascade_key(source: SecretKey, url: str, secrets: Secrets) -> Verdict | Non
         return Verdict(
             Reason.REFUSED, f"Secret {name} is not offered to {url}; if it is the key there, {mark}"
         )
-    if not secret_value(secrets[name], key):
-        return Verdict(Reason.CANNOT_START, f"Secret {name} has no API key under the key {key}")
+    if not (value := key_in(secrets[name], key)) or not is_key(value):
+        return Verdict(
+            Reason.CANNOT_START, f"Secret {name} has no API key, in one line of ASCII, under {key}"
+        )
     return None
 
 

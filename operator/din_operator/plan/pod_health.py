@@ -2,6 +2,8 @@
 
 from datetime import datetime
 
+from kubernetes.utils import parse_quantity
+
 from din.errors import ERROR_PREFIX
 from din_operator.kinds import Body, condition, name_of, seconds_since
 from din_operator.plan.conditions import Reason, Verdict
@@ -32,6 +34,18 @@ def is_unschedulable(pod: Body) -> bool:
 def lacks_room(pod: Body) -> bool:
     """Some node would take it, if other pods left."""
     return is_unschedulable(pod) and "Insufficient" in condition(pod, "PodScheduled").get("message", "")
+
+
+def asks_for_more(new: Body, old: Body) -> bool:
+    wanted, held = (pod["spec"]["containers"][0]["resources"]["requests"] for pod in (new, old))
+    return any(parse_quantity(amount) > parse_quantity(held.get(name, 0)) for name, amount in wanted.items())
+
+
+def waits_for_room_of(new: Body, old: Body) -> bool:
+    """It has no room, and would fit where `old` is."""
+    wanted, held = (pod["spec"].get("affinity", {}).get("nodeAffinity") for pod in (new, old))
+    tolerates = all(each in new["spec"]["tolerations"] for each in old["spec"]["tolerations"])
+    return lacks_room(new) and wanted in (None, held) and tolerates and not asks_for_more(new, old)
 
 
 def holds_room(pod: Body, now: datetime) -> bool:

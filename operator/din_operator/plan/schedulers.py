@@ -21,11 +21,12 @@ from din_operator.kinds import (
 )
 from din_operator.manifests.front import Backends, base_url, grpc_service, http_service
 from din_operator.manifests.scheduler import Scheduler, lease_and_account, relief, scheduler_pod, serves_https
+from din_operator.manifests.sites import trusts_too_much
 from din_operator.plan.changes import Writes, outdated
 from din_operator.plan.leadership import Leadership, scheduler_pods
 from din_operator.plan.observed import ObservedNetwork
 from din_operator.plan.permission import objection_to_scheduler
-from din_operator.plan.pod_health import is_spent, lacks_room
+from din_operator.plan.pod_health import is_spent, lacks_room, waits_for_room_of
 from din_operator.plan.refresh import stamped
 from din_operator.settings import RuntimeSettings
 
@@ -93,8 +94,9 @@ def _plan_reliefs(seen: ObservedNetwork) -> list[Body]:
         office = Leadership(seen.family, release)
         if (leader := office.leader) and is_terminating(leader):
             # The room of an evicted one is seldom of use: its node is being emptied.
-            in_the_way = any(map(lacks_room, office.staying)) and not condition(leader, "DisruptionTarget")
-            if office.heir or in_the_way or release != serving:
+            is_evicted = condition(leader, "DisruptionTarget")
+            in_the_way = not is_evicted and any(waits_for_room_of(pod, leader) for pod in office.staying)
+            if office.heir or in_the_way or release != serving or trusts_too_much(leader, seen.network.spec):
                 reliefs.append(relief(seen.network, release, leader))
     return reliefs
 
@@ -114,7 +116,10 @@ def _scheduler(
 def _plan_pods(seen: ObservedNetwork, scheduler: Scheduler, now: datetime) -> Writes:
     spec, office = seen.network.spec, Leadership(seen.family, scheduler.release)
     leader = office.leader
-    usable = [pod for pod in office.staying if pod not in office.deposed and not is_spent(pod, now)]
+    living = [pod for pod in office.staying if pod not in office.deposed and not is_spent(pod, now)]
+    # Privacy comes before service: these go whether or not another can take over.
+    usable = [pod for pod in living if not trusts_too_much(pod, spec)]
+    exposed = [pod for pod in living if pod not in usable and (pod is leader or is_ready(pod))]
     # The schedulers of a release that is on its way out are not brought up to date.
     is_outgoing = scheduler.release != names.release_of(spec)
     current = [
@@ -125,7 +130,9 @@ def _plan_pods(seen: ObservedNetwork, scheduler: Scheduler, now: datetime) -> Wr
 
     # Requests wait at the successor while the leader drains, so no other pod may win the Lease.
     rivals = [pod for pod in office.pods if pod not in kept and office.stands_by(pod)]
-    can_hand_over = not rivals and any(office.stands_by(pod) or lacks_room(pod) for pod in kept)
+    can_hand_over = not rivals and any(
+        office.stands_by(pod) or any(waits_for_room_of(pod, old) for old in incumbents) for pod in kept
+    )
     wanted = spec.schedulers if leader in kept else 1
 
     # The spec's image may be a mistake. Until it has run, what serves is kept up with the one before it.
@@ -144,10 +151,10 @@ def _plan_pods(seen: ObservedNetwork, scheduler: Scheduler, now: datetime) -> Wr
     may_lack_lease = bool(new) or (leader is None and any(map(office.stands_by, kept)))
     # While the spec is refused, a pod that was given up could not be made again.
     is_refused = objection_to_scheduler(scheduler) is not None
-    spared = usable if is_refused else kept + incumbents + reserves
+    spared = exposed + (usable if is_refused else kept + incumbents + reserves)
     return Writes(
         create=[*(lease_and_account(scheduler) if may_lack_lease else []), *new],
-        delete=incumbents if can_hand_over and not is_refused else [],
+        delete=exposed + (incumbents if can_hand_over and not is_refused else []),
         kill=[pod for pod in office.staying if pod not in spared],
     )
 

@@ -9,7 +9,7 @@ from din.spec.model import SecretKey
 from din.spec.schema import Schema, rules
 
 KEY_VARIABLE = "DIN_CASCADE_KEY"
-# In a pod: the folder in which the operator says how to reach `network`, and its files.
+# In a pod: the folder in which the operator says how to reach the larger model, and its files.
 LINK_VARIABLE = "DIN_CASCADE_LINK"
 URL_FILE, KEY_FILE, CERTIFICATE_FILE = "url", "key", "tls.crt"
 
@@ -33,6 +33,11 @@ def _parts(url: str) -> re.Match[str]:
 
 def host_of(url: str) -> str:
     return _parts(url)[1].lower().rstrip(".")
+
+
+def is_key(text: str) -> bool:
+    """Whether a header can carry it."""
+    return text.isascii() and text.isprintable()
 
 
 def base_of(url: str) -> str:

@@ -20,6 +20,7 @@ from din.spec.cascade import (
     CascadeSettings,
     base_of,
     host_of,
+    is_key,
 )
 
 CONNECT_SECONDS = 5
@@ -32,19 +33,28 @@ class Link:
 
 
 def follow_link(settings: CascadeSettings) -> Callable[[], Link | None]:
-    """The function gives None while the operator has not linked the two networks."""
-    if settings.url:
-        client = _client(os.environ.get(KEY_VARIABLE, ""), by_proxy=not is_loopback(host_of(settings.url)))
-        link = Link(base_of(settings.url), client)
-        return lambda: link
-    if not (folder := os.environ.get(LINK_VARIABLE)):
+    """The function gives None while the operator provides no link."""
+    if folder := os.environ.get(LINK_VARIABLE):
+        files = [Path(folder, name) for name in (URL_FILE, KEY_FILE, CERTIFICATE_FILE)]
+        return Reread(files, lambda: _provided(settings, files)).get
+    if not settings.url:
         raise DinError("cascade.network needs the operator: outside a cluster, give cascade.url")
-    files = [Path(folder, name) for name in (URL_FILE, KEY_FILE, CERTIFICATE_FILE)]
-    return Reread(files, lambda: _provided(*map(_text, files))).get
+    link = _to_url(settings.url, os.environ.get(KEY_VARIABLE, ""))
+    return lambda: link
 
 
-def _provided(url: str, key: str, certificate: str) -> Link | None:
-    return Link(url, _client(key, by_proxy=False, pinned=certificate)) if url else None
+def _provided(settings: CascadeSettings, files: list[Path]) -> Link | None:
+    url, key, certificate = texts = [*map(_text, files)]
+    # The kubelet may swap the files between two reads, which would give one URL the key of another.
+    if not url or texts != [*map(_text, files)]:
+        return None
+    if settings.url:  # its other settings, such as the model's name, are for that URL alone
+        return _to_url(url, key) if url == settings.url else None
+    return Link(url, _client(key, by_proxy=False, pinned=certificate))
+
+
+def _to_url(url: str, key: str) -> Link:
+    return Link(base_of(url), _client(key, by_proxy=not is_loopback(host_of(url))))
 
 
 def _text(file: Path) -> str:
@@ -55,7 +65,7 @@ def _text(file: Path) -> str:
 
 
 def _client(key: str, by_proxy: bool, pinned: str = "") -> httpx2.AsyncClient:
-    if not ((key := key.strip()).isascii() and key.isprintable()):
+    if not is_key(key := key.strip()):
         raise DinError(f"{KEY_VARIABLE} has a line break or another character that no API key has")
     # A compressed reply could not be bounded as it comes.
     headers = {"content-type": "application/json", "accept-encoding": "identity"}
