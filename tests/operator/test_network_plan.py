@@ -89,6 +89,7 @@ def test_the_edits_cover_every_field_that_can_change():
         *EDITS,
         *SETTINGS,
         "cascade",
+        "draft",
         "prefill",
         "schedulers",
         "tlsSecret",
