@@ -134,6 +134,8 @@ class Batcher:
             depth += stages > 1 and 2 * len(members) >= (stages + 1) * path.replicas[0].step_tokens
             if decoders or not is_awaited:  # a token would queue behind more prompts
                 depth = max(depth, self._preferences.micro_batches(path.replicas, decoders))
+            if path.urgent:  # prompts keep the stages busy too, and each further step reads the weights again
+                depth = max(1, depth - self._busy[path._replace(urgent=False)])
             share = math.ceil(len(members) / depth)
             # Where nobody waits for a token, one more hides the trip through the scheduler.
             for _ in range(depth + (not is_awaited) - self._busy[path]):
