@@ -4,7 +4,7 @@ TORCH_INDEX ?=
 BIN := .venv/bin
 INSTALLED := .venv/.installed
 # Several times as fast as pip. It reads none of pip's settings: name a mirror in UV_DEFAULT_INDEX.
-INSTALL := $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
+INSTALL := UV_HTTP_TIMEOUT=300 $(BIN)/uv pip install --quiet --python $(BIN)/python --constraint constraints.txt
 # The rest is compiled at once, because e2e's pods mount torch where they cannot write.
 SELDOM_IMPORTED := /(tests?|testing|transformers/models)/
 # Or each process that a test starts would compile DIN again.

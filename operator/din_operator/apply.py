@@ -55,6 +55,10 @@ async def _write_the_rest(api: Api, cache: Cache, writes: Writes) -> None:
         await _refuse_to_adopt(api, body)
         _announce("applying", body)
         await cache.catch_up(await api.apply(body))
+    for body in writes.patch:  # before anything that may be refused
+        _announce("annotating", body)
+        if patched := await api.patch(body):
+            await cache.catch_up(patched)
     for body in writes.kill:  # before their group goes: a kubelet may not cut short a drain that has begun
         _announce("killing", body)
         await api.delete(body, KILL_GRACE_SECONDS)
@@ -64,10 +68,6 @@ async def _write_the_rest(api: Api, cache: Cache, writes: Writes) -> None:
     for body in writes.create:
         if await _create(api, cache, body):
             _announce("created", body)
-    for body in writes.patch:
-        _announce("annotating", body)
-        if patched := await api.patch(body):
-            await cache.catch_up(patched)
 
 
 async def _create(api: Api, cache: Cache, body: Body) -> bool:

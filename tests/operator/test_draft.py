@@ -36,7 +36,8 @@ def test_a_draft_replaces_only_the_scheduler_which_asks_for_its_room():
 def test_its_token_goes_to_the_scheduler_alone():
     world = World(draft={"model": SMALL | {"tokenSecret": {"name": "hub"}}})
     world.settle()
-    assert ('secret "hub" not found' in world.condition().message, world.schedulers) == (True, [])
+    assert 'secret "hub" not found' in world.condition().message
+    assert "draft" not in option(world.schedulers[0], "settings")
     world.put(secret("hub", {"token": b"hf_abc"}))
     world.settle()
     variables = {each["name"]: each for each in container_of(world)["env"]}
@@ -50,7 +51,8 @@ def test_its_volume_is_mounted_apart_from_the_models():
     world = World(model=on_volume("/models"), draft={"model": on_volume("/models/small")})
     world.hub["/models"] = PROFILE
     world.settle()
-    assert (world.condition().reason, world.schedulers) == ("Refused", [])
+    assert world.condition().reason == "Refused"
+    assert "draft" not in json.dumps(world.schedulers)
     assert "spec.draft.model.path must lie apart" in world.condition().message
     world.edit(draft={"model": on_volume("/data/small", subPath="small")})
     world.settle()

@@ -108,6 +108,14 @@ def test_a_leader_gives_up_its_room_only_to_a_successor_that_would_fit_there(edi
     assert (leader not in world.schedulers) == helps
 
 
+def test_a_leader_is_relieved_when_its_namespace_is_being_deleted(leaving):
+    world, leader, _ = leaving
+    message = "unable to create new content in namespace default because it is being terminated"
+    world.all("InferenceNetwork")[0]["status"]["conditions"][0] |= {"reason": "Refused", "message": message}
+    world.pass_over_network()
+    assert relieved(world) == [name_of(leader)]
+
+
 def test_a_leader_is_relieved_when_callers_get_another_model(world):
     (leader,) = world.reached_by("chat")
     world.lingers = lambda pod: pod is leader

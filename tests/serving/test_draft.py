@@ -80,9 +80,10 @@ def right_guesses(network):
 
 
 def test_no_option_gives_another_answer_with_a_draft(checkpoint, expected, small, connections, monkeypatch):
-    # Short steps leave guesses for others to follow with, which a stage without delay would not wait for.
+    # Short steps leave guesses for others to follow with, and the last stage waits for them.
     monkeypatch.setattr(drafter, "MAX_GUESSES", 2)
     monkeypatch.setattr(drafter, "LEAST_CHANCE", 0.02)
+    monkeypatch.setattr(drafter, "NEWS", 0)
     prompt, steps = random_prompt(12), []
     asks = [
         {"logprobs": 2, "echo": True},
@@ -93,9 +94,15 @@ def test_no_option_gives_another_answer_with_a_draft(checkpoint, expected, small
     with Network(checkpoint(), 1) as plain:
         wanted = [plain.complete(prompt, 70, **ask).choices for ask in asks]
     with drafted(checkpoint(), small, speculation="ngram") as network:
-        network.scheduler.service.network.engine.batcher.hooks.launching.append(steps.append)
-        for executor in network.executors.values():
-            Gate(executor).delay = 0.004
+        batcher, stage = network.scheduler.service.network.engine.batcher, network.executors["stage1"].stage
+        batcher.hooks.launching.append(steps.append)
+        batcher.speculator._room, run = 2, stage.run
+
+        def run_once_the_draft_rests(*arguments):
+            eventually(lambda: not batcher.speculator._call_tokens)
+            return run(*arguments)
+
+        stage.run = run_once_the_draft_rests
         assert network.generate(prompt, 70) == expected(prompt, 70)
         for ask, choices in zip(asks, wanted, strict=True):
             before = right_guesses(network)

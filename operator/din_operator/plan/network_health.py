@@ -50,7 +50,6 @@ def judge_network(
         gap = gap._replace(message=f"{gap.message}; raise spec.replicas, or write ShardGroups that hold them")
     ready = (
         obstacle
-        or _unusable_draft(office.description)
         or _unready_group(seen, status, office.description)
         or (
             Verdict(Reason.ROLLING_OUT, "the old executors serve until the new ones can")
@@ -66,6 +65,7 @@ def judge_network(
             else None
         )
         or unready_valkey(seen, now)
+        or _unusable_draft(office.description)
         or _unready_draft(office.description)
         or (_ASLEEP if _is_at_zero(status) else None)
         or Verdict(Reason.READY, "every executor is loaded and attached" + _scaled_by_hand(seen, status))

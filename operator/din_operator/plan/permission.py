@@ -6,6 +6,7 @@ objection, and those that run are left alone.
 
 import re
 from collections.abc import Iterable
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
@@ -56,11 +57,19 @@ def objection_to_scheduler(scheduler: Scheduler) -> Verdict | None:
     return (
         _schedulers_secrets(network, secrets)
         or _model(scheduler.source, secrets, settings)
-        or _draft(network.spec.draft, scheduler.source, secrets, settings)
         or _image(scheduler.image if scheduler.image == network.spec.image else None, settings)
         or _tolerations(network.spec.tolerations, settings)
         or empty_site(network.spec, [network.spec.scheduler_site])
     )
+
+
+def without_refused_draft(scheduler: Scheduler) -> Scheduler:
+    """A network serves as well without one, and `objection_to_network` says why."""
+    network = scheduler.network
+    if not _draft(network.spec.draft, scheduler.source, scheduler.secrets, scheduler.settings):
+        return scheduler
+    spec = network.spec.model_copy(update={"draft": None})
+    return replace(scheduler, network=network.model_copy(update={"spec": spec}))
 
 
 def objection_to_executor(executor: Executor, secrets: Secrets, settings: RuntimeSettings) -> Verdict | None:

@@ -25,10 +25,12 @@ from din_operator.manifests.sites import trusts_too_much
 from din_operator.plan.changes import Writes, outdated
 from din_operator.plan.leadership import Leadership, scheduler_pods
 from din_operator.plan.observed import ObservedNetwork
-from din_operator.plan.permission import objection_to_scheduler
+from din_operator.plan.permission import objection_to_scheduler, without_refused_draft
 from din_operator.plan.pod_health import is_spent, lacks_room, waits_for_room_of
 from din_operator.plan.refresh import stamped
 from din_operator.settings import RuntimeSettings
+
+NAMESPACE_ENDS = "because it is being terminated"
 
 
 def serving_release(seen: ObservedNetwork, status: NetworkStatus) -> str:
@@ -90,13 +92,16 @@ def plan_schedulers(seen: ObservedNetwork, settings: RuntimeSettings, now: datet
 def _plan_reliefs(seen: ObservedNetwork) -> list[Body]:
     """A leader that is asked to stop lingers until it gets one. They are written after the Services."""
     reliefs, serving = [], serving_release(seen, seen.network.status)
+    # A namespace that is being deleted loses its pods first, and shows only by refusing their successors.
+    is_ending = any(NAMESPACE_ENDS in each.message for each in seen.network.status.conditions)
     for release in sorted({label(pod, names.RELEASE_LABEL) for pod in scheduler_pods(seen.family)}):
         office = Leadership(seen.family, release)
         if (leader := office.leader) and is_terminating(leader):
             # The room of an evicted one is seldom of use: its node is being emptied.
             is_evicted = condition(leader, "DisruptionTarget")
-            in_the_way = not is_evicted and any(waits_for_room_of(pod, leader) for pod in office.staying)
-            if office.heir or in_the_way or release != serving or trusts_too_much(leader, seen.network.spec):
+            in_the_way = not is_evicted and any(map(lacks_room, office.staying))
+            is_unwanted = is_ending or release != serving or trusts_too_much(leader, seen.network.spec)
+            if office.heir or in_the_way or is_unwanted:
                 reliefs.append(relief(seen.network, release, leader))
     return reliefs
 
@@ -109,7 +114,9 @@ def _scheduler(
     for service in seen.family.services:
         if name_of(service) == name and controller_uid(service) == seen.network.metadata.uid:
             image = seen.network.spec.image or settings.cpu_image
-            return Scheduler(seen.network, settings, model, service, image, seen.family.secrets)
+            return without_refused_draft(
+                Scheduler(seen.network, settings, model, service, image, seen.family.secrets)
+            )
     return None
 
 

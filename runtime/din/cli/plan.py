@@ -36,6 +36,8 @@ def show_plan(spec: NetworkSpec, machines_file: Path | None) -> None:
             spec = with_scheduler_at(spec, machines[0].site, trusted=False)
         plans = plan_apart(spec, profile, machines)
     print_plan(spec, profile, plans, _unmeasured(machines, plans))
+    if spec.draft:
+        print("The draft is not counted: it needs memory of its own on the scheduler's machine.")
 
 
 def show_cluster_plan(spec: NetworkSpec, manifest: Path | None) -> None:

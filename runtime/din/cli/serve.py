@@ -71,6 +71,8 @@ class Serve(Supervisor):
         if opened.profile is None:
             raise DinError(opened.model_error)
         self._opened = True
+        if draft := self._spec.draft:
+            self._display.announce(f"Opening the draft {draft.model.source}", waits=True)
         self._draft_memory = await self._await_draft("loading", "ready")
         self._scheduler_options["revision"] = crew.revision = opened.profile.revision
         await self._lookout.until(await self._staff(opened.profile, tasks))
