@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import count, islice
 
 from din.scheduling.fairness import displaced_by, in_turn, last_in_turn
@@ -187,9 +187,9 @@ class Batcher:
         for replica in self.replicas:
             replica.pool.withdraw(request.page_names)
 
-    def longest_welcome(self, without: Replica | None = None) -> int:
+    def longest_welcome(self, without: Callable[[Replica], bool] = lambda _: False) -> int:
         """As `longest`, on replicas that are not avoided."""
-        others = (each for each in self.replicas if each is not without and not each.avoided)
+        others = (each for each in self.replicas if not (each.avoided or without(each)))
         return longest_request(others, self.layer_count)
 
     def live_steps(self) -> list[Step]:
@@ -197,7 +197,7 @@ class Batcher:
         return [step for step in self.in_flight.values() if step.id not in self._void]
 
     def can_do_without(self, replica: Replica) -> bool:
-        return self.longest_welcome(without=replica) > 0
+        return self.longest_welcome(without=lambda each: each is replica) > 0
 
     def _take(self, entry: Entry, drawn: list[int], scores: list[Score]) -> None:
         """A draw counts only if every guess before it was right."""

@@ -10,6 +10,7 @@ from din.scheduling.replica import Replica
 from din.transport.din_pb2 import LinkMeasure
 
 SCHEDULER = ""  # in place of an executor's name
+INSTANT = LinkMeasure()  # for a link within a site
 # For a link between sites that has yet to be measured.
 ASSUMED = LinkMeasure(round_trip_ms=50)
 # A link is compared with its best of this many measures, so what lasts ten minutes becomes usual.
@@ -48,17 +49,17 @@ class LinkMap(dict[tuple[str, str], Link]):
 
     def to_scheduler(self, name: str) -> LinkMeasure:
         link = self.get((name, SCHEDULER))
-        return link.measure if link else LinkMeasure()
+        return link.measure if link else INSTANT
 
     def between(self, sender: Replica | None, receiver: Replica | None) -> LinkMeasure:
         """None is the scheduler. A link within a site takes no time."""
         if sender and receiver:
             if sender.site == receiver.site:
-                return LinkMeasure()
+                return INSTANT
             link = self.get((sender.name, receiver.name))
             return link.measure if link else ASSUMED
         end = sender or receiver
-        return self.to_scheduler(end.name) if end else LinkMeasure()
+        return self.to_scheduler(end.name) if end else INSTANT
 
     def one_way_ms(self, sender: Replica | None, receiver: Replica | None) -> float:
         return float(self.between(sender, receiver).round_trip_ms / 2)

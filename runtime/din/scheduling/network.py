@@ -15,7 +15,7 @@ from din.scheduling.link_map import LinkMap
 from din.scheduling.pages import PagePool
 from din.scheduling.registry import Member, Registry
 from din.scheduling.replica import Replica
-from din.scheduling.routes import first_gap, longest_request
+from din.scheduling.routes import first_gap
 from din.scheduling.sites.link_watch import LinkWatch
 from din.scheduling.sites.privacy import Privacy
 from din.scheduling.takeover import cover_gap, hand_back
@@ -237,8 +237,7 @@ class Network:
         def is_needed() -> bool:
             if member.role is Role.PREFILL or not member.replica:
                 return False
-            elsewhere = (r for r in self.engine.batcher.replicas if r.site != member.site and not r.avoided)
-            return not longest_request(elsewhere, self.profile.layer_count)
+            return not self.engine.batcher.longest_welcome(without=lambda each: each.site == member.site)
 
         while True:
             reason, culprit = await check_until_lost(

@@ -6,7 +6,7 @@ from typing import Annotated, Self
 from pydantic import ConfigDict, Field, StrictInt, field_validator, model_validator
 
 from din.spec.model import SecretKey
-from din.spec.schema import Schema, rules
+from din.spec.schema import NetworkName, Schema, rules
 
 KEY_VARIABLE = "DIN_CASCADE_KEY"
 # In a pod: the folder in which the operator says how to reach the larger model, and its files.
@@ -54,7 +54,7 @@ class CascadeSettings(Schema):
         )
     )
 
-    network: Annotated[str, Field(max_length=48, pattern="^[a-z]([-a-z0-9]*[a-z0-9])?$")] | None = None
+    network: NetworkName | None = None
     """An InferenceNetwork in the same namespace. The operator provides the key and the NetworkPolicy."""
     url: Annotated[str, Field(max_length=1024, pattern=_URL)] | None = None
     """The base URL of an OpenAI-compatible API, such as `https://api.example.com/v1`."""

@@ -9,12 +9,17 @@ from din.spec.layers import LayerRange
 from din.spec.model import ModelSpec, WeightCache
 from din.spec.quantity import MEMORY_PATTERN
 from din.spec.scheduling import SchedulerSettings
-from din.spec.schema import ApiVersion, ObjectName, Schema, rules
+from din.spec.schema import (
+    MAX_NETWORK_NAME,
+    NETWORK_NAME_PATTERN,
+    ApiVersion,
+    NetworkName,
+    ObjectName,
+    Schema,
+    rules,
+)
 from din.spec.sites import SiteNameOrEmpty
 from din.spec.status import NetworkStatus, ShardGroupStatus
-
-# Leaves room for the suffixes of its children, whose names must fit in a label's 63 characters.
-MAX_NETWORK_NAME = 48
 
 MAX_RANKS = 64
 
@@ -41,7 +46,6 @@ _EXECUTOR_RULES = (
 )
 
 _Ranks = Annotated[StrictInt, Field(ge=1, le=MAX_RANKS)]
-_NETWORK_NAME = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
 
 
 class Metadata(Schema):
@@ -218,7 +222,7 @@ class InferenceNetwork(Schema):
     model_config = ConfigDict(
         json_schema_extra=rules(
             (
-                f"self.metadata.name.matches('{_NETWORK_NAME}') "
+                f"self.metadata.name.matches('{NETWORK_NAME_PATTERN}') "
                 f"&& size(self.metadata.name) <= {MAX_NETWORK_NAME}",
                 "the name is also its Service's: start it with a letter, use no dots, "
                 f"and keep it to {MAX_NETWORK_NAME} characters",
@@ -242,7 +246,7 @@ class ShardGroupSpec(ExecutorSettings):
         )
     )
 
-    network: Annotated[str, Field(max_length=MAX_NETWORK_NAME, pattern=_NETWORK_NAME)]
+    network: NetworkName
     """The InferenceNetwork, in the same namespace, whose model and scheduler the executors use."""
     layer_start: Annotated[StrictInt, Field(ge=0)]
     """The first layer, counted from 0."""

@@ -10,8 +10,13 @@ API_VERSION: str = get_args(ApiVersion)[0]
 GROUP, VERSION = API_VERSION.split("/")
 RULES_KEY = "x-kubernetes-validations"
 
-_DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-ObjectName = Annotated[str, Field(max_length=253, pattern=rf"^{_DNS_LABEL}(\.{_DNS_LABEL})*$")]
+DNS_LABEL = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+ObjectName = Annotated[str, Field(max_length=253, pattern=rf"^{DNS_LABEL}(\.{DNS_LABEL})*$")]
+
+# Leaves room for the suffixes of its children, whose names must fit in a label's 63 characters.
+MAX_NETWORK_NAME = 48
+NETWORK_NAME_PATTERN = "^[a-z]([-a-z0-9]*[a-z0-9])?$"
+NetworkName = Annotated[str, Field(max_length=MAX_NETWORK_NAME, pattern=NETWORK_NAME_PATTERN)]
 
 
 class Schema(BaseModel):

@@ -4,11 +4,10 @@ from typing import Annotated, Literal
 
 from pydantic import Field, StrictInt
 
-from din.spec.schema import Schema
+from din.spec.schema import DNS_LABEL, Schema
 
-_NAME = "[a-z0-9]([-a-z0-9]*[a-z0-9])?"
-SiteName = Annotated[str, Field(max_length=63, pattern=f"^{_NAME}$")]
-SiteNameOrEmpty = Annotated[str, Field(max_length=63, pattern=f"^({_NAME})?$")]
+SiteName = Annotated[str, Field(max_length=63, pattern=f"^{DNS_LABEL}$")]
+SiteNameOrEmpty = Annotated[str, Field(max_length=63, pattern=f"^({DNS_LABEL})?$")]
 
 
 class Site(Schema):
