@@ -1,0 +1,1 @@
+"""Trains an adapter on the stages that serve the model."""
