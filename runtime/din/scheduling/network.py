@@ -11,8 +11,10 @@ from din.scheduling.checkups import check_until_lost, seconds_stuck
 from din.scheduling.copying.traffic import Traffic
 from din.scheduling.cuts import Cuts
 from din.scheduling.engine import Engine
+from din.scheduling.hooks import Hook
 from din.scheduling.link_map import LinkMap
 from din.scheduling.pages import PagePool
+from din.scheduling.recoveries import Recoveries
 from din.scheduling.registry import Member, Registry
 from din.scheduling.replica import Replica
 from din.scheduling.routes import first_gap
@@ -48,6 +50,9 @@ class Network:
             role: Engine(profile, settings, self, secrets.randbits(64), self.links) for role in Role
         }
         self.engine = self.engines[Role.DECODE]  # the one that callers' requests go to
+        self.recoveries = Recoveries(lambda: self.engine.batcher.longest > 0)
+        self.on_lost = Hook[[Member, str]]([self.recoveries.note_loss])  # with the reason
+        self.on_enlisted = Hook[[Member]]([self.recoveries.note_arrival])
         self.link_watch = LinkWatch(
             settings.scheduler_site, self.links, self.registry, self.engines.values(), on_change
         )
@@ -161,6 +166,8 @@ class Network:
         if member.replica:
             self.engines[member.role].remove_replica(member.replica, reason)
             self.traffic.forget(member.replica)
+        if lost:
+            self.on_lost(member, reason)
         self.link_watch.assign()
         self._plan_takeover()
         self._on_change()
@@ -218,6 +225,7 @@ class Network:
         member.progress = din_pb2.Progress(activity="ready")
         self._clear(member)
         self.engines[member.role].add_replica(member.replica)
+        self.on_enlisted(member)
         self.link_watch.assign()
         self._has_served |= self.missing() is None
         self._reassign(hand_back(self.profile, self._staying()))
