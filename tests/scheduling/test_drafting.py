@@ -26,17 +26,17 @@ def followers(simulation):
 def test_a_good_draft_saves_most_trips_and_a_useless_one_is_hardly_asked():
     good = finished(DraftedSimulation((0, 3), wrong_every=999), (100, 150))
     assert len(good.steps) < 30
-    assert good.batcher.right_guesses == good.batcher.guesses > 120
+    assert good.batcher.guessing.right == good.batcher.guessing.made > 120
     useless = finished(DraftedSimulation((0, 3), wrong_every=1, token_ms=50), (10, 150))
-    assert useless.batcher.right_guesses == 0
-    assert useless.batcher.guesses < 75
+    assert useless.batcher.guessing.right == 0
+    assert useless.batcher.guessing.made < 75
 
 
 def test_dearer_tokens_are_guessed_more_sparingly():
     cheap, dear = (
         finished(DraftedSimulation((0, 3), wrong_every=3, token_ms=ms), (10, 200)) for ms in (1, 200)
     )
-    assert dear.batcher.guesses < cheap.batcher.guesses / 1.5
+    assert dear.batcher.guessing.made < cheap.batcher.guessing.made / 1.5
 
 
 def test_only_a_lone_request_has_steps_that_follow_one_another():
@@ -45,15 +45,15 @@ def test_only_a_lone_request_has_steps_that_follow_one_another():
     pair = DraftedSimulation(*STAGES)
     requests = [pair.submit(10, 100) for _ in range(2)]
     pair.run(until=lambda: any(request.ending for request in requests))
-    assert pair.batcher.right_guesses
+    assert pair.batcher.guessing.right
     assert not followers(pair)[1:]  # but for one, now that the other has ended
 
 
 def test_a_full_batch_is_not_drafted_for():
     simulation = finished(DraftedSimulation((0, 3), token_ms=25), (10, 60))
-    calls, guesses = len(simulation.calls), simulation.batcher.guesses
+    calls, guesses = len(simulation.calls), simulation.batcher.guessing.made
     finished(simulation, *[(2, 20)] * 32)
-    assert (len(simulation.calls), simulation.batcher.guesses) == (calls, guesses)
+    assert (len(simulation.calls), simulation.batcher.guessing.made) == (calls, guesses)
 
 
 def test_a_draft_that_does_not_answer_is_waited_for_once():
@@ -93,7 +93,7 @@ def test_a_void_step_that_is_overtaken_spoils_nothing():
         simulation.schedule()
         links = simulation.busy_links()
         queue = simulation.links[last]
-        if len(queue) > 1 and queue[0][0].id in simulation.batcher._void and links == [last]:
+        if len(queue) > 1 and queue[0][0].id in simulation.batcher.in_flight.void and links == [last]:
             queue.rotate(-1)
             overtaken += 1
             while queue:
@@ -145,7 +145,7 @@ def test_whatever_happens_every_token_is_right_and_no_page_leaks(seed):
                 batcher.abandon_steps()
     batcher.abandon_steps()
     finished(simulation)
-    assert not (batcher.requests or batcher.in_flight or batcher._busy)
+    assert not (batcher.requests or batcher.in_flight or batcher.in_flight.on_path)
     assert all(map(simulation.is_right, simulation.prompts))
 
 

@@ -96,10 +96,10 @@ def test_no_option_gives_another_answer_with_a_draft(checkpoint, expected, small
     with drafted(checkpoint(), small, speculation="ngram") as network:
         batcher, stage = network.scheduler.service.network.engine.batcher, network.executors["stage1"].stage
         batcher.hooks.launching.append(steps.append)
-        batcher.speculator._room, run = 2, stage.run
+        batcher.guessing.speculator._room, run = 2, stage.run
 
         def run_once_the_draft_rests(*arguments):
-            eventually(lambda: not batcher.speculator._call_tokens)
+            eventually(lambda: not batcher.guessing.speculator._call_tokens)
             return run(*arguments)
 
         stage.run = run_once_the_draft_rests

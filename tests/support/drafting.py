@@ -19,7 +19,9 @@ class DraftedSimulation(Simulation):
         super().__init__(*ranges, **options)
         self.calls = []
         self.small = Replica("small", "", LayerRange(0, 0), 48, PagePool(small_pages, small_pages))
-        self.batcher.speculator = self.drafter = Drafter(self.batcher, self.small, context, self._call)
+        self.batcher.guessing.speculator = self.drafter = Drafter(
+            self.batcher, self.small, context, self._call
+        )
         self.batcher.hooks.scheduling.append(self.drafter.review)
         self._model = FakeExecutor(LayerRange(0, LAYERS - 1))
         self._wrong_every, self._token_ms = wrong_every, token_ms

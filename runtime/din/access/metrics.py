@@ -40,8 +40,8 @@ class Metrics(Collector):
             "din_requests_waiting", "Requests that have none", len(batcher.requests) - running
         )
         yield CounterMetricFamily("din_preemptions", "Requests that gave up their KV", batcher.preemptions)
-        yield CounterMetricFamily("din_guesses", "Tokens guessed by speculation", batcher.guesses)
-        yield CounterMetricFamily("din_right_guesses", "Those that were right", batcher.right_guesses)
+        yield CounterMetricFamily("din_guesses", "Tokens guessed by speculation", batcher.guessing.made)
+        yield CounterMetricFamily("din_right_guesses", "Those that were right", batcher.guessing.right)
         used = GaugeMetricFamily("din_kv_pages_used", "KV pages in use", labels=["executor"])
         size = GaugeMetricFamily("din_kv_pages", "KV pages in all", labels=["executor"])
         computed = CounterMetricFamily(

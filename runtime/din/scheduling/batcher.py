@@ -1,17 +1,20 @@
 """Continuous batching over a pipeline. Holds no tensor, does no I/O and reads no clock."""
 
 import math
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from itertools import count, islice
 
 from din.scheduling.fairness import displaced_by, in_turn, last_in_turn
-from din.scheduling.filling import Speculator, fill_step, follow_up
+from din.scheduling.filling import fill_step
+from din.scheduling.flight import InFlight
 from din.scheduling.hooks import Hooks
+from din.scheduling.micro_batches import depth_of
 from din.scheduling.replica import Holding, Replica
 from din.scheduling.request import Ending, Need, Request
 from din.scheduling.router import Preferences, Router
 from din.scheduling.routes import cheapest_route, longest_request
+from din.scheduling.speculation import Guessing
 from din.scheduling.step import Entry, Path, Step
 from din.transport.din_pb2 import Score
 from din.transport.steps import INVALID_TOKEN, PAGE_TOKENS, pages_for
@@ -26,23 +29,19 @@ class Batcher:
         self.longest = 0  # the most tokens that one request may have; 0 while there is no route
         self.requests: dict[Request, int] = {}  # unfinished and numbered, oldest first
         self.running: set[Request] = set()  # those with a whole route
-        self.in_flight: dict[int, Step] = {}
+        self.in_flight = InFlight()
         self.epoch = 0
         self.preemptions = 0
-        self.guesses = self.right_guesses = 0
-        self.speculator = Speculator()
+        self.guessing = Guessing(self.in_flight)
         self.hooks = Hooks()
         self._preferences = preferences or Preferences()
         self._router = Router(layer_count, self._preferences)
         self._has_sites = False
         self._numbers = count()
         self._residents: dict[Replica, set[Request]] = {}
-        self._busy: Counter[Path] = Counter()  # steps in flight
         # Only requests on these are looked at, so that a step's cost does not grow with the network.
         self._stirred: set[Replica] = set()
         self._cramped: set[Request] = set()  # they wait for pages that a step in flight still names
-        self._void: dict[int, Step] = {}  # in flight, but built on a guess that has proved wrong
-        self._step_ids = count()
         self._turns = count(1)
         self._last_turns: dict[str, int] = {}  # by tenant
 
@@ -111,47 +110,28 @@ class Batcher:
                 self._grow(request)
         if not self._cramped:
             self._admit()
-        paths: dict[Path, list[tuple[Request, Need]]] = defaultdict(list)
-        for request in self._stirred_requests():
-            if not request.holds:
-                need = request.need()
-                # Requests that came together can share what the first of them has computed since.
-                if not request.ahead and need.goal - need.start > PAGE_TOKENS:
-                    request.reuse_pages()
-                    need = request.need()
-                replicas = tuple(holding.replica for holding in need.hops)
-                urgent = self._has_sites and need.is_decoding and len({each.site for each in replicas}) > 1
-                paths[Path(replicas, need.source is not None, urgent)].append((request, need))
-        self._stirred.clear()
+        paths = self._ready_by_path()
         steps = []
         for path in sorted(paths, key=lambda path: not path.urgent):
             members = paths[path]
             decoders = sum(need.is_decoding for _, need in members)
             is_awaited = bool(decoders) or path._replace(urgent=True) in paths
-            # A micro-batch for every stage, and more for slow links, with equal shares of the requests.
-            depth = stages = len(path.replicas)
-            # With one more, a stage that is held up stops no other. That pays once each is half a full step.
-            depth += stages > 1 and 2 * len(members) >= (stages + 1) * path.replicas[0].step_tokens
-            if decoders or not is_awaited:  # a token would queue behind more prompts
-                depth = max(depth, self._preferences.micro_batches(path.replicas, decoders))
-            if path.urgent:  # prompts keep the stages busy too, and each further step reads the weights again
-                depth = max(1, depth - self._busy[path._replace(urgent=False)])
+            busy, for_links = self.in_flight.on_path, self._preferences.micro_batches
+            depth = depth_of(path, len(members), decoders, is_awaited, busy, for_links)
             share = math.ceil(len(members) / depth)
             # Where nobody waits for a token, one more hides the trip through the scheduler.
-            for _ in range(depth + (not is_awaited) - self._busy[path]):
-                if not (entries := fill_step(members, share, path, is_awaited, self.speculator)):
+            for _ in range(depth + (not is_awaited) - busy[path]):
+                if not (entries := fill_step(members, share, path, is_awaited, self.guessing.speculator)):
                     break
                 steps.append(self._launch(path, entries))
                 members = [(request, request.need()) for request, _ in members]
-            while len(members) == 1 and (entries := follow_up(members[0][0], self.speculator)):
-                if self._could_overtake(members[0][0], path):
-                    break
+            while len(members) == 1 and (entries := self.guessing.follow_up(members[0][0], path)):
                 steps.append(self._launch(path, entries))
         return steps
 
     def complete(self, step_id: int, tokens: Sequence[int], scores: Iterable[Score] = ()) -> list[Request]:
         """Takes a step's result, and returns the requests that got a token or ended."""
-        if self._skips_tokens(step_id):
+        if self.in_flight.has_overtaken(step_id):
             self.abandon_steps()
         drawn, scores, changed = iter(tokens), iter(scores), []
         for entry in self._land(step_id):
@@ -192,10 +172,6 @@ class Batcher:
         others = (each for each in self.replicas if not (each.avoided or without(each)))
         return longest_request(others, self.layer_count)
 
-    def live_steps(self) -> list[Step]:
-        """Those in flight that are not void, the oldest first."""
-        return [step for step in self.in_flight.values() if step.id not in self._void]
-
     def can_do_without(self, replica: Replica) -> bool:
         return self.longest_welcome(without=lambda each: each is replica) > 0
 
@@ -210,12 +186,9 @@ class Batcher:
             right += 1
         if request.scoring:
             request.scoring.scores += scores[: given + len(request.tokens) - known]
-        self.guesses += len(entry.guesses)
-        self.right_guesses += right
         computed = entry.end - len(entry.guesses) + right
         request.ahead -= entry.tokens
-        if request.ahead and entry.draws:
-            self._judge_followers(entry)
+        self.guessing.judge(entry, right)
         request.furthest = max(request.furthest, computed)
         for holding in entry.need.holdings:
             holding.advance(computed, request.page_names)
@@ -226,66 +199,30 @@ class Batcher:
         if ending:
             self.finish(request, ending, OVERFLOW if ending is Ending.FAILED else "")
 
-    def _could_overtake(self, request: Request, path: Path) -> bool:
-        """A prompt's last token goes behind its chunks, and is in flight when decoding begins."""
-        others = (step for step in self.in_flight.values() if step.path != path)
-        return path.urgent and any(entry.request is request for step in others for entry in step.entries)
-
-    def _judge_followers(self, landed: Entry) -> None:
-        """Void steps still write their KV, where later ones overwrite it."""
-        request, holding = landed.request, landed.need.holdings[0]
-        steps = [step for step in self.live_steps() if step.entries[0].need.holdings[0] is holding]
-        first = steps[0].entries[0]
-        if request.tokens[first.need.start + 1 - len(first.assumed) :] != first.assumed:
-            request.ahead = 0
-            for step in steps:
-                self.guesses += 1 + len(step.entries[0].guesses)
-                self._void[step.id] = step
-                self._free_place(step)
-        else:
-            self.guesses += 1
-            self.right_guesses += 1
-
-    def _skips_tokens(self, step_id: int) -> bool:
-        """An earlier step was lost with a link, and this one overtook the news of that."""
-        if step_id not in self.in_flight or step_id in self._void:
-            return False
-        entries = self.in_flight[step_id].entries
-        for void in self._void.values():  # it may yet overwrite what this one wrote
-            if void.id < step_id and any(each.request is void.entries[0].request for each in entries):
-                return True
-        starts = ((entry.need.start, entry.need.holdings[0]) for entry in entries)
-        return any(start != holding.computed and not holding.released for start, holding in starts)
+    def _ready_by_path(self) -> dict[Path, list[tuple[Request, Need]]]:
+        paths: dict[Path, list[tuple[Request, Need]]] = defaultdict(list)
+        for request in self._stirred_requests():
+            if not request.holds:
+                need = request.need()
+                # Requests that came together can share what the first of them has computed since.
+                if not request.ahead and need.goal - need.start > PAGE_TOKENS:
+                    request.reuse_pages()
+                    need = request.need()
+                replicas = tuple(holding.replica for holding in need.hops)
+                urgent = self._has_sites and need.is_decoding and len({each.site for each in replicas}) > 1
+                paths[Path(replicas, need.source is not None, urgent)].append((request, need))
+        self._stirred.clear()
+        return paths
 
     def _launch(self, path: Path, entries: list[Entry]) -> Step:
-        for entry in entries:
-            entry.request.ahead += entry.tokens
-            entry.request.began = True
-            for holding in entry.need.hops:
-                holding.steps += 1
-        step = Step(next(self._step_ids), self.epoch, path, entries)
-        self.in_flight[step.id] = step
-        self._busy[path] += 1
-        self.hooks.launching(step)
+        self.hooks.launching(step := self.in_flight.launch(self.epoch, path, entries))
         return step
 
     def _land(self, step_id: int) -> list[Entry]:
-        """Returns the entries that count."""
-        if (step := self.in_flight.pop(step_id, None)) is None:
+        if (step := self.in_flight.get(step_id)) is None:
             return []
         self._stir(step.path.replicas)
-        for entry in step.entries:
-            for holding in entry.need.hops:
-                holding.step_ended()
-        if self._void.pop(step_id, None):
-            return []
-        self._free_place(step)
-        return step.entries
-
-    def _free_place(self, step: Step) -> None:
-        self._busy[step.path] -= 1
-        if not self._busy[step.path]:
-            del self._busy[step.path]
+        return self.in_flight.land(step)
 
     def _keep_only(self, request: Request, kept: list[Holding]) -> None:
         self.stir(request)  # those beside it get larger shares

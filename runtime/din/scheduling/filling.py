@@ -5,8 +5,9 @@ import math
 from din.scheduling.fairness import share_out
 from din.scheduling.replica import FIXED_SHARE
 from din.scheduling.request import Need, Request
+from din.scheduling.speculation import Speculator, with_room
 from din.scheduling.step import Entry, Path
-from din.transport.steps import MAX_STEP_SEQUENCES, MAX_STEP_TOKENS, PAGE_TOKENS, pages_for
+from din.transport.steps import MAX_STEP_SEQUENCES, MAX_STEP_TOKENS, PAGE_TOKENS
 
 # However cheap a token is, a guess with less chance than this is not sent.
 LEAST_CHANCE = 0.25
@@ -16,18 +17,6 @@ OVERHEAD_SHARE = 1 / 32
 DOUBLING_STEPS = 20
 # A step that is cut further would mostly be reading weights.
 MOST_CUT = 4
-
-
-class Speculator:
-    """Says what to guess. This one goes by each request's own text, and `drafting` has another."""
-
-    def guess(self, requests: list[Request], price: float, can_wait: bool) -> dict[Request, list[int]] | None:
-        """For those that decode in one step. None puts the step off, until one of them is stirred."""
-        return {request: request.guesser.guess(price) for request in requests if request.guesser}
-
-    def follow(self, request: Request, given: int) -> list[int]:
-        """For a step behind those in flight: the `given` guesses up to its first token, and more. Or none."""
-        return []
 
 
 def fill_step(
@@ -57,7 +46,7 @@ def fill_step(
     entries, spare_draws = [], MAX_STEP_SEQUENCES - len(ready)
     for request, need in decoding:
         draws = need.goal == len(request.tokens)
-        guesses = _with_room(request, wishes[request][: max(0, spare_draws)]) if request in wishes else []
+        guesses = with_room(request, wishes[request][: max(0, spare_draws)]) if request in wishes else []
         entries.append(Entry(request, need, 1 + len(guesses), draws, guesses))
         spare_draws -= len(guesses)
 
@@ -85,19 +74,6 @@ def fill_step(
     return entries
 
 
-def follow_up(request: Request, speculator: Speculator) -> list[Entry]:
-    """A step of guesses alone, for stages that would be idle until a lone request's last step is back."""
-    need, known = request.need(), len(request.tokens)
-    is_alone = all(len(each.replica.holdings) == 1 for each in request.route)
-    if not (request.ahead and is_alone and all(each.computed == known - 1 for each in request.route)):
-        return []
-    given = need.start + 1 - known
-    if len(line := _with_room(request, speculator.follow(request, given))) < given:
-        return []
-    need = need._replace(goal=need.start + 1)
-    return [Entry(request, need, 1 + len(line) - given, True, line[given:], assumed=line[:given])]
-
-
 def _step_size(most: int, stages: int, prompt_tokens: int) -> int:
     """Later stages are idle during the first step, and each step has an overhead. Their sum is least here."""
     if stages == 1:
@@ -107,15 +83,3 @@ def _step_size(most: int, stages: int, prompt_tokens: int) -> int:
         math.sqrt(prompt_tokens * OVERHEAD_SHARE * most / (stages - 1)),
     )
     return min(most, max(most // 2, unit * math.ceil(best / unit)))
-
-
-def _with_room(request: Request, guesses: list[int]) -> list[int]:
-    """Guesses take a further page only where every request could have one, so that they preempt nobody."""
-    known = len(request.tokens)
-    guesses = guesses[: request.max_length - known - 1]
-    for holding in request.route:
-        pool = holding.replica.pool
-        if len(holding.pages) < pages_for(known + len(guesses)) and pool.free > len(holding.replica.holdings):
-            holding.pages += pool.take(1)
-        del guesses[len(holding.pages) * PAGE_TOKENS - known :]
-    return guesses

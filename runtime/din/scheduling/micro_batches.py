@@ -1,11 +1,32 @@
 """How many micro-batches a path is to have in flight."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from din.scheduling.replica import Replica
+from din.scheduling.step import Path
 
 MOST_MICRO_BATCHES = 32
+
+
+def depth_of(
+    path: Path,
+    requests: int,
+    decoders: int,
+    is_awaited: bool,
+    in_flight: Counter[Path],
+    for_links: Callable[[Sequence[Replica], int], int],
+) -> int:
+    """One for every stage, and more for slow links. `is_awaited` says that someone waits for a token."""
+    depth = stages = len(path.replicas)
+    # With one more, a stage that is held up stops no other. That pays once each is half a full step.
+    depth += stages > 1 and 2 * requests >= (stages + 1) * path.replicas[0].step_tokens
+    if decoders or not is_awaited:  # a token would queue behind more prompts
+        depth = max(depth, for_links(path.replicas, decoders))
+    if path.urgent:  # prompts keep the stages busy too, and each further step reads the weights again
+        depth = max(1, depth - in_flight[path._replace(urgent=False)])
+    return depth
 
 
 def micro_batches(

@@ -70,6 +70,9 @@ class Step:
     def tokens(self) -> int:
         return sum(entry.tokens for entry in self.entries)
 
+    def has(self, request: Request) -> bool:
+        return any(entry.request is request for entry in self.entries)
+
     def encode(self, term: int) -> din_pb2.Step:
         message = din_pb2.Step(
             term=term, epoch=self.epoch, id=self.id, replay=self.path.replay, urgent=self.path.urgent

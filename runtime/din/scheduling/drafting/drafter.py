@@ -11,9 +11,9 @@ from collections.abc import Callable, Sequence
 from din.scheduling.batcher import Batcher
 from din.scheduling.drafting.costs import Cost
 from din.scheduling.drafting.draft import USUAL_CHANCE, Draft
-from din.scheduling.filling import Speculator
 from din.scheduling.replica import Holding, Replica
 from din.scheduling.request import Request
+from din.scheduling.speculation import Speculator
 from din.scheduling.step import Step
 from din.transport import din_pb2
 from din.transport.steps import INVALID_TOKEN, MAX_GUESSES, MAX_STEP_SEQUENCES, MAX_STEP_TOKENS, pages_for
@@ -140,7 +140,7 @@ class Drafter(Speculator):
         return counts, saved > self._awaited_call.seconds(self._call_tokens)
 
     def _steps_of(self, request: Request) -> int:
-        return sum(step.entries[0].request is request for step in self._batcher.live_steps())
+        return sum(step.entries[0].request is request for step in self._batcher.in_flight.live())
 
     def _trip(self, tokens: int) -> float:
         return self._computing.seconds(tokens) + self._travel

@@ -16,9 +16,9 @@ from contextlib import contextmanager
 
 from din.scheduling.drafting.drafter import Drafter
 from din.scheduling.engine import Engine
-from din.scheduling.filling import Speculator
 from din.scheduling.pages import PagePool
 from din.scheduling.replica import Replica
+from din.scheduling.speculation import Speculator
 from din.spec.draft import TOKEN_VARIABLE
 from din.spec.layers import LayerRange
 from din.transport import din_pb2
@@ -121,7 +121,7 @@ class DraftKeeper:
 
         pool = PagePool(said.kv_pages, said.kv_pages if self._terms.keeps_prefixes else 0)
         small = Replica(self._name, "", LayerRange(0, 0), CHUNK_TOKENS, pool)
-        engine.batcher.speculator = drafter = Drafter(engine.batcher, small, said.context, send)
+        engine.batcher.guessing.speculator = drafter = Drafter(engine.batcher, small, said.context, send)
         engine.batcher.hooks.scheduling.append(drafter.review)
         engine.on_result.append(drafter.observe)
         try:
@@ -133,7 +133,7 @@ class DraftKeeper:
         finally:
             stop_timers()
             stop_waiting()
-            engine.batcher.speculator = Speculator()
+            engine.batcher.guessing.speculator = Speculator()
             engine.batcher.hooks.scheduling.remove(drafter.review)
             engine.on_result.remove(drafter.observe)
 
