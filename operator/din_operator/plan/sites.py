@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from itertools import cycle, islice
 
+from din.planner.sites import Geography
 from din.spec.resources import NetworkSpec, ShardGroup
 from din_operator import names
 from din_operator.manifests.executor import Station
@@ -20,8 +21,7 @@ def stations_of(group: ShardGroup, network: NetworkSpec, layer_count: int) -> tu
             Reason.REFUSED,
             f"the network has no site {unknown[0]}; its spec.sites has {', '.join(known) or 'none'}",
         )
-    has_an_end = group.spec.layer_start == 0 or group.spec.layer_end == layer_count - 1
-    if trusted and has_an_end and not trusted.issuperset(chosen or [""]):
+    if not Geography(trusted=trusted).may_hold(group.spec.layers, layer_count, chosen or [""]):
         return Verdict(
             Reason.REFUSED,
             f"layers {group.spec.layers} include an end of the model, which runs only at a trusted site; "

@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from din.planner.costs import FIRST, LAST, MIDDLE, ONLY, Holder
 from din.planner.search import Choice
+from din.spec.layers import LayerRange
 
 # Of the sets of sites of one size, the roomiest so many are tried: all of them, up to six sites.
 MOST_SETS = 20
@@ -29,6 +30,9 @@ class Geography:
 
     def may_hold_ends(self, sites: Iterable[str]) -> bool:
         return not self.trusted or self.trusted.issuperset(sites)
+
+    def may_hold(self, layers: LayerRange, layer_count: int, sites: Iterable[str]) -> bool:
+        return (layers.start > 0 and layers.end < layer_count - 1) or self.may_hold_ends(sites)
 
     def crossings(self, stages: Iterable[Where]) -> int:
         home = frozenset([self.home])

@@ -1,12 +1,13 @@
 """Which executors should hold other layers than they do: to cover a gap, or because it has closed. Pure."""
 
-from collections.abc import Sequence, Set
+from collections.abc import Sequence
 from itertools import combinations_with_replacement
 
 from din.planner.costs import Holder
 from din.planner.machines import ASSUMED_SPEED
 from din.planner.profile import ModelProfile
 from din.planner.search import balance
+from din.planner.sites import Geography
 from din.scheduling.registry import Member
 from din.scheduling.routes import first_gap
 from din.spec.choices import Device
@@ -14,7 +15,7 @@ from din.spec.layers import LayerRange
 
 
 def cover_gap(
-    profile: ModelProfile, members: Sequence[Member], trusted: Set[str] = frozenset()
+    profile: ModelProfile, members: Sequence[Member], trusted: frozenset[str] = frozenset()
 ) -> dict[Member, LayerRange]:
     """New layers for as few of the first gap's neighbours as can hold it. Empty if they cannot.
 
@@ -34,7 +35,7 @@ def cover_gap(
             end = chain[last + 1].layers.start - 1 if last + 1 < len(chain) else profile.layer_count - 1
             takers = chain[first : last + 1]
             at_ends = takers[: start == 0] + takers[-1:] * (end == profile.layer_count - 1)
-            if trusted and any(taker.site not in trusted for taker in at_ends):
+            if not Geography(trusted=trusted).may_hold_ends(taker.site for taker in at_ends):
                 continue
             holders, span = [_holder(profile, taker, floor) for taker in takers], LayerRange(start, end)
             if start <= gap.start and gap.end <= end and (ranges := balance(holders, span)):

@@ -1,17 +1,19 @@
 """Private ends: who may hold the model's ends, and how draws get round the untrusted stages."""
 
 import os
-from collections.abc import Callable, Set
+from collections.abc import Callable
 
+from din.planner.sites import Geography
 from din.scheduling.replica import Replica
 from din.scheduling.step import Step
+from din.spec.layers import LayerRange
 from din.transport import din_pb2
 from din.transport.tokens import TRUSTED_TOKEN_VARIABLE, proves_trust
 
 
 class Privacy:
     def __init__(
-        self, trusted_sites: Set[str], layer_count: int, send: Callable[[Replica, din_pb2.Step], None]
+        self, trusted_sites: frozenset[str], layer_count: int, send: Callable[[Replica, din_pb2.Step], None]
     ) -> None:
         """With no trusted site, it refuses nobody."""
         self._sites = trusted_sites
@@ -19,12 +21,13 @@ class Privacy:
         self._send = send
 
     def refusal(self, request: din_pb2.RegisterRequest) -> str | None:
+        layers = LayerRange(request.layer_start, request.layer_end)
         if request.site in self._sites:
             if not proves_trust(os.fsdecode(request.trusted_token)):
                 return (
                     f"site {request.site} is trusted, and its {TRUSTED_TOKEN_VARIABLE} is not the scheduler's"
                 )
-        elif self._sites and (request.layer_start == 0 or request.layer_end == self._last_layer):
+        elif not Geography(trusted=self._sites).may_hold(layers, self._last_layer + 1, [request.site]):
             return f"only a trusted site may hold the first or last layer: {', '.join(sorted(self._sites))}"
         return None
 
