@@ -1,6 +1,7 @@
 """A conversation as the text that the model reads."""
 
 import json
+from collections.abc import Callable
 from contextlib import suppress
 from itertools import groupby
 from typing import Any
@@ -28,11 +29,13 @@ class Chat:
         self.syntax = self._native or TAGGED
         self._takes_system = "probe" in _try(tokenizer, [_said("system", "probe"), _said("user", "?")], [])
 
-    def render(self, chat: Conversation) -> str:
+    def render(self, chat: Conversation, edit: Callable[[list[Json]], list[Json]] = list) -> str:
+        """`edit` has the last word on the messages that the template gets."""
+
         def template(messages: list[Json], tools: list[Json], variables: Json) -> str:
             if not self._native:
                 messages, tools = self._in_plain_messages(messages, tools), []
-            return self._tokenizer.render_chat(messages, tools, variables, chat.add_generation_prompt)
+            return self._tokenizer.render_chat(edit(messages), tools, variables, chat.add_generation_prompt)
 
         messages = [_for_template(message) for message in chat.messages]
         tools = [tool.model_dump(exclude_none=True) for tool in chat.tools if chat.tool_choice != "none"]

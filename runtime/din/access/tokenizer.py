@@ -35,6 +35,7 @@ class Tokenizer:
         except Exception as error:  # each kind of tokenizer fails in its own way
             raise DinError(f"the tokenizer of {name} cannot be loaded: {error!r}") from None
         self.defaults, self.default_tokens = _defaults(name, generation)
+        self.has_template = bool(self._tokenizer.chat_template)
         self._backend.no_truncation()
         self._backend.no_padding()
         added = self._backend.get_added_tokens_decoder()
@@ -57,6 +58,11 @@ class Tokenizer:
         # Unlike `encode`, this lets other threads run.
         return list(self._backend.encode_batch_fast([text], add_special_tokens=add_special_tokens)[0].ids)
 
+    def encode_with_ends(self, text: str) -> tuple[list[int], list[int]]:
+        """The tokens of a rendered chat, and where in the text each ends."""
+        [encoding] = self._backend.encode_batch([text], add_special_tokens=False)
+        return encoding.ids, [end for _, end in encoding.offsets]
+
     def decode(self, tokens: list[int], show_special: bool = False) -> str:
         return str(self._backend.decode(tokens, skip_special_tokens=not show_special))
 
@@ -73,7 +79,7 @@ class Tokenizer:
 
     def render_chat(self, messages: list[Json], tools: list[Json], variables: Json, then_answer: bool) -> str:
         """In transformers' sandbox. The template writes any BOS token itself."""
-        if not self._tokenizer.chat_template:
+        if not self.has_template:
             raise ApiError(400, "this model has no chat template; use /v1/completions", "messages")
         if taken := variables.keys() & self._not_variables:
             raise ApiError(400, f"chat_template_kwargs may not set {min(taken)}", "chat_template_kwargs")
