@@ -7,7 +7,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt ./
 RUN pip install --constraint constraints.txt --group operator
 
-COPY README.md ./
+COPY LICENSE README.md ./
 COPY runtime runtime
 COPY operator operator
 RUN pip install --no-deps .

@@ -27,16 +27,18 @@ demo: setup
 
 # The tests use the valkey-server on PATH, or else this one.
 VALKEY := $(if $(shell command -v valkey-server),,.tools/valkey/bin/valkey-server)
+ACTIONLINT := $(or $(shell command -v actionlint),.tools/actionlint/bin/actionlint)
 
-.tools/valkey/bin/valkey-server:
+.tools/valkey/bin/valkey-server .tools/actionlint/bin/actionlint:
 	@command -v micromamba >/dev/null || { \
-		echo 'This needs valkey-server on PATH, or micromamba to install it from conda-forge.' >&2; exit 1; }
-	micromamba create --yes --quiet --prefix $(CURDIR)/.tools/valkey --override-channels --channel conda-forge valkey-server
+		echo 'This needs $(@F) on PATH, or micromamba to install it from conda-forge.' >&2; exit 1; }
+	micromamba create --yes --quiet --prefix $(abspath $(@D)/..) --override-channels --channel conda-forge $(@F)
 
 test: setup $(VALKEY)
 	$(BIN)/pytest -q --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
-lint: setup
+lint: setup $(ACTIONLINT)
+	$(ACTIONLINT) .github/workflows/*.yaml
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy

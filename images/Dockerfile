@@ -24,7 +24,7 @@ COPY pyproject.toml ./
 RUN python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" \
     > requirements.txt && pip install --constraint constraints.txt --requirement requirements.txt
 
-COPY README.md ./
+COPY LICENSE README.md ./
 COPY runtime runtime
 COPY operator operator
 RUN pip install --no-deps .

@@ -1,4 +1,4 @@
-# No image is published. docs/kubernetes.md shows how to build these and push or load them.
+# docs/install.md shows how to build the images, and push or load them.
 operator:
   image: din-operator:0.1.0
   imagePullPolicy: IfNotPresent
