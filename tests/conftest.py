@@ -14,7 +14,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 for variable in ("DIN_API_KEY", "DIN_TOKEN", "DIN_IDENTITY"):
     os.environ.pop(variable, None)
 _state = TemporaryDirectory(prefix="din-tests-")  # for the user's secret, which is not to be the real one
-os.environ["XDG_STATE_HOME"] = _state.name
+os.environ["XDG_STATE_HOME"] = os.environ["XDG_DATA_HOME"] = _state.name
 if not Path("/dev/nvidiactl").exists():  # Triton reads this once, when anything first imports it
     os.environ.setdefault("TRITON_INTERPRET", "1")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)

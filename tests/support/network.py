@@ -79,8 +79,10 @@ class Network:
         http=None,
         ranks=1,
         quantization=Quantization.NONE,
+        storage=None,
         **settings,
     ):
+        self.storage = storage
         self.name, self.dtype, self.kv_tokens = str(folder), dtype, kv_tokens
         self.http = http or HttpOptions(key=key)
         self.model = open_model(self.name, None, dtype, quantization)
@@ -116,6 +118,7 @@ class Network:
             options = SchedulerOptions(
                 self.name, None, self.dtype, self.model.profile.quantization, "alias",
                 replace(self.http, port=port), grpc_port=grpc_port, settings=self.settings,
+                storage=self.storage,
             )  # fmt: skip
             return Scheduler(options)
 

@@ -23,6 +23,7 @@ from din.access.ledger import Ledger
 from din.access.messages import Json
 from din.access.openapi import describe_api
 from din.access.replies import Reply
+from din.access.routes import Route
 from din.access.served import ServedModel
 
 POSTS: dict[str, type[Body]] = {
@@ -50,6 +51,7 @@ class Api:
         self._ledger = ledger
         self._queue = Queue(queue_length, lambda: self.model.batcher.running if self.model else set())
         self._created = int(time.time())
+        self._added: list[Route] = []
         self.app = Guard(self._route, keys)
         self._others = app = FastAPI(openapi_url=None)
         gets = {
@@ -61,9 +63,21 @@ class Api:
         for path, endpoint in gets.items():
             app.add_route(path, endpoint)
         app.add_route("/v1/models/{name:path}", self._show_model)
-        app.add_route("/openapi.json", partial(_describe, list(gets)))
+        app.add_route("/openapi.json", partial(_describe, list(gets), self._added))
         for kind in (ApiError, HTTPException):
             app.add_exception_handler(kind, _explain)
+
+    def add_routes(self, *routes: Route) -> None:
+        """Add them before the scheduler leads, or a caller that comes early gets a 404."""
+        self._added += routes
+        for route in routes:
+            self._others.add_route(route.path, route.answer, [route.method])
+
+    async def served(self) -> ServedModel:
+        """A scheduler that stands by holds the call until it leads."""
+        if self.await_model:
+            await self.await_model()
+        return self._open_model()
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The POSTs pass the framework by. In a flood, its layers are much of what a refusal costs."""
@@ -95,9 +109,7 @@ class Api:
 
     async def _answer(self, exchange: Exchange, body: Body) -> None:
         name, visit = self._known(body.model or self._names[0]), exchange.visit
-        if self.await_model:
-            await self.await_model()
-        model = self._open_model()
+        model = await self.served()
         match body:
             case TokenizeBody():
                 await exchange.send_whole(to_json(await visit.work(partial(model.tokenize, body))))
@@ -148,8 +160,8 @@ class Api:
         return card | {"max_model_len": self.model and self.model.context}
 
 
-async def _describe(gets: list[str], request: Request) -> Response:
-    return JSONResponse(describe_api(POSTS, gets))
+async def _describe(gets: list[str], added: list[Route], request: Request) -> Response:
+    return JSONResponse(describe_api(POSTS, gets, added))
 
 
 async def _explain(request: Request, error: Exception) -> Response:

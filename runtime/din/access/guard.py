@@ -44,8 +44,8 @@ class Guard:
         if caller is None:
             message = "the API key is missing or wrong; send it as 'Authorization: Bearer KEY'"
             raise ApiError(401, message, code="invalid_api_key")
-        if path.startswith(ADMIN_PATHS) and not caller.key.admin:
-            raise ApiError(403, f"this call needs an admin key, and {caller.name} is none", code="not_admin")
+        if path.startswith(ADMIN_PATHS):
+            caller.require_admin()
         return caller
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from din.access.allowance import Allowance
+from din.access.errors import ApiError
 from din.access.rereading import Reread
 from din.errors import DinError
 from din.spec.keys import (
@@ -56,6 +57,10 @@ class Caller:
     @property
     def name(self) -> str:
         return self.key.name
+
+    def require_admin(self) -> None:
+        if not self.key.admin:
+            raise ApiError(403, f"this call needs an admin key, and {self.name} is none", code="not_admin")
 
 
 class Keyring:

@@ -5,6 +5,7 @@ import gc
 import logging
 import signal
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import uvloop
@@ -26,6 +27,7 @@ from din.scheduling.service import SchedulerService
 from din.spec.choices import DType, Quantization
 from din.spec.resources import NetworkSpec
 from din.spec.scheduling import SchedulerSettings
+from din.state.storage import Storage
 from din.transport.channels import join_address, listen, new_aio_server
 from din.transport.drafts import DraftTerms
 
@@ -52,6 +54,7 @@ class SchedulerOptions:
     network: NetworkSpec | None = None  # given when machines may join, to be planned for
     machines: int = 1  # that the first plan waits for
     probe_port: int | None = None
+    storage: Path | None = None  # the network's own durable folder, to be used through `Scheduler.storage`
 
 
 class Scheduler:
@@ -60,6 +63,7 @@ class Scheduler:
     def __init__(self, options: SchedulerOptions) -> None:
         self._options = options
         self._larger = Larger(options.settings.cascade) if options.settings.cascade else None
+        self.storage = Storage(options.storage, takes_over=options.lease is not None)
         self.http = HttpPort(options.http)
         self.service = SchedulerService(options.model, options.settings)
         self._grpc = new_aio_server()
@@ -97,6 +101,7 @@ class Scheduler:
                 await lease.release()
             for server in self._servers:
                 await server.stop(grace=None)
+            self.storage.close()
             await self._ledger.close()
             self.service.state.records.close()
 
@@ -119,6 +124,8 @@ class Scheduler:
         if succeeds_another:
             network.engine.expect_executors()
         self._api.model = ServedModel(network, tokenizer)
+        self.storage.choose(profile.fingerprint)
+        self.storage.open()
         if self._larger:
             self._api.answer_instead = Cascade(self._larger, self._api.model, self._options.model).answer
         self._start_draft(network, tokenizer)
