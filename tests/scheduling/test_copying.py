@@ -2,6 +2,7 @@
 
 import pytest
 
+from din.scheduling.adapters.adapter import Adapter
 from din.scheduling.copying.links import STORE
 from din.scheduling.request import Ending, Request
 from din.scheduling.timing import Timings
@@ -55,7 +56,7 @@ def test_an_overloaded_replica_does_not_get_all_that_share_its_prefix():
     assert holder > other > 0
 
 
-@pytest.mark.parametrize("difference", [{"tenant": "other"}, {"adapter": "other"}])
+@pytest.mark.parametrize("difference", [{"tenant": "other"}, {"adapter": Adapter([])}])
 def test_no_page_has_the_same_name_for_another_tenant_or_adapter(difference):
     tokens = list(range(100))
     assert not {*Request(tokens, 101).page_names} & {*Request(tokens, 101, **difference).page_names}

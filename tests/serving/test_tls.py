@@ -20,6 +20,7 @@ CALLS = {
     "Watch": lambda stub: next(stub.Watch(din_pb2.DescribeRequest())),
     "TimeLinks": lambda stub: stub.TimeLinks(din_pb2.TimeLinksRequest(trips=1)),
     "Attach": lambda stub: next(stub.Attach(iter([din_pb2.Report(node_id="stage0")]))),
+    "FetchAdapter": lambda stub: next(stub.FetchAdapter(din_pb2.AdapterRequest(node_id="stage0"))),
     "Relay": lambda stub: next(stub.Relay(iter([din_pb2.Frame()]))),
 }
 

@@ -12,6 +12,7 @@ from dataclasses import replace
 from din.access.choice import Choice
 from din.access.errors import RETRY_AFTER_SECONDS, ApiError
 from din.access.keys import Caller, Usage
+from din.scheduling.adapters.adapter import Adapter
 from din.scheduling.request import Request
 
 # A request takes a further place in the queue for so much of its body, and later of each prompt.
@@ -69,6 +70,7 @@ class Visit:
         self.id = secrets.token_hex(16)
         self.caller = caller
         self.arrived = time.monotonic()
+        self.adapter: Adapter | None = None
         self.choices: list[Choice] = []
         self.cascade: str | None = None  # its outcome
         self.elsewhere: Usage | None = None  # of another model, which answers in place of the choices

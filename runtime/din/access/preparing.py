@@ -15,6 +15,7 @@ from din.access.lark import CallGrammar, json_grammar
 from din.access.messages import NamedTool
 from din.access.tokenizer import Tokenizer
 from din.planner.profile import ModelProfile
+from din.scheduling.adapters.adapter import Adapter
 from din.scheduling.request import Request, Sampling, Scoring
 from din.scheduling.steering import Penalties, Steering
 
@@ -35,7 +36,9 @@ class Preparer:
         self._grammars = Grammars(tokenizer, profile.vocabulary)
         self._calls = CallGrammar(self._chat.syntax, tokenizer.added_tokens, tokenizer.special_tokens)
 
-    def choices(self, body: Body, tenant: str, priority: int, cache_tokens: int) -> list[Choice]:
+    def choices(
+        self, body: Body, tenant: str, priority: int, cache_tokens: int, adapter: Adapter | None = None
+    ) -> list[Choice]:
         """`cache_tokens` is the longest request that the KV cache holds, or 0 if that is not known."""
         self.check_vocabulary(list(body.logit_bias), "logit_bias")
         self.check_vocabulary(body.stop_token_ids, "stop_token_ids")
@@ -47,7 +50,13 @@ class Preparer:
             (
                 text,
                 self._request(
-                    body, list(tokens), min(length, len(tokens) + longest_answer), number, tenant, priority
+                    body,
+                    list(tokens),
+                    min(length, len(tokens) + longest_answer),
+                    number,
+                    tenant,
+                    priority,
+                    adapter,
                 ),
             )
             for (text, tokens), length in zip(prompts, lengths, strict=True)
@@ -128,7 +137,14 @@ class Preparer:
         return min(limit, len(tokens) + max(least, default if asked is None else 0))
 
     def _request(
-        self, body: Body, tokens: list[int], max_length: int, number: int, tenant: str, priority: int
+        self,
+        body: Body,
+        tokens: list[int],
+        max_length: int,
+        number: int,
+        tenant: str,
+        priority: int,
+        adapter: Adapter | None,
     ) -> Request:
         draws = body.draws(self._tokenizer.defaults)
         seed = secrets.randbits(64) if body.seed is None else (body.seed + number) % 2**64
@@ -136,7 +152,7 @@ class Preparer:
         stop_tokens = frozenset(body.stop_token_ids).union(
             () if body.ignore_eos else self._tokenizer.stop_tokens
         )
-        request = Request(tokens, max_length, sampling, stop_tokens, tenant, priority)
+        request = Request(tokens, max_length, sampling, stop_tokens, tenant, priority, adapter=adapter)
         penalties = Penalties(body.presence_penalty, body.frequency_penalty, draws.repetition_penalty)
         banned = [token for token in stop_tokens if token < self._profile.vocabulary and body.min_tokens]
         if body.logit_bias or banned or penalties != Penalties():

@@ -41,7 +41,10 @@ class ServedModel:
             or (isinstance(body, ChatBody) and bool(body.tools))
         )
         return await visit.work(
-            lambda: self._preparer.choices(body, visit.caller.name, priority, self.batcher.longest), is_heavy
+            lambda: self._preparer.choices(
+                body, visit.caller.name, priority, self.batcher.longest, visit.adapter
+            ),
+            is_heavy,
         )
 
     async def generate(self, visit: Visit) -> AsyncGenerator[Piece, None]:

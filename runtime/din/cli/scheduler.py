@@ -19,7 +19,6 @@ from din.access.server import HttpOptions, HttpPort
 from din.access.tokenizer import Tokenizer
 from din.cli.process import exit_now
 from din.errors import DinError
-from din.planner.profile import ModelProfile
 from din.scheduling.drafting.keeper import DraftKeeper
 from din.scheduling.joining import JoiningService
 from din.scheduling.network import Network
@@ -32,6 +31,7 @@ from din.transport.channels import join_address, listen, new_aio_server
 from din.transport.drafts import DraftTerms
 
 if TYPE_CHECKING:
+    from din.execution.model import Model
     from din.scheduling.lease import Lease
 
 MAX_RETRY_SECONDS = 30
@@ -115,16 +115,17 @@ class Scheduler:
         return missing
 
     async def _lead(self, lease: "Lease | None") -> None:
-        profile, tokenizer = await self._open_model()
+        model, tokenizer = await self._open_model()
         gc.freeze()  # a full collection over the imported modules would stall every stream
         if lease:
             self.service.stand_by(f"another scheduler holds the Lease {self._options.lease}")
         succeeds_another = lease is not None and await lease.acquire()
-        network = self.service.lead(profile)
+        network = self.service.lead(model.profile)
+        network.adapters.read = model.read_adapter
         if succeeds_another:
             network.engine.expect_executors()
         self._api.model = ServedModel(network, tokenizer)
-        self.storage.choose(profile.fingerprint)
+        self.storage.choose(model.profile.fingerprint)
         self.storage.open()
         if self._larger:
             self._api.answer_instead = Cascade(self._larger, self._api.model, self._options.model).answer
@@ -146,7 +147,7 @@ class Scheduler:
             keeper = DraftKeeper(network.engine, terms, self.service.describe_draft)
             self._drafting = asyncio.create_task(keeper.run())
 
-    async def _open_model(self) -> tuple[ModelProfile, Tokenizer]:
+    async def _open_model(self) -> tuple["Model", Tokenizer]:
         """Keeps trying: the Hub may come back, or the files may arrive."""
         delay = 1
         while True:
@@ -178,8 +179,8 @@ def run_scheduler(options: SchedulerOptions) -> None:
     uvloop.run(run())
 
 
-def _read_model(options: SchedulerOptions) -> tuple[ModelProfile, Tokenizer]:
+def _read_model(options: SchedulerOptions) -> tuple["Model", Tokenizer]:
     from din.execution.model import open_model  # takes seconds, so the ports are bound first
 
     model = open_model(options.model, options.revision, options.dtype, options.quantization)
-    return model.profile, Tokenizer(options.model, model.checkpoint.folder)
+    return model, Tokenizer(options.model, model.checkpoint.folder)

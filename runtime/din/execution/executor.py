@@ -9,6 +9,8 @@ from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
 
+from din.execution.adapters.fetcher import Fetcher
+from din.execution.adapters.held import HeldAdapters, NoSuchAdapter
 from din.execution.batch import BadInput, check_route
 from din.execution.collective_link import CollectiveLink
 from din.execution.courier import Courier
@@ -62,6 +64,7 @@ class Executor(Worker):
         )
         self._courier = Courier(self, pacer)
         self._clerk = StoreClerk(self, self._courier, options.scheduler)
+        self._fetcher = Fetcher(self, options.scheduler)
         self._newest = (0, 0)  # the term and epoch of the last step that ran
         self._busy_since: float | None = None
         self._failures = 0  # of steps, in a row
@@ -72,6 +75,11 @@ class Executor(Worker):
     @property
     def stage(self) -> Stage:
         return self._stage
+
+    @property
+    def adapters(self) -> HeldAdapters:
+        assert self._runner is not None
+        return self._runner.adapters
 
     @property
     def terms(self) -> din_pb2.RegisterResponse | None:
@@ -110,6 +118,8 @@ class Executor(Worker):
                 self._clerk.take(parcel.step)
             case "measure":
                 self._meter.measure(parcel.step.measure.peers)
+            case "adapter_list":
+                self.later(partial(self._fetcher.want, parcel.step.adapter_list))
             case "draws_ahead":
                 self._draws.put(parcel.step)
             case _ if not parcel.step.draws_are_apart or self._has_its_draws(parcel.step):
@@ -124,6 +134,12 @@ class Executor(Worker):
     def later(self, job: Callable[[], None]) -> None:
         """On the computing thread."""
         self._jobs.put(job)
+
+    def change_adapters(self, order: Order) -> None:
+        """On the computing thread. All ranks hold the same versions, and so refuse the same steps."""
+        self.adapters.change(order)
+        if self._team:
+            self._team.order(order)
 
     def reassign(self, layers: LayerRange) -> None:
         self._jobs.put(partial(self._move_to, layers))
@@ -189,6 +205,7 @@ class Executor(Worker):
             self._clerk.close()
 
     def _move_to(self, layers: LayerRange) -> None:
+        self._fetcher.forget()
         if self._team:
             self._team.order(Order(hold=Layers(start=layers.start, end=layers.end)))
         self._hold(layers)
@@ -248,6 +265,9 @@ class Executor(Worker):
                 outcome = self._runner.step(parcel, sink, terms.int8_between_sites)
         except RankLost:
             raise  # its requests go on when the stage is back
+        except NoSuchAdapter as error:  # as a step that was given up may find, so it is no sign of a fault
+            self.report(Report(failure=Failure(step=step.id, message=str(error))))
+            return
         except Exception as error:
             log_failure("a step", error)
             if not step.HasField("errand"):  # the scheduler gives up on those in time

@@ -48,6 +48,8 @@ class Follower(Worker):
                 self._runner.assist(Parcel(order.step, payload))
             case "forward":
                 self._runner.forward(order.forward.data, order.forward.layer_id)
+            case "adapter_list" | "adapter_piece":
+                self._runner.adapters.change(order)
             case "hold":
                 self._hold(LayerRange(order.hold.start, order.hold.end))
 

@@ -1,5 +1,6 @@
 """A decoder layer in four matrix products and a few kernels, for the architectures that it knows."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 
 from din.execution.attention import LayerContext
 from din.execution.kernels.base import Activation, Arithmetic, Attention, Norm, Product, Rotation
-from din.execution.linear import pack_together
+from din.execution.linear import Socket, pack_together
 from din.execution.packing import pack_module
 from din.execution.ranks.share import Share
 
@@ -35,6 +36,12 @@ class FusedLayer:
         def norm(owner: Any, name: str) -> Norm:
             return _read_norm(getattr(owner, name), arithmetic)
 
+        def pack(owner: str, *names: str) -> Socket:
+            paths = tuple(f"{owner}.{name}" for name in names if hasattr(getattr(layer, owner), name))
+            self.sockets[paths] = Socket(pack_together(list(map(layer.get_submodule, paths)), arithmetic))
+            return self.sockets[paths]
+
+        self.sockets: dict[tuple[str, ...], Socket] = {}  # by the projections that lie side by side in each
         has_head_norms = hasattr(attention, "q_norm")
         self._attention = Attention(
             len(share.heads),
@@ -45,9 +52,10 @@ class FusedLayer:
             query_norm=norm(attention, "q_norm") if has_head_norms else None,
             key_norm=norm(attention, "k_norm") if has_head_norms else None,
         )
-        self._qkv = pack_together(_linears(attention, "qkv_proj", "q_proj", "k_proj", "v_proj"), arithmetic)
-        self._output = share.summed(pack_together([attention.o_proj], arithmetic))
-        self._feed_forward = share.summed(_feed_forward(layer, arithmetic))
+        self._qkv = pack("self_attn", "qkv_proj", "q_proj", "k_proj", "v_proj")
+        output = pack("self_attn", "o_proj")
+        self._output = share.summed(lambda x: output.product(x))
+        self._feed_forward = share.summed(_feed_forward(layer, pack, arithmetic))
         self._before_attention = norm(layer, "input_layernorm")
         self._before_mlp = norm(layer, "pre_feedforward_layernorm" if gemma else "post_attention_layernorm")
         self._after_attention = norm(layer, "post_attention_layernorm") if gemma else None
@@ -59,7 +67,7 @@ class FusedLayer:
         """Updates `hidden` in place."""
         kernels = din.kernels
         rows = kernels.kept_rows(hidden)
-        qkv = self._qkv(kernels.norm(rows, self._before_attention))
+        qkv = self._qkv.product(kernels.norm(rows, self._before_attention))
         update = self._output(kernels.attend(qkv, self._attention, din.cache, position_embeddings))
         update = kernels.norm(update, self._after_attention) if self._after_attention else update
         update = self._feed_forward(kernels.add_and_norm(rows, update, self._before_mlp))
@@ -85,16 +93,12 @@ def _read_norm(norm: Any, arithmetic: Arithmetic) -> Norm:
     return Norm(arithmetic.kernels.rows(weight), norm.variance_epsilon)
 
 
-def _linears(owner: nn.Module, *names: str) -> list[nn.Linear]:
-    return [getattr(owner, name) for name in names if hasattr(owner, name)]
-
-
-def _feed_forward(layer: Any, arithmetic: Arithmetic) -> Product:
+def _feed_forward(layer: Any, pack: Callable[..., Socket], arithmetic: Arithmetic) -> Product:
     kernels = arithmetic.kernels
     if hasattr(layer.mlp, "experts"):
         mixture = pack_module(layer.mlp, arithmetic)
         return lambda x: kernels.rows(mixture(kernels.tensor(x)[None]))
-    gate_up = pack_together(_linears(layer.mlp, "gate_up_proj", "gate_proj", "up_proj"), arithmetic)
-    down, activation = pack_together([layer.mlp.down_proj], arithmetic), _activation(layer)
+    gate_up = pack("mlp", "gate_up_proj", "gate_proj", "up_proj")
+    down, activation = pack("mlp", "down_proj"), _activation(layer)
     assert activation is not None
-    return lambda x: down(kernels.gate(gate_up(x), activation))
+    return lambda x: down.product(kernels.gate(gate_up.product(x), activation))

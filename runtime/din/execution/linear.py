@@ -3,6 +3,8 @@
 `F.linear` repacks its weight on every call, and on 16-bit weights is several times too slow on most CPUs.
 """
 
+from dataclasses import dataclass
+
 import torch
 from torch import Tensor, nn
 
@@ -36,15 +38,22 @@ def pack_together(linears: list[nn.Linear], arithmetic: Arithmetic) -> Product:
     return arithmetic.kernels.pack(weight, bias, arithmetic)
 
 
+@dataclass(slots=True)
+class Socket:
+    """Adapters put a product of their own here for a step, so that other steps need no test for them."""
+
+    product: Product
+
+
 class PackedLinear(nn.Module):
     """Stands in for a linear module inside one of transformers' own."""
 
     def __init__(self, weight: Tensor, bias: Tensor | None, arithmetic: Arithmetic) -> None:
         super().__init__()
         self._arithmetic = arithmetic
-        self._product = arithmetic.kernels.pack(weight, bias, arithmetic)
+        self.socket = Socket(arithmetic.kernels.pack(weight, bias, arithmetic))
 
     def forward(self, x: Tensor) -> Tensor:
         kernels = self._arithmetic.kernels
         assert x.dtype == self._arithmetic.activations  # the kernels would read it as what it is not
-        return kernels.tensor(self._product(kernels.rows(x))).view(*x.shape[:-1], -1)
+        return kernels.tensor(self.socket.product(kernels.rows(x))).view(*x.shape[:-1], -1)

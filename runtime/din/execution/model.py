@@ -1,16 +1,20 @@
 """Opens a model and measures it, without reading a weight."""
 
 import hashlib
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 
+from din.execution.adapters.reading import read_adapter
 from din.execution.architecture import Architecture, read_architecture
 from din.execution.checkpoint import Checkpoint, open_checkpoint
 from din.execution.quantized import HEAD_PART_ROWS
 from din.execution.weights import Weights
 from din.planner.profile import ModelProfile
 from din.spec.choices import DType, Quantization
+from din.transport.din_pb2 import AdapterPiece
 from din.transport.steps import MAX_STEP_SEQUENCES, MAX_STEP_TOKENS
 
 FLOAT32_BYTES = 4
@@ -22,6 +26,9 @@ class Model:
     architecture: Architecture
     weights: Weights
     profile: ModelProfile
+
+    def read_adapter(self, folder: Path) -> Iterator[AdapterPiece]:
+        return read_adapter(self.architecture, self.profile, folder)
 
 
 def open_model(

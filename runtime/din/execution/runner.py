@@ -9,6 +9,7 @@ import torch
 from safetensors import SafetensorError
 from torch import Tensor
 
+from din.execution.adapters.held import HeldAdapters
 from din.execution.batch import BadInput, Batch
 from din.execution.drawing import draw_tokens, drawn_rows
 from din.execution.kernels import compile_kernels
@@ -30,6 +31,7 @@ class Runner:
     def __init__(self, stage: Stage, pages: int) -> None:
         """Graphs, where the stage can have them, take their memory from `pages`."""
         self.stage = stage
+        self.adapters = HeldAdapters(stage)
         self._graphs: DecodeGraphs | None = None
         if stage.is_replayable:
             from din.execution import graphs  # on demand, as it needs Triton
@@ -119,6 +121,14 @@ class Runner:
         return to_device(torch.from_numpy(batch.slots), self._kept.device)
 
     def _compute(self, parcel: Parcel, batch: Batch, sink: KvSink | None) -> Tensor:
+        if not parcel.step.adapters:
+            return self._run(parcel, batch, sink, self._graphs)
+        with self.adapters.applied(parcel.step.adapters, batch):
+            return self._run(parcel, batch, sink, graphs=None)  # they have recorded the plain products
+
+    def _run(
+        self, parcel: Parcel, batch: Batch, sink: KvSink | None, graphs: "DecodeGraphs | None"
+    ) -> Tensor:
         stage = self.stage
         inputs = self._checked(unwrap(parcel), stage.layers.start, batch.size)
         rows = drawn_rows(parcel.step.draws, batch) if stage.is_last and parcel.step.draws else None
@@ -126,8 +136,8 @@ class Runner:
             self.kv.check(sends)
             after_layer = partial(self.kv.read, sends, sink)
             return stage.run(inputs, batch, self._caches, stage.layers.start, rows, after_layer)
-        if self._graphs and self._graphs.covers(batch):
-            return self._graphs.run(inputs, batch, rows)
+        if graphs and graphs.covers(batch):
+            return graphs.run(inputs, batch, rows)
         return stage.run(inputs, batch, self._caches, stage.layers.start, rows)
 
     def _run_alone(self, inputs: Tensor, layer: int) -> Tensor:

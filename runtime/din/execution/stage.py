@@ -19,6 +19,7 @@ from din.execution.batch import Batch, Integers
 from din.execution.checkpoint import Progress
 from din.execution.fused_layer import KNOWN_NORMS, FusedLayer, FusedNorm, can_fuse
 from din.execution.kernels.base import Arithmetic, Kernels
+from din.execution.linear import PackedLinear, Socket
 from din.execution.model import Model
 from din.execution.packing import pack_module
 from din.execution.quantized import Int8Head
@@ -90,6 +91,7 @@ class Stage:
         self.arithmetic = arithmetic
         self.hidden_size = int(model.architecture.config.hidden_size)
         self.progressed_at = 0.0  # when a layer last finished
+        self.architecture = model.architecture
         self._source = model
         self._model = copy.deepcopy(model.architecture.model)
         # GPT-2 looks for padding among the token ids, which would wait for a GPU and spoil a graph.
@@ -136,6 +138,15 @@ class Stage:
         for count, path in enumerate(lacking):
             progress("loading", sum(sizes[:count]), sum(sizes))
             self._model.set_submodule(path, self._load(path))
+
+    def sockets(self, index: int) -> dict[tuple[str, ...], Socket]:
+        """A layer's products, by the paths of the projections that lie side by side in each."""
+        layer = self._model.get_submodule(self.architecture.layers[index]).layer
+        if isinstance(layer, FusedLayer):
+            return layer.sockets
+        return {
+            (path,): each.socket for path, each in layer.named_modules() if isinstance(each, PackedLinear)
+        }
 
     def allocate_cache(self, pages: int) -> Any:
         """The KV cache of one layer."""

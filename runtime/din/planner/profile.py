@@ -18,6 +18,8 @@ MIN_KV_TOKENS = 2048
 ROOMY_KV_TOKENS = 8192
 # Memory is claimed for this much KV, or for one whole context if that is longer.
 DEFAULT_KV_TOKENS = 32768
+# All adapters together may take this share of the layers' weights, or this much if that is more.
+ADAPTER_SHARE, LEAST_ADAPTER_BYTES = 0.1, 512 * MIB
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,10 @@ class ModelProfile:
     @property
     def default_kv_tokens(self) -> int:
         return max(DEFAULT_KV_TOKENS, self.context)
+
+    @property
+    def adapter_room(self) -> int:
+        return max(LEAST_ADAPTER_BYTES, int(ADAPTER_SHARE * sum(self.layer_bytes)))
 
     @cached_property
     def largest_layer(self) -> int:

@@ -98,7 +98,7 @@ class Engine:
             self._outage_ends = time.monotonic() + self._settings.recovery.wait_seconds
         affected = [r for r in self.batcher.running if any(h.replica is replica for h in r.route)]
         self.batcher.remove_replica(replica)
-        self._hold_up(affected, f"layers {replica.layers} keep being lost: {reason}")
+        self.hold_up(affected, f"layers {replica.layers} keep being lost: {reason}")
         self.wake()
 
     def reroute(self) -> None:
@@ -132,7 +132,7 @@ class Engine:
             self.batcher.abandon_steps()
             requests = dict.fromkeys(entry.request for step in steps for entry in step.entries)
             reason = f"{sender.name} cannot reach the next stage at {address}"
-            self._hold_up(requests, reason)
+            self.hold_up(requests, reason)
             for replica in self.batcher.replicas:
                 if replica.address == address:
                     self._executors.suspect(replica)
@@ -166,7 +166,7 @@ class Engine:
                         self._executors.trip_if_stuck(replica)
         if unroutable := [r for r in self.batcher.requests if len(r.tokens) > self.batcher.longest]:
             shrunk = f"the KV cache now holds only {self.batcher.longest} tokens"
-            self._hold_up(unroutable, self._executors.missing() or shrunk)
+            self.hold_up(unroutable, self._executors.missing() or shrunk)
         if self.batcher.requests:
             self.wake()  # for what is due by the clock, and pages that were on loan
             self._soon(self._tick, TICK_SECONDS)
@@ -175,7 +175,7 @@ class Engine:
         waited = now - step.sent_at
         return waited > self._settings.deadline.floor_seconds and waited > self.timings.deadline(step)
 
-    def _hold_up(self, requests: Iterable[Request], reason: str) -> None:
+    def hold_up(self, requests: Iterable[Request], reason: str) -> None:
         """Ends those that have made no progress for as long as a request may wait."""
         now = time.monotonic()
         give_up_at = now + self._settings.recovery.wait_seconds if self.batcher.longest else self._outage_ends

@@ -7,6 +7,8 @@ import time
 from collections.abc import Callable
 
 from din.planner.profile import ModelProfile
+from din.scheduling.adapters.library import Library
+from din.scheduling.adapters.supply import Supply
 from din.scheduling.checkups import check_until_lost, seconds_stuck
 from din.scheduling.copying.traffic import Traffic
 from din.scheduling.cuts import Cuts
@@ -60,6 +62,9 @@ class Network:
         for engine in self.engines.values() if settings.trusted_sites else ():
             engine.on_send.append(self._privacy.keep_draws)
         self.traffic = Traffic(profile, settings, state, self.engines, self._send_errand)
+        self.adapters = Library(profile.adapter_room)
+        self._supply = Supply(self.adapters, self.engines, self._send_errand)
+        self.on_enlisted.append(self._supply.welcome)
         self._state = state
         self.cuts = Cuts(settings.scheduler_site)
         self.channels = ChannelPool(
@@ -187,6 +192,8 @@ class Network:
                 engine.link_broke(replica, report.broken_link)
             case "copied" | "saved" | "carried", Replica() as replica:
                 self.traffic.hear(replica, member.role, report)
+            case "adapters_held", Replica() as replica:
+                self._supply.hear(replica, member.role, report.adapters_held)
             case "measured", _:
                 self.link_watch.hear(member, report.measured)
             case "draining", Replica() as replica:

@@ -9,6 +9,7 @@ from enum import StrEnum
 from itertools import pairwise, takewhile
 from typing import NamedTuple, Protocol
 
+from din.scheduling.adapters.adapter import Adapter
 from din.scheduling.guesses import Guesser
 from din.scheduling.pages import extend_names
 from din.scheduling.replica import Holding
@@ -87,13 +88,13 @@ class Request:
     scoring: Scoring | None = None
     grammar: Grammar | None = None
     allowed: bytes | None = b""  # the grammar's mask for the next token; None while that is worked out
-    adapter: str = ""  # names the weights that its KV depends on, beyond the model's
+    adapter: Adapter | None = None  # which it keeps alive, whatever becomes of the adapter's name
     draws: bool = True  # otherwise only its KV is wanted, and it stops short of its last token
     route: list[Holding] = field(default_factory=list)  # in layer order; has gaps while it waits
     ahead: int = 0  # tokens in flight
     furthest: int = 0  # the most that has ever been computed
     began: bool = False  # a step with tokens of it has been sent
-    holds: set[object] = field(default_factory=set)  # it gets no step while these bring it KV from elsewhere
+    holds: set[object] = field(default_factory=set)  # it gets no step while these bring it KV or its adapter
     ending: Ending | None = None
     error: str = ""
     reused: int = 0  # tokens of the prompt that no stage had to compute
@@ -101,7 +102,12 @@ class Request:
     page_names: list[bytes] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:
-        extend_names(self.page_names, self.tokens, self.tenant, self.adapter)
+        extend_names(self.page_names, self.tokens, self.tenant, self.version)
+
+    @property
+    def version(self) -> str:
+        """Of its adapter; empty for the plain model."""
+        return self.adapter.version if self.adapter else ""
 
     @property
     def reusable(self) -> int:
@@ -151,7 +157,7 @@ class Request:
     def append(self, token: int) -> Ending | None:
         self.tokens.append(token)
         if not len(self.tokens) % PAGE_TOKENS:
-            extend_names(self.page_names, self.tokens, self.tenant, self.adapter)
+            extend_names(self.page_names, self.tokens, self.tenant, self.version)
         if self.steering:
             self.steering.hear(token)
         if self.grammar:

@@ -8,6 +8,7 @@ from typing import Any
 
 import grpc
 
+from din.errors import DinError
 from din.planner.profile import ModelProfile
 from din.scheduling.autoscaler import Autoscaler
 from din.scheduling.network import Network
@@ -162,6 +163,18 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
 
     async def Echo(self, request: din_pb2.Probe, context: Context) -> din_pb2.Receipt:
         return din_pb2.Receipt()
+
+    async def FetchAdapter(
+        self, request: din_pb2.AdapterRequest, context: Context
+    ) -> AsyncIterator[din_pb2.AdapterPiece]:
+        network = await self._opened(context)
+        if (member := network.registry.get(request.node_id)) is None:
+            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "call Register first")
+        try:
+            async for piece in network.adapters.pieces(request.version, member.layers):
+                yield piece
+        except DinError as error:
+            await context.abort(grpc.StatusCode.NOT_FOUND, str(error))
 
     async def Attach(
         self, reports: AsyncIterator[din_pb2.Report], context: Context

@@ -94,4 +94,6 @@ class Step:
             for hop, holding in zip(hops, entry.need.hops, strict=True):
                 hop.pages.extend(holding.pages[: pages_for(entry.end)])
             entry.add_draws(message, index)
+        if any(entry.request.adapter for entry in self.entries):
+            message.adapters.extend(entry.request.version for entry in self.entries)
         return message

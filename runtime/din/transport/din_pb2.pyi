@@ -169,7 +169,7 @@ class DescribeResponse(_message.Message):
     def __init__(self, json: _Optional[str] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("term", "epoch", "id", "starts", "counts", "hops", "draws", "token_ids", "activations", "replay", "compute_times_ms", "sends", "write", "load", "save", "measure", "draws_ahead", "urgent", "draws_are_apart")
+    __slots__ = ("term", "epoch", "id", "starts", "counts", "hops", "draws", "token_ids", "activations", "replay", "compute_times_ms", "sends", "write", "load", "save", "measure", "draws_ahead", "adapter_list", "urgent", "draws_are_apart", "adapters")
     TERM_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -187,8 +187,10 @@ class Step(_message.Message):
     SAVE_FIELD_NUMBER: _ClassVar[int]
     MEASURE_FIELD_NUMBER: _ClassVar[int]
     DRAWS_AHEAD_FIELD_NUMBER: _ClassVar[int]
+    ADAPTER_LIST_FIELD_NUMBER: _ClassVar[int]
     URGENT_FIELD_NUMBER: _ClassVar[int]
     DRAWS_ARE_APART_FIELD_NUMBER: _ClassVar[int]
+    ADAPTERS_FIELD_NUMBER: _ClassVar[int]
     term: int
     epoch: int
     id: int
@@ -206,9 +208,11 @@ class Step(_message.Message):
     save: Save
     measure: Peers
     draws_ahead: Draws
+    adapter_list: AdapterList
     urgent: bool
     draws_are_apart: bool
-    def __init__(self, term: _Optional[int] = ..., epoch: _Optional[int] = ..., id: _Optional[int] = ..., starts: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., draws: _Optional[_Iterable[_Union[Draw, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., activations: _Optional[_Union[TensorHeader, _Mapping]] = ..., replay: _Optional[bool] = ..., compute_times_ms: _Optional[_Iterable[float]] = ..., sends: _Optional[_Union[Sends, _Mapping]] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., measure: _Optional[_Union[Peers, _Mapping]] = ..., draws_ahead: _Optional[_Union[Draws, _Mapping]] = ..., urgent: _Optional[bool] = ..., draws_are_apart: _Optional[bool] = ...) -> None: ...
+    adapters: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, term: _Optional[int] = ..., epoch: _Optional[int] = ..., id: _Optional[int] = ..., starts: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., draws: _Optional[_Iterable[_Union[Draw, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., activations: _Optional[_Union[TensorHeader, _Mapping]] = ..., replay: _Optional[bool] = ..., compute_times_ms: _Optional[_Iterable[float]] = ..., sends: _Optional[_Union[Sends, _Mapping]] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., measure: _Optional[_Union[Peers, _Mapping]] = ..., draws_ahead: _Optional[_Union[Draws, _Mapping]] = ..., adapter_list: _Optional[_Union[AdapterList, _Mapping]] = ..., urgent: _Optional[bool] = ..., draws_are_apart: _Optional[bool] = ..., adapters: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Hop(_message.Message):
     __slots__ = ("address", "pages", "sends", "far")
@@ -423,7 +427,7 @@ class LinkTiming(_message.Message):
     def __init__(self, size: _Optional[int] = ..., tokens: _Optional[int] = ..., round_trips_ms: _Optional[_Iterable[float]] = ..., forward_ms: _Optional[float] = ...) -> None: ...
 
 class Report(_message.Message):
-    __slots__ = ("node_id", "progress", "ready", "result", "failure", "broken_link", "draining", "copied", "saved", "carried", "measured")
+    __slots__ = ("node_id", "progress", "ready", "result", "failure", "broken_link", "draining", "copied", "saved", "carried", "measured", "adapters_held")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     READY_FIELD_NUMBER: _ClassVar[int]
@@ -435,6 +439,7 @@ class Report(_message.Message):
     SAVED_FIELD_NUMBER: _ClassVar[int]
     CARRIED_FIELD_NUMBER: _ClassVar[int]
     MEASURED_FIELD_NUMBER: _ClassVar[int]
+    ADAPTERS_HELD_FIELD_NUMBER: _ClassVar[int]
     node_id: str
     progress: Progress
     ready: Capacity
@@ -446,7 +451,8 @@ class Report(_message.Message):
     saved: int
     carried: Carried
     measured: LinkMeasure
-    def __init__(self, node_id: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., ready: _Optional[_Union[Capacity, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., broken_link: _Optional[str] = ..., draining: _Optional[bool] = ..., copied: _Optional[_Union[Copied, _Mapping]] = ..., saved: _Optional[int] = ..., carried: _Optional[_Union[Carried, _Mapping]] = ..., measured: _Optional[_Union[LinkMeasure, _Mapping]] = ...) -> None: ...
+    adapters_held: AdaptersHeld
+    def __init__(self, node_id: _Optional[str] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., ready: _Optional[_Union[Capacity, _Mapping]] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., failure: _Optional[_Union[Failure, _Mapping]] = ..., broken_link: _Optional[str] = ..., draining: _Optional[bool] = ..., copied: _Optional[_Union[Copied, _Mapping]] = ..., saved: _Optional[int] = ..., carried: _Optional[_Union[Carried, _Mapping]] = ..., measured: _Optional[_Union[LinkMeasure, _Mapping]] = ..., adapters_held: _Optional[_Union[AdaptersHeld, _Mapping]] = ...) -> None: ...
 
 class Copied(_message.Message):
     __slots__ = ("id", "missing")
@@ -506,6 +512,50 @@ class Failure(_message.Message):
     message: str
     def __init__(self, step: _Optional[int] = ..., message: _Optional[str] = ...) -> None: ...
 
+class AdapterList(_message.Message):
+    __slots__ = ("id", "versions")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    versions: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, id: _Optional[int] = ..., versions: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class AdaptersHeld(_message.Message):
+    __slots__ = ("list_id", "versions", "failed", "error")
+    LIST_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSIONS_FIELD_NUMBER: _ClassVar[int]
+    FAILED_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    list_id: int
+    versions: _containers.RepeatedScalarFieldContainer[str]
+    failed: str
+    error: str
+    def __init__(self, list_id: _Optional[int] = ..., versions: _Optional[_Iterable[str]] = ..., failed: _Optional[str] = ..., error: _Optional[str] = ...) -> None: ...
+
+class AdapterRequest(_message.Message):
+    __slots__ = ("node_id", "version")
+    NODE_ID_FIELD_NUMBER: _ClassVar[int]
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    node_id: str
+    version: str
+    def __init__(self, node_id: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
+
+class AdapterPiece(_message.Message):
+    __slots__ = ("version", "layer", "path", "a", "b", "ends")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    PATH_FIELD_NUMBER: _ClassVar[int]
+    A_FIELD_NUMBER: _ClassVar[int]
+    B_FIELD_NUMBER: _ClassVar[int]
+    ENDS_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    layer: int
+    path: str
+    a: bytes
+    b: bytes
+    ends: bool
+    def __init__(self, version: _Optional[str] = ..., layer: _Optional[int] = ..., path: _Optional[str] = ..., a: _Optional[bytes] = ..., b: _Optional[bytes] = ..., ends: _Optional[bool] = ...) -> None: ...
+
 class Greeting(_message.Message):
     __slots__ = ("peer", "rank", "ranks", "fingerprint", "layers", "device", "memory", "memory_domain")
     PEER_FIELD_NUMBER: _ClassVar[int]
@@ -552,13 +602,17 @@ class Entries(_message.Message):
     def __init__(self, values: _Optional[_Mapping[str, bytes]] = ...) -> None: ...
 
 class Order(_message.Message):
-    __slots__ = ("step", "forward", "hold", "leave")
+    __slots__ = ("step", "forward", "hold", "leave", "adapter_list", "adapter_piece")
     STEP_FIELD_NUMBER: _ClassVar[int]
     FORWARD_FIELD_NUMBER: _ClassVar[int]
     HOLD_FIELD_NUMBER: _ClassVar[int]
     LEAVE_FIELD_NUMBER: _ClassVar[int]
+    ADAPTER_LIST_FIELD_NUMBER: _ClassVar[int]
+    ADAPTER_PIECE_FIELD_NUMBER: _ClassVar[int]
     step: Step
     forward: ForwardRequest
     hold: Layers
     leave: bool
-    def __init__(self, step: _Optional[_Union[Step, _Mapping]] = ..., forward: _Optional[_Union[ForwardRequest, _Mapping]] = ..., hold: _Optional[_Union[Layers, _Mapping]] = ..., leave: _Optional[bool] = ...) -> None: ...
+    adapter_list: AdapterList
+    adapter_piece: AdapterPiece
+    def __init__(self, step: _Optional[_Union[Step, _Mapping]] = ..., forward: _Optional[_Union[ForwardRequest, _Mapping]] = ..., hold: _Optional[_Union[Layers, _Mapping]] = ..., leave: _Optional[bool] = ..., adapter_list: _Optional[_Union[AdapterList, _Mapping]] = ..., adapter_piece: _Optional[_Union[AdapterPiece, _Mapping]] = ...) -> None: ...

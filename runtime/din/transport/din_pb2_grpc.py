@@ -80,6 +80,11 @@ class InferenceServiceStub:
                 request_serializer=din_dot_transport_dot_din__pb2.Probe.SerializeToString,
                 response_deserializer=din_dot_transport_dot_din__pb2.Receipt.FromString,
                 _registered_method=True)
+        self.FetchAdapter = channel.unary_stream(
+                '/din.InferenceService/FetchAdapter',
+                request_serializer=din_dot_transport_dot_din__pb2.AdapterRequest.SerializeToString,
+                response_deserializer=din_dot_transport_dot_din__pb2.AdapterPiece.FromString,
+                _registered_method=True)
 
 
 class InferenceServiceServicer:
@@ -149,6 +154,13 @@ class InferenceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def FetchAdapter(self, request, context):
+        """Scheduler. What an adapter has for the layers that this executor has registered with.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_InferenceServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -196,6 +208,11 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.Echo,
                     request_deserializer=din_dot_transport_dot_din__pb2.Probe.FromString,
                     response_serializer=din_dot_transport_dot_din__pb2.Receipt.SerializeToString,
+            ),
+            'FetchAdapter': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchAdapter,
+                    request_deserializer=din_dot_transport_dot_din__pb2.AdapterRequest.FromString,
+                    response_serializer=din_dot_transport_dot_din__pb2.AdapterPiece.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -442,6 +459,33 @@ class InferenceService:
             '/din.InferenceService/Echo',
             din_dot_transport_dot_din__pb2.Probe.SerializeToString,
             din_dot_transport_dot_din__pb2.Receipt.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def FetchAdapter(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_stream(
+            request,
+            target,
+            '/din.InferenceService/FetchAdapter',
+            din_dot_transport_dot_din__pb2.AdapterRequest.SerializeToString,
+            din_dot_transport_dot_din__pb2.AdapterPiece.FromString,
             options,
             channel_credentials,
             insecure,

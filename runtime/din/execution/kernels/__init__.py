@@ -3,6 +3,7 @@
 import fcntl
 from pathlib import Path
 
+import numpy as np
 import torch
 
 from din.execution.batch import Batch
@@ -42,6 +43,8 @@ def _run_each_kernel(arithmetic: Arithmetic) -> None:
     hidden = kernels.rows(ones[:1].to(arithmetic.activations))
     kernels.pack(ones.tril(), None, arithmetic)(hidden)  # a matrix with many zeros is packed in another way
     qkv = kernels.pack(ones, None, arithmetic)(kernels.norm(hidden, Norm(kernels.rows(ones[0]), eps=1.0)))
+    blend = kernels.blend([kernels.blend.index([[]])], np.zeros(1, np.int64), arithmetic.device)
+    blend.add(0, qkv, hidden)
     kernels.gate(qkv, Activation.SILU)
     cache = kernels.allocate(1, 1, width, arithmetic)
     kernels.add(hidden, kernels.attend(qkv, Attention(1, 1, width, scale=1.0), cache, rotation=None))

@@ -3,10 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -61,10 +61,41 @@ class Attention:
     key_norm: Norm | None = None
 
 
+class LowRank(NamedTuple):
+    """What an adapter adds to a product's output, from `column` on: `x @ a.T @ b`."""
+
+    a: Tensor  # [rank, inputs]
+    b: Tensor  # [rank, outputs]
+    column: int
+
+
+class Blend(ABC):
+    """The adapters of one step. Products are known by their number in the stage."""
+
+    @abstractmethod
+    def __init__(self, adapters: Sequence[Any], owners: Integers, device: torch.device) -> None:
+        """`owners` has each row's place in `adapters`, or -1 for the plain model."""
+
+    @staticmethod
+    @abstractmethod
+    def place(factor: Tensor, arithmetic: Arithmetic) -> Tensor:
+        """A copy of a float32 `a` or `b`, as this backend wants it."""
+
+    @staticmethod
+    @abstractmethod
+    def index(updates: Sequence[Sequence[LowRank]]) -> Any:
+        """An adapter, from its updates to each product. The caller keeps those alive."""
+
+    @abstractmethod
+    def add(self, product: int, out: Rows, x: Rows) -> None:
+        """In place, to the product's output for `x`."""
+
+
 class Kernels(ABC):
     """Made anew for each step, so that what depends only on the batch is worked out once for all layers."""
 
     step_tokens: int  # the step size that suits the device
+    blend: type[Blend]
     replayable = False  # whether a CUDA graph can record them
 
     def __init__(self, batch: Batch) -> None:

@@ -23,6 +23,7 @@ from din.execution.kernels.base import (
     Product,
     Rotation,
 )
+from din.execution.kernels.cpu_blend import CpuBlend
 from din.execution.kernels.elements import HAS_AMX, INT8_PAIR, PAIR, can_pair
 from din.execution.kernels.panels import CARRIERS, Array, as_array, pack_panels
 from din.execution.kernels.tiles import TILE_COLUMNS, TILE_ROWS
@@ -37,6 +38,7 @@ _NO_SCALES = np.empty(0, np.float32)
 class CpuKernels(Kernels):
     # Products are at the processor's peak well before this many rows; more only delays the next stage.
     step_tokens = 96
+    blend = CpuBlend
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)

@@ -10,6 +10,7 @@ from torch.nn import functional
 
 from din.execution.batch import Batch, Integers
 from din.execution.kernels.base import Activation, Arithmetic, Attention, Kernels, Norm, Product, Rotation
+from din.execution.kernels.portable_blend import PortableBlend
 from din.execution.quantized import to_int8
 from din.execution.transfers import to_device
 from din.transport.steps import MAX_STEP_TOKENS, PAGE_TOKENS
@@ -26,6 +27,7 @@ class _Group:
 
 class PortableKernels(Kernels):
     step_tokens = MAX_STEP_TOKENS
+    blend = PortableBlend
 
     def __init__(self, batch: Batch) -> None:
         super().__init__(batch)

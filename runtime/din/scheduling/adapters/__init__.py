@@ -1,0 +1,1 @@
+"""The adapters that are open, and getting them to the executors."""

@@ -1,0 +1,151 @@
+"""Adapters in a running network: how they reach executors, and what a request keeps."""
+
+import asyncio
+import gc
+import shutil
+
+import grpc
+import pytest
+
+from din.errors import DinError
+from din.execution.adapters import fetcher
+from din.scheduling.adapters.adapter import Adapter
+from din.scheduling.copying.copies import Origin
+from din.scheduling.request import Ending, Request
+from din.spec.choices import Role
+from din.transport.channels import open_channel
+from din.transport.din_pb2 import AdapterRequest
+from din.transport.din_pb2_grpc import InferenceServiceStub
+from tests.support.adapters import make_adapter
+from tests.support.models import greedy, random_prompt
+from tests.support.network import Gate, Network, eventually, on_loop
+
+PROMPT, COUNT = random_prompt(70), 12
+
+
+@pytest.fixture(scope="module")
+def adapters(checkpoint, tmp_path_factory, expected):
+    """Two folders, each with what PEFT generates."""
+    folders = [tmp_path_factory.mktemp("adapter") for _ in range(2)]
+    made = [(each, make_adapter(checkpoint(), each, seed).base_model) for seed, each in enumerate(folders)]
+    answers = [(folder, greedy(model.model, PROMPT, COUNT)) for folder, model in made]
+    assert len({tuple(expected(PROMPT, COUNT)), *(tuple(answer) for _, answer in answers)}) == 3
+    return answers
+
+
+def open_adapter(network, folder):
+    return on_loop(network.scheduler.service.network.adapters.open(folder)).result()
+
+
+def submit(network, *adapters):
+    """A future of a request for each, which begin together and have all ended."""
+
+    async def run():
+        requests = [Request(list(PROMPT), len(PROMPT) + COUNT, adapter=each) for each in adapters]
+        changed = asyncio.Event()
+        for request in requests:
+            network.scheduler.service.network.engine.submit(request, changed)
+        while not all(request.ending for request in requests):
+            await changed.wait()
+            changed.clear()
+        return requests
+
+    return on_loop(run())
+
+
+def answers(future):
+    return [request.tokens[len(PROMPT) :] for request in future.result(120)]
+
+
+def held(network):
+    """The versions of each executor and rank."""
+    return {name: set(each._runner.adapters.versions) for name, each in network.executors.items()}
+
+
+def test_adapters_share_steps_across_stages_and_ranks_but_no_page(checkpoint, adapters, expected):
+    with Network(checkpoint(), stages=2, ranks=2, speculation="ngram") as network:
+        one, other = (open_adapter(network, folder) for folder, _ in adapters)
+        wanted = [adapters[0][1], expected(PROMPT, COUNT), adapters[1][1], adapters[0][1]]
+        [first] = submit(network, one).result(120)
+        [second] = submit(network, other).result(120)
+        assert first.reused == second.reused == 0
+        together = submit(network, one, None, other, one)
+        assert answers(together) == wanted
+        assert [request.reused for request in together.result()] == [64, 0, 64, 64]
+
+        assert open_adapter(network, adapters[0][0]) is one
+        del other, second, together
+        eventually(
+            lambda: (
+                (gc.collect(), set(map(frozenset, held(network).values())))[1] == {frozenset([one.version])}
+            )
+        )
+
+
+def test_a_request_keeps_its_version_through_a_replacement_and_a_failover(checkpoint, adapters, tmp_path):
+    (old_folder, old_answer), (new_folder, new_answer) = adapters
+    with Network(checkpoint(), stages=2) as network:
+        shutil.copytree(old_folder, tmp_path, dirs_exist_ok=True)
+        gate = Gate(network.executors["stage1"], steps=5)
+        running = submit(network, open_adapter(network, tmp_path))  # which nothing else refers to
+        gate.wait()
+        shutil.copytree(new_folder, tmp_path, dirs_exist_ok=True)
+        new = open_adapter(network, tmp_path)
+        network.executors["stage1"].stop()
+        gate.open()
+        network.remove("stage1")
+        assert not running.done()
+        network.add("replacement", 2, 3)
+        assert answers(running) == [old_answer]
+        assert answers(submit(network, new)) == [new_answer]
+
+
+def test_a_stage_that_takes_over_layers_gets_their_part(checkpoint, adapters):
+    [(folder, answer), _] = adapters
+    with Network(checkpoint(), recovery={"takeoverSeconds": 0.01}) as network:
+        adapter = open_adapter(network, folder)
+        network.add("roomy", 0, 1, memory=2**30)
+        network.add("lost", 2, 3)
+        assert answers(submit(network, adapter)) == [answer]
+        with open_channel(network.address) as channel:
+            fetch = InferenceServiceStub(channel).FetchAdapter
+            pieces = list(fetch(AdapterRequest(node_id="lost", version=adapter.version)))
+            assert {piece.layer for piece in pieces if piece.path} == {2, 3}
+            with pytest.raises(grpc.RpcError, match="no adapter has the version"):
+                list(fetch(AdapterRequest(node_id="lost", version="other")))
+        network.remove("lost")
+        eventually(lambda: network.ready() == {"roomy": (0, 3)})
+        assert answers(submit(network, adapter)) == [answer]
+
+
+def test_prefill_executors_compute_a_prompt_with_its_adapter(checkpoint, adapters):
+    [(folder, answer), _] = adapters
+    with Network(checkpoint(), stages=1, routing={"handOverTokens": 64}) as network:
+        network.add("prefill", 0, 3, role=Role.PREFILL)
+        assert answers(submit(network, open_adapter(network, folder))) == [answer]
+        assert network.scheduler.service.network.traffic.copied_tokens()[Origin.PREFILL] > 0
+
+
+def test_a_fetch_that_fails_delays_only_the_requests_that_need_it(
+    checkpoint, adapters, expected, monkeypatch
+):
+    (folder, answer), (other_folder, other_answer) = adapters
+    monkeypatch.setattr(fetcher, "RETRY_SECONDS", 0.02)
+    with Network(checkpoint(), stages=1, recovery={"waitSeconds": 0.2}) as network:
+        other, read = open_adapter(network, other_folder), Adapter.read
+
+        def failing(adapter, place):
+            if adapter is not other and place.layer == 2:
+                raise DinError("the disk is gone")
+            return read(adapter, place)
+
+        with monkeypatch.context() as patch:
+            patch.setattr(Adapter, "read", failing)
+            adapter = open_adapter(network, folder)
+            running = submit(network, adapter, None, other)
+            assert answers(running) == [[], expected(PROMPT, COUNT), other_answer]
+            stuck = running.result()[0]
+            assert stuck.ending is Ending.UNAVAILABLE
+            assert stuck.error == "stage0 cannot get the adapter: the disk is gone"
+        eventually(lambda: adapter.version in held(network)["stage0"])
+        assert answers(submit(network, adapter)) == [answer]
