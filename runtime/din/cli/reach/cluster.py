@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from din.cli.reach.connection import KEY_VARIABLE, Connection, NoAnswer, own_key
+from din.cli.reach.connection import JSON, KEY_VARIABLE, Connection, NoAnswer, own_key
 from din.cli.reach.kubectl import Kubectl, Tunnel
 from din.cli.reach.target import Target
 from din.errors import DinError
@@ -40,6 +40,10 @@ class ClusterConnection(Connection):
     def get(self, path: str) -> Any:
         with self._through_tunnel() as connection:
             return connection.get(path)
+
+    def send(self, method: str, path: str, body: bytes | None = None, kind: str = JSON) -> bytes:
+        with self._through_tunnel() as connection:
+            return connection.send(method, path, body, kind)
 
     def stream(self, path: str, body: dict[str, Any]) -> Generator[Any, None, None]:
         with self._through_tunnel() as connection:

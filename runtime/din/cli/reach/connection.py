@@ -11,8 +11,10 @@ from urllib.parse import urlsplit
 
 from din.errors import DinError
 
+JSON = "application/json"
 KEY_VARIABLE = "DIN_API_KEY"
 TIMEOUT_SECONDS = 15
+SEND_TIMEOUT_SECONDS = 1800  # for a whole upload
 STREAM_TIMEOUT_SECONDS = 900  # a network that was scaled to zero loads before it answers
 
 
@@ -51,6 +53,11 @@ class Connection:
         with self._call(path, None, TIMEOUT_SECONDS) as reply:
             return self._parse(reply.read())
 
+    def send(self, method: str, path: str, body: bytes | None = None, kind: str = JSON) -> bytes:
+        """Any other call. `kind` is the body's content type."""
+        with self._call(path, body, SEND_TIMEOUT_SECONDS, method, kind) as reply:
+            return reply.read()
+
     def stream(self, path: str, body: dict[str, Any]) -> Generator[Any, None, None]:
         """The events of a POST. Closing the generator hangs up, which cancels the request."""
         with self._call(path, json.dumps(body).encode(), STREAM_TIMEOUT_SECONDS) as reply:
@@ -66,8 +73,10 @@ class Connection:
         """Each call has its own socket, so only a tunnel has anything to close."""
 
     @contextmanager
-    def _call(self, path: str, body: bytes | None, timeout: float) -> Iterator[HTTPResponse]:
-        headers = {"content-type": "application/json"}
+    def _call(
+        self, path: str, body: bytes | None, timeout: float, method: str = "", kind: str = JSON
+    ) -> Iterator[HTTPResponse]:
+        headers = {"content-type": kind}
         headers |= {"authorization": f"Bearer {self._key}"} if self._key else {}
         if self._url.scheme == "https":
             line: HTTPConnection = HTTPSConnection(self._url.netloc, timeout=timeout, context=self._tls)
@@ -75,7 +84,7 @@ class Connection:
             line = HTTPConnection(self._url.netloc, timeout=timeout)
         try:
             with closing(line):
-                line.request("POST" if body else "GET", self._root + path, body, headers)
+                line.request(method or ("POST" if body else "GET"), self._root + path, body, headers)
                 with line.getresponse() as reply:
                     if reply.status != 200:
                         raise self._refusal(reply, path)
