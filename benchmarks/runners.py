@@ -42,9 +42,12 @@ class Runners:
         step.hops.extend(Hop(pages=pages) for _ in self.each)
         return Parcel(step, memoryview(b""))
 
-    def advance(self, tokens: Mapping[int, Sequence[int]]) -> dict[int, list[int]]:
+    def advance(
+        self, tokens: Mapping[int, Sequence[int]], adapters: Sequence[str] = ()
+    ) -> dict[int, list[int]]:
         """Each sequence's likeliest next token. Activations pass as the bytes that a link would carry."""
         parcel = self.next_step(tokens)
+        parcel.step.adapters.extend(adapters if any(adapters) else ())
         for runner in self.each:
             if isinstance(outcome := runner.step(parcel), Result):
                 return {number: [token] for number, token in zip(tokens, outcome.tokens, strict=True)}

@@ -3,19 +3,26 @@
 import asyncio
 import gc
 import shutil
+import threading
+from contextlib import contextmanager
 
 import grpc
 import pytest
 
+from din.cli.draft import serve_draft
 from din.errors import DinError
 from din.execution.adapters import fetcher
+from din.execution.executor import Executor
 from din.scheduling.adapters.adapter import Adapter
 from din.scheduling.copying.copies import Origin
+from din.scheduling.drafting import drafter, keeper
 from din.scheduling.request import Ending, Request
 from din.spec.choices import Role
 from din.transport.channels import open_channel
 from din.transport.din_pb2 import AdapterRequest
 from din.transport.din_pb2_grpc import InferenceServiceStub
+from tests.serving.test_draft import drafted
+from tests.serving.test_sites import HARMLESS, PRIVATE, edge_cloud_edge, fields_of
 from tests.support.adapters import make_adapter
 from tests.support.models import greedy, random_prompt
 from tests.support.network import Gate, Network, eventually, on_loop
@@ -116,6 +123,32 @@ def test_a_stage_that_takes_over_layers_gets_their_part(checkpoint, adapters):
         network.remove("lost")
         eventually(lambda: network.ready() == {"roomy": (0, 3)})
         assert answers(submit(network, adapter)) == [answer]
+
+
+def test_an_untrusted_stage_and_a_draft_change_no_answer(checkpoint, adapters, monkeypatch):
+    [(folder, answer), _] = adapters
+    received, accept = set(), Executor.accept
+
+    def inspect(executor, parcel):
+        if executor.node_id == "middle":
+            received.update(fields_of(parcel.step, "step."))
+        accept(executor, parcel)
+
+    @contextmanager
+    def start_draft(connection):
+        threading.Thread(target=serve_draft, args=(connection,), daemon=True).start()
+        yield
+
+    monkeypatch.setattr(Executor, "accept", inspect)
+    monkeypatch.setattr(keeper, "start_draft", start_draft)
+    monkeypatch.setattr(keeper, "PATIENCE_SECONDS", 60)
+    monkeypatch.setattr(drafter.Drafter, "_trip", lambda *_: 1e6)  # guesses always pay
+    with drafted(checkpoint(), checkpoint(), stages=0, **PRIVATE) as network:
+        edge_cloud_edge(network)
+        assert answers(submit(network, open_adapter(network, folder))) == [answer]
+        assert network.metrics()["din_guesses_total"] > 0
+    assert "step.adapters" in received
+    assert received <= HARMLESS
 
 
 def test_prefill_executors_compute_a_prompt_with_its_adapter(checkpoint, adapters):

@@ -27,6 +27,7 @@ HARMLESS = {
         "step.compute_times_ms",
         "step.draws_are_apart",
     ),
+    *("step.adapters", "step.adapter_list.id", "step.adapter_list.versions"),
     *("step.measure.peers.node_id", "step.measure.peers.address"),
     *(f"step.activations.{name}" for name in ("dtype", "shape", "size")),
     *(
