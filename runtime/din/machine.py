@@ -36,9 +36,20 @@ def core_quota() -> int:
 
 
 def usable_memory() -> int:
+    return int(min(_memory_limit(), FREE_MEMORY_SHARE * psutil.virtual_memory().available))
+
+
+def spare_memory() -> int:
+    """What could be taken now without anything being killed. Cached files give way, so they count."""
+    words = _read(CGROUP / "memory.stat") or _read(CGROUP / "memory/memory.stat")
+    held = dict(zip(words[::2], words[1::2], strict=True))
+    used = sum(int(held.get(kind, 0)) for kind in ("anon", "kernel", "shmem", "total_rss"))
+    return int(min(_memory_limit() - used, psutil.virtual_memory().available))
+
+
+def _memory_limit() -> float:
     words = _read(CGROUP / "memory.max") or _read(CGROUP / "memory/memory.limit_in_bytes")
-    limit = int(words[0]) if words and words[0].isdigit() else math.inf
-    return int(min(limit, FREE_MEMORY_SHARE * psutil.virtual_memory().available))
+    return int(words[0]) if words and words[0].isdigit() else math.inf
 
 
 def pin_to(processors: list[int]) -> None:

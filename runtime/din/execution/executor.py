@@ -26,6 +26,7 @@ from din.execution.ranks.team import Leading
 from din.execution.service import ExecutorService
 from din.execution.stage import Stage
 from din.execution.store_clerk import StoreClerk
+from din.execution.tuning.attendance import Attendance
 from din.execution.worker import Worker
 from din.spec.choices import Role
 from din.spec.layers import LayerRange
@@ -57,6 +58,7 @@ class Executor(Worker):
         pacer = Pacer()
         self._meter = LinkMeter(options.scheduler, pacer, lambda each: self.report(Report(measured=each)))
         self._draws = DrawsApart()
+        self._attendance = Attendance(options.scheduler, self.device)
         self._relays = Relays(
             lambda address: self.report(Report(broken_link=address)),
             pacer,
@@ -114,6 +116,10 @@ class Executor(Worker):
 
     def accept(self, parcel: Parcel) -> None:
         match parcel.step.WhichOneof("errand"):
+            case "summons" if self.terms:
+                self._attendance.begin(parcel.step.summons, self._stage.source, self.layers, self.terms)
+            case "exercise":
+                self._attendance.receive(parcel)
             case "load" | "save":
                 self._clerk.take(parcel.step)
             case "measure":
@@ -199,6 +205,7 @@ class Executor(Worker):
         finally:
             if self._attachment:
                 self._attachment.close()
+            self._attendance.end()
             self._meter.measure([])
             self._relays.close()
             self._courier.close()
@@ -211,6 +218,7 @@ class Executor(Worker):
         self._hold(layers)
 
     def _hold(self, layers: LayerRange) -> None:
+        self._attendance.end()
         home, self._runner = self._options.layers, None
         registration = din_pb2.RegisterRequest(
             node_id=self.node_id,

@@ -56,7 +56,7 @@ class ExecutorService(din_pb2_grpc.InferenceServiceServicer):
                 is_step = bool(parcel.step.hops) and not parcel.step.HasField("errand")
                 if is_step and not self._executor.layers.start:  # it could ask for KV that tells the tokens
                     raise BadFrame("the first stage takes steps only from the scheduler")
-                if is_step or parcel.step.HasField("write"):
+                if is_step or parcel.step.WhichOneof("errand") in ("write", "exercise"):
                     self._executor.accept(parcel)
                 if not is_step:
                     yield din_pb2.Receipt()

@@ -72,7 +72,7 @@ class _Stack(nn.ModuleList):
         return list(self._modules.values())[index]
 
 
-class _Absent(nn.Module):
+class Absent(nn.Module):
     """Stands in for an embedding or a head that another stage holds."""
 
     def forward(self, ids: Tensor, *_args: Any, **_kwargs: Any) -> Tensor:
@@ -92,7 +92,7 @@ class Stage:
         self.hidden_size = int(model.architecture.config.hidden_size)
         self.progressed_at = 0.0  # when a layer last finished
         self.architecture = model.architecture
-        self._source = model
+        self.source = model
         self._model = copy.deepcopy(model.architecture.model)
         # GPT-2 looks for padding among the token ids, which would wait for a GPU and spoil a graph.
         self._model.base_model.warn_if_padding_and_no_attention_mask = lambda *_: None
@@ -103,7 +103,7 @@ class Stage:
         self.head_dim = model.architecture.head_dim
         self._kv_shape = (len(self.share.kv_heads), self.head_dim)
         self._windows = [model.architecture.window(index) for index in range(self.profile.layer_count)]
-        _compute_buffers(self._model, self._model, arithmetic.device)
+        compute_buffers(self._model, self._model, arithmetic.device)
 
     @property
     def is_last(self) -> bool:
@@ -119,19 +119,19 @@ class Stage:
     def hold(self, layers: LayerRange, progress: Progress) -> None:
         """Drops what it holds outside these layers, and loads what it lacks of them."""
         self.layers = layers
-        parts, weights = self._source.architecture, self._source.weights
+        parts, weights = self.source.architecture, self.source.weights
         wanted = [
             *(parts.embeddings if layers.start == 0 else []),
             *parts.layers[layers.start : layers.end + 1],
             *(parts.head if self.is_last else []),
         ]
         for path in {*parts.embeddings, *parts.layers, *parts.head} - set(wanted):
-            self._model.set_submodule(path, _Slot(-1, None) if path in parts.layers else _Absent())
+            self._model.set_submodule(path, _Slot(-1, None) if path in parts.layers else Absent())
         # Or new weights would be cut from the blocks of the old cache, and leave none whole for the new one.
         torch.cuda.empty_cache()
         lacking, self._held = [path for path in wanted if path not in self._held], set(wanted)
         rows = [weights.stored_rows(path, self.share.cuts(path)) for path in lacking]
-        self._source.checkpoint.fetch({name: part for each in rows for name, part in each.items()}, progress)
+        self.source.checkpoint.fetch({name: part for each in rows for name, part in each.items()}, progress)
 
         itemsize, quantized = self.arithmetic.storage.itemsize, self.arithmetic.quantized
         sizes = [parts.weight_bytes(path, itemsize, quantized) // self.rank.of for path in lacking]
@@ -209,10 +209,10 @@ class Stage:
         return logits
 
     def _load(self, path: str) -> nn.Module:
-        parts = self._source.architecture
+        parts = self.source.architecture
         module = copy.deepcopy(parts.model.get_submodule(path))
-        _compute_buffers(module, self._model, self.arithmetic.device)
-        self._source.weights.load_into(module, path, self.share.cuts(path))
+        compute_buffers(module, self._model, self.arithmetic.device)
+        self.source.weights.load_into(module, path, self.share.cuts(path))
         if type(module).__name__ in KNOWN_NORMS:
             return FusedNorm(module, self.arithmetic)
         if isinstance(module, nn.Linear) and self.arithmetic.quantized:
@@ -225,7 +225,7 @@ class Stage:
         return _Slot(index, self.share.join(path, pack_module(module, self.arithmetic)))
 
 
-def _compute_buffers(root: nn.Module, model: Any, device: torch.device) -> None:
+def compute_buffers(root: nn.Module, model: Any, device: torch.device) -> None:
     """Fills in what no checkpoint stores, such as the rotation's frequencies."""
     for module in root.modules():
         for name in list(module._non_persistent_buffers_set):

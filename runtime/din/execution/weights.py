@@ -51,6 +51,15 @@ class Weights:
                 tensor = self._read(*pieces[0], shape)
                 setattr(holder, leaf, nn.Parameter(tensor, False) if leaf in holder._parameters else tensor)
 
+    def expert_matrices(self, name: str) -> list[list[torch.Tensor]]:
+        """For each expert in this stack, views of the parts whose rows make up its matrix."""
+        shape, stored = self._shapes[name], self._locate(name)
+        if not stored[1:]:
+            return [[matrix] for matrix in self._read(stored[0], None, shape)]
+        each = len(stored) // shape[0]
+        parts = [self._read(part, None, (shape[1] // each, shape[2])) for part in stored]
+        return [parts[start : start + each] for start in range(0, len(parts), each)]
+
     def _names_under(self, path: str) -> list[str]:
         return [name for name in self._shapes if name.startswith(f"{path}.")]
 

@@ -41,6 +41,7 @@ class Autoscaler:
         self._timer: tuple[float, asyncio.TimerHandle] | None = None
         for role, engine in network.engines.items():
             engine.on_submit.append(partial(self._arrive, role))
+        network.tuner.on_course.append(self._look)
         network.engine.expect_executors()  # an earlier scheduler may have been waking them
         self._look()
 
@@ -69,6 +70,8 @@ class Autoscaler:
         if network.long_prompts > self._long_prompts:
             samples[Role.PREFILL] = replace(samples[Role.PREFILL], open=max(1, samples[Role.PREFILL].open))
         self._long_prompts = network.long_prompts
+        if network.tuner.courses:  # one copy of each stage will do
+            samples[Role.DECODE] = replace(samples[Role.DECODE], open=max(1, samples[Role.DECODE].open))
         if samples[Role.DECODE].open and self.would_wake():
             self._leaving = set(network.engine.batcher.replicas)
             self._wait_for_executors(now)
@@ -77,7 +80,8 @@ class Autoscaler:
         self._follow_waking(now)
         self._busy = any(engine.batcher.requests for engine in network.engines.values())
         self._publish()
-        dues = [now + self._interval] if self._busy else [each.due for each in self._policies.values()]
+        is_needed = self._busy or network.tuner.courses
+        dues = [now + self._interval] if is_needed else [each.due for each in self._policies.values()]
         for due in filter(None, [*dues, self._waking_until]):
             self._look_at(due)
 

@@ -23,6 +23,7 @@ from din.scheduling.routes import first_gap
 from din.scheduling.sites.link_watch import LinkWatch
 from din.scheduling.sites.privacy import Privacy
 from din.scheduling.takeover import cover_gap, hand_back
+from din.scheduling.tuning.tuner import Tuner
 from din.spec.choices import Role, Transport
 from din.spec.layers import LayerRange
 from din.spec.scheduling import SchedulerSettings
@@ -71,6 +72,7 @@ class Network:
             settings.routing.idle_channel_seconds, settings.health.limits.timeout_seconds
         )
         self._settings = settings
+        self.tuner = Tuner(profile, self.engine, self.links, self._send_errand)
         self._on_change = on_change
         self._assignments: dict[str, LayerRange] = {}  # told to each executor when it next registers
         self._takeover: asyncio.TimerHandle | None = None

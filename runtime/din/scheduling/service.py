@@ -13,6 +13,7 @@ from din.planner.profile import ModelProfile
 from din.scheduling.autoscaler import Autoscaler
 from din.scheduling.network import Network
 from din.scheduling.registry import Member
+from din.scheduling.tuning.tuner import TuningService
 from din.spec.scheduling import SchedulerSettings
 from din.state.opening import State
 from din.transport import din_pb2, din_pb2_grpc
@@ -48,6 +49,8 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
 
     def add_to(self, server: grpc.aio.Server) -> None:
         din_pb2_grpc.add_InferenceServiceServicer_to_server(self, server)
+        tuning = TuningService(lambda: self.network.tuner if self.network else None)
+        din_pb2_grpc.add_TuningServicer_to_server(tuning, server)
         self.health.add_to(server)
         self.state.add_to(server)
 
@@ -57,6 +60,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
 
     def lead(self, profile: ModelProfile) -> Network:
         self.network = Network(profile, self._settings, self.state, self._executors_changed)
+        self.network.tuner.model = self.model
         self._model_error = None
         if autoscaling := self._settings.autoscaling:
             wait_seconds = self._settings.recovery.wait_seconds

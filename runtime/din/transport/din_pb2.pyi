@@ -169,7 +169,7 @@ class DescribeResponse(_message.Message):
     def __init__(self, json: _Optional[str] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("term", "epoch", "id", "starts", "counts", "hops", "draws", "token_ids", "activations", "replay", "compute_times_ms", "sends", "write", "load", "save", "measure", "draws_ahead", "adapter_list", "urgent", "draws_are_apart", "adapters")
+    __slots__ = ("term", "epoch", "id", "starts", "counts", "hops", "draws", "token_ids", "activations", "replay", "compute_times_ms", "sends", "write", "summons", "exercise", "load", "save", "measure", "draws_ahead", "adapter_list", "urgent", "draws_are_apart", "adapters")
     TERM_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -183,6 +183,8 @@ class Step(_message.Message):
     COMPUTE_TIMES_MS_FIELD_NUMBER: _ClassVar[int]
     SENDS_FIELD_NUMBER: _ClassVar[int]
     WRITE_FIELD_NUMBER: _ClassVar[int]
+    SUMMONS_FIELD_NUMBER: _ClassVar[int]
+    EXERCISE_FIELD_NUMBER: _ClassVar[int]
     LOAD_FIELD_NUMBER: _ClassVar[int]
     SAVE_FIELD_NUMBER: _ClassVar[int]
     MEASURE_FIELD_NUMBER: _ClassVar[int]
@@ -204,6 +206,8 @@ class Step(_message.Message):
     compute_times_ms: _containers.RepeatedScalarFieldContainer[float]
     sends: Sends
     write: Write
+    summons: int
+    exercise: Exercise
     load: Load
     save: Save
     measure: Peers
@@ -212,7 +216,7 @@ class Step(_message.Message):
     urgent: bool
     draws_are_apart: bool
     adapters: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, term: _Optional[int] = ..., epoch: _Optional[int] = ..., id: _Optional[int] = ..., starts: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., draws: _Optional[_Iterable[_Union[Draw, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., activations: _Optional[_Union[TensorHeader, _Mapping]] = ..., replay: _Optional[bool] = ..., compute_times_ms: _Optional[_Iterable[float]] = ..., sends: _Optional[_Union[Sends, _Mapping]] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., measure: _Optional[_Union[Peers, _Mapping]] = ..., draws_ahead: _Optional[_Union[Draws, _Mapping]] = ..., adapter_list: _Optional[_Union[AdapterList, _Mapping]] = ..., urgent: _Optional[bool] = ..., draws_are_apart: _Optional[bool] = ..., adapters: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, term: _Optional[int] = ..., epoch: _Optional[int] = ..., id: _Optional[int] = ..., starts: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., draws: _Optional[_Iterable[_Union[Draw, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., activations: _Optional[_Union[TensorHeader, _Mapping]] = ..., replay: _Optional[bool] = ..., compute_times_ms: _Optional[_Iterable[float]] = ..., sends: _Optional[_Union[Sends, _Mapping]] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., summons: _Optional[int] = ..., exercise: _Optional[_Union[Exercise, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., measure: _Optional[_Union[Peers, _Mapping]] = ..., draws_ahead: _Optional[_Union[Draws, _Mapping]] = ..., adapter_list: _Optional[_Union[AdapterList, _Mapping]] = ..., urgent: _Optional[bool] = ..., draws_are_apart: _Optional[bool] = ..., adapters: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Hop(_message.Message):
     __slots__ = ("address", "pages", "sends", "far")
@@ -555,6 +559,135 @@ class AdapterPiece(_message.Message):
     b: bytes
     ends: bool
     def __init__(self, version: _Optional[str] = ..., layer: _Optional[int] = ..., path: _Optional[str] = ..., a: _Optional[bytes] = ..., b: _Optional[bytes] = ..., ends: _Optional[bool] = ...) -> None: ...
+
+class Exercise(_message.Message):
+    __slots__ = ("sitting", "update", "number", "of", "counts", "backward")
+    SITTING_FIELD_NUMBER: _ClassVar[int]
+    UPDATE_FIELD_NUMBER: _ClassVar[int]
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    OF_FIELD_NUMBER: _ClassVar[int]
+    COUNTS_FIELD_NUMBER: _ClassVar[int]
+    BACKWARD_FIELD_NUMBER: _ClassVar[int]
+    sitting: int
+    update: int
+    number: int
+    of: int
+    counts: _containers.RepeatedScalarFieldContainer[int]
+    backward: bool
+    def __init__(self, sitting: _Optional[int] = ..., update: _Optional[int] = ..., number: _Optional[int] = ..., of: _Optional[int] = ..., counts: _Optional[_Iterable[int]] = ..., backward: _Optional[bool] = ...) -> None: ...
+
+class Lesson(_message.Message):
+    __slots__ = ("setup", "part", "text", "labels", "adjustment", "save", "pace")
+    SETUP_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    TEXT_FIELD_NUMBER: _ClassVar[int]
+    LABELS_FIELD_NUMBER: _ClassVar[int]
+    ADJUSTMENT_FIELD_NUMBER: _ClassVar[int]
+    SAVE_FIELD_NUMBER: _ClassVar[int]
+    PACE_FIELD_NUMBER: _ClassVar[int]
+    setup: Setup
+    part: Part
+    text: Text
+    labels: Labels
+    adjustment: Adjustment
+    save: bool
+    pace: Pace
+    def __init__(self, setup: _Optional[_Union[Setup, _Mapping]] = ..., part: _Optional[_Union[Part, _Mapping]] = ..., text: _Optional[_Union[Text, _Mapping]] = ..., labels: _Optional[_Union[Labels, _Mapping]] = ..., adjustment: _Optional[_Union[Adjustment, _Mapping]] = ..., save: _Optional[bool] = ..., pace: _Optional[_Union[Pace, _Mapping]] = ...) -> None: ...
+
+class Setup(_message.Message):
+    __slots__ = ("sitting", "rank", "alpha", "seed", "updates", "before", "after", "in_flight")
+    SITTING_FIELD_NUMBER: _ClassVar[int]
+    RANK_FIELD_NUMBER: _ClassVar[int]
+    ALPHA_FIELD_NUMBER: _ClassVar[int]
+    SEED_FIELD_NUMBER: _ClassVar[int]
+    UPDATES_FIELD_NUMBER: _ClassVar[int]
+    BEFORE_FIELD_NUMBER: _ClassVar[int]
+    AFTER_FIELD_NUMBER: _ClassVar[int]
+    IN_FLIGHT_FIELD_NUMBER: _ClassVar[int]
+    sitting: int
+    rank: int
+    alpha: float
+    seed: str
+    updates: int
+    before: str
+    after: str
+    in_flight: int
+    def __init__(self, sitting: _Optional[int] = ..., rank: _Optional[int] = ..., alpha: _Optional[float] = ..., seed: _Optional[str] = ..., updates: _Optional[int] = ..., before: _Optional[str] = ..., after: _Optional[str] = ..., in_flight: _Optional[int] = ...) -> None: ...
+
+class Part(_message.Message):
+    __slots__ = ("layer", "piece")
+    LAYER_FIELD_NUMBER: _ClassVar[int]
+    PIECE_FIELD_NUMBER: _ClassVar[int]
+    layer: int
+    piece: bytes
+    def __init__(self, layer: _Optional[int] = ..., piece: _Optional[bytes] = ...) -> None: ...
+
+class Text(_message.Message):
+    __slots__ = ("exercise", "tokens")
+    EXERCISE_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    exercise: Exercise
+    tokens: _containers.RepeatedScalarFieldContainer[int]
+    def __init__(self, exercise: _Optional[_Union[Exercise, _Mapping]] = ..., tokens: _Optional[_Iterable[int]] = ...) -> None: ...
+
+class Labels(_message.Message):
+    __slots__ = ("number", "rows", "tokens", "total")
+    NUMBER_FIELD_NUMBER: _ClassVar[int]
+    ROWS_FIELD_NUMBER: _ClassVar[int]
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    TOTAL_FIELD_NUMBER: _ClassVar[int]
+    number: int
+    rows: _containers.RepeatedScalarFieldContainer[int]
+    tokens: _containers.RepeatedScalarFieldContainer[int]
+    total: int
+    def __init__(self, number: _Optional[int] = ..., rows: _Optional[_Iterable[int]] = ..., tokens: _Optional[_Iterable[int]] = ..., total: _Optional[int] = ...) -> None: ...
+
+class Adjustment(_message.Message):
+    __slots__ = ("learning_rate", "gradient_scale")
+    LEARNING_RATE_FIELD_NUMBER: _ClassVar[int]
+    GRADIENT_SCALE_FIELD_NUMBER: _ClassVar[int]
+    learning_rate: float
+    gradient_scale: float
+    def __init__(self, learning_rate: _Optional[float] = ..., gradient_scale: _Optional[float] = ...) -> None: ...
+
+class Pace(_message.Message):
+    __slots__ = ("share", "bytes_per_second")
+    class BytesPerSecondEntry(_message.Message):
+        __slots__ = ("key", "value")
+        KEY_FIELD_NUMBER: _ClassVar[int]
+        VALUE_FIELD_NUMBER: _ClassVar[int]
+        key: str
+        value: float
+        def __init__(self, key: _Optional[str] = ..., value: _Optional[float] = ...) -> None: ...
+    SHARE_FIELD_NUMBER: _ClassVar[int]
+    BYTES_PER_SECOND_FIELD_NUMBER: _ClassVar[int]
+    share: float
+    bytes_per_second: _containers.ScalarMap[str, float]
+    def __init__(self, share: _Optional[float] = ..., bytes_per_second: _Optional[_Mapping[str, float]] = ...) -> None: ...
+
+class Note(_message.Message):
+    __slots__ = ("ticket", "ready", "marks", "part", "interruption", "failure")
+    TICKET_FIELD_NUMBER: _ClassVar[int]
+    READY_FIELD_NUMBER: _ClassVar[int]
+    MARKS_FIELD_NUMBER: _ClassVar[int]
+    PART_FIELD_NUMBER: _ClassVar[int]
+    INTERRUPTION_FIELD_NUMBER: _ClassVar[int]
+    FAILURE_FIELD_NUMBER: _ClassVar[int]
+    ticket: int
+    ready: bool
+    marks: Marks
+    part: Part
+    interruption: str
+    failure: str
+    def __init__(self, ticket: _Optional[int] = ..., ready: _Optional[bool] = ..., marks: _Optional[_Union[Marks, _Mapping]] = ..., part: _Optional[_Union[Part, _Mapping]] = ..., interruption: _Optional[str] = ..., failure: _Optional[str] = ...) -> None: ...
+
+class Marks(_message.Message):
+    __slots__ = ("gradient_squares", "loss")
+    GRADIENT_SQUARES_FIELD_NUMBER: _ClassVar[int]
+    LOSS_FIELD_NUMBER: _ClassVar[int]
+    gradient_squares: float
+    loss: float
+    def __init__(self, gradient_squares: _Optional[float] = ..., loss: _Optional[float] = ...) -> None: ...
 
 class Greeting(_message.Message):
     __slots__ = ("peer", "rank", "ranks", "fingerprint", "layers", "device", "memory", "memory_domain")

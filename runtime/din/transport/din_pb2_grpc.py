@@ -661,6 +661,82 @@ class Membership:
             _registered_method=True)
 
 
+class TuningStub:
+    """On the scheduler. See din.scheduling.tuning.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.Sit = channel.stream_stream(
+                '/din.Tuning/Sit',
+                request_serializer=din_dot_transport_dot_din__pb2.Note.SerializeToString,
+                response_deserializer=din_dot_transport_dot_din__pb2.Lesson.FromString,
+                _registered_method=True)
+
+
+class TuningServicer:
+    """On the scheduler. See din.scheduling.tuning.
+    """
+
+    def Sit(self, request_iterator, context):
+        """Held open by an executor that was summoned, which trains its layers for as long as it lasts.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_TuningServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'Sit': grpc.stream_stream_rpc_method_handler(
+                    servicer.Sit,
+                    request_deserializer=din_dot_transport_dot_din__pb2.Note.FromString,
+                    response_serializer=din_dot_transport_dot_din__pb2.Lesson.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'din.Tuning', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('din.Tuning', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Tuning:
+    """On the scheduler. See din.scheduling.tuning.
+    """
+
+    @staticmethod
+    def Sit(request_iterator,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.stream_stream(
+            request_iterator,
+            target,
+            '/din.Tuning/Sit',
+            din_dot_transport_dot_din__pb2.Note.SerializeToString,
+            din_dot_transport_dot_din__pb2.Lesson.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+
 class BlockStoreStub:
     """The embedded store of KV blocks, on the scheduler. See din.state.blocks.
     """

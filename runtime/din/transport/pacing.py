@@ -3,6 +3,7 @@
 A connection of its own gets decoding past the sender's queue. It would still wait in the router's.
 """
 
+import math
 import threading
 import time
 
@@ -31,6 +32,10 @@ class Pacer:
 
     def note_decoding(self) -> None:
         self._decoding_until = time.monotonic() + DECODING_SECONDS
+
+    def set_decoding(self, is_decoding: bool) -> None:
+        """Until further notice, for a sender that has no urgent steps of its own to go by."""
+        self._decoding_until = math.inf if is_decoding else 0
 
     def piece_bytes(self, address: str) -> int:
         if rate := self._rates.get(address):

@@ -9,6 +9,7 @@ from din.transport.din_pb2 import Frame, Step
 PAGE_TOKENS = 32
 MAX_STEP_TOKENS = 2048
 MAX_STEP_SEQUENCES = 256
+MAX_EXERCISE_TOKENS = 8192  # of a micro-batch in training, and so of an example
 MAX_GUESSES = 11  # of one sequence in a step
 INVALID_TOKEN = -1  # drawn where the logits were not finite
 PIECE_BYTES = 2**20
@@ -59,7 +60,10 @@ def checked_size(step: Step, width: int) -> int:
         raise BadFrame(f"activations must be of {', '.join(ITEM_BYTES)}, or between stages {INT8}")
     if len(shape) not in (1, 2) or min(shape) < 1 or expected != size:
         raise BadFrame(f"{size} bytes are not {header.dtype} activations of shape {shape}")
-    if not step.hops:  # it has KV, or only times the link
+    if step.HasField("exercise"):
+        if shape != [tokens := sum(step.exercise.counts), width] or tokens > MAX_EXERCISE_TOKENS:
+            raise BadFrame(f"an exercise of shape {shape} is not [{tokens}, {width}], or exceeds the limit")
+    elif not step.hops:  # it has KV, or only times the link
         if size > max(REFERENCE_BYTES, largest_tensor(width)):
             raise BadFrame(f"{size} bytes are more than any step has")
     elif shape != [tokens := sum(step.counts), width] or tokens > MAX_STEP_TOKENS:

@@ -1,0 +1,1 @@
+"""Trains a stage's part of an adapter."""
