@@ -12,6 +12,7 @@ import openai
 from prometheus_client.parser import text_string_to_metric_families
 
 from din.access.server import HttpOptions
+from din.cli.adapters import AdapterOptions
 from din.cli.scheduler import Scheduler, SchedulerOptions
 from din.errors import DinError
 from din.execution.executor import Executor
@@ -80,9 +81,10 @@ class Network:
         ranks=1,
         quantization=Quantization.NONE,
         storage=None,
+        adapters=None,
         **settings,
     ):
-        self.storage = storage
+        self.storage, self.adapter_options = storage, adapters or AdapterOptions()
         self.name, self.dtype, self.kv_tokens = str(folder), dtype, kv_tokens
         self.http = http or HttpOptions(key=key)
         self.model = open_model(self.name, None, dtype, quantization)
@@ -118,7 +120,7 @@ class Network:
             options = SchedulerOptions(
                 self.name, None, self.dtype, self.model.profile.quantization, "alias",
                 replace(self.http, port=port), grpc_port=grpc_port, settings=self.settings,
-                storage=self.storage,
+                storage=self.storage, adapters=self.adapter_options,
             )  # fmt: skip
             return Scheduler(options)
 

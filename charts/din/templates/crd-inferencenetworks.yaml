@@ -912,6 +912,66 @@ spec:
                 type: object
                 description: The certificate for serving the API over HTTPS, on the same port. By default it is
                   plain HTTP.
+              adapters:
+                description: LoRA adapters in PEFT's format, which requests choose by their `model`. A change restarts
+                  no pod.
+                items:
+                  properties:
+                    name:
+                      description: What requests give as `model` to get it.
+                      maxLength: 128
+                      pattern: ^[A-Za-z0-9][A-Za-z0-9._:-]*$
+                      type: string
+                    id:
+                      maxLength: 200
+                      pattern: ^[A-Za-z0-9_][A-Za-z0-9_.-]*(/[A-Za-z0-9_][A-Za-z0-9_.-]*)?$
+                      type: string
+                      description: An adapter on the Hugging Face Hub. It is fetched with the model's `tokenSecret`.
+                    revision:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      description: A branch, tag or commit of `id`. By default the main branch, as it is when a
+                        scheduler fetches it.
+                    path:
+                      maxLength: 1024
+                      minLength: 1
+                      type: string
+                      description: 'A folder with PEFT''s two files, as the scheduler sees it: in a cluster, within
+                        `model.path` or `/storage`. It is read again when they change.'
+                  required:
+                  - name
+                  type: object
+                  x-kubernetes-validations:
+                  - message: give exactly one of id and path
+                    rule: has(self.id) != has(self.path)
+                  - message: revision goes with id, not with path
+                    rule: has(self.id) || !has(self.revision)
+                maxItems: 128
+                type: array
+                x-kubernetes-list-map-keys:
+                - name
+                x-kubernetes-list-type: map
+              storage:
+                properties:
+                  persistentVolumeClaim:
+                    properties:
+                      claimName:
+                        description: A PersistentVolumeClaim in the network's namespace. By default the chart allows
+                          those with `din-storage` or `adapters` in their name.
+                        maxLength: 253
+                        pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
+                        type: string
+                    required:
+                    - claimName
+                    type: object
+                    description: 'The claim. Networks may share it: each has a folder of its name, which its schedulers
+                      see as `/storage`.'
+                required:
+                - persistentVolumeClaim
+                type: object
+                description: Where published adapters, fine-tuning jobs and what is learned are kept. Only schedulers
+                  mount it. Without it, a cluster refuses whatever would have to be stored.
             required:
             - model
             type: object
@@ -1667,6 +1727,44 @@ spec:
                   - receiver
                   - roundTripMs
                   - jitterMs
+                  type: object
+                type: array
+              adapters:
+                description: The adapters of the scheduler that callers reach.
+                items:
+                  properties:
+                    name:
+                      description: What requests give as `model`.
+                      type: string
+                    origin:
+                      description: '`spec` for one of `spec.adapters`, and `storage` for one that an admin call
+                        or a job published.'
+                      enum:
+                      - spec
+                      - storage
+                      type: string
+                    source:
+                      description: Where it comes from.
+                      type: string
+                    state:
+                      description: Whether that is what is served.
+                      enum:
+                      - loading
+                      - ready
+                      - failed
+                      type: string
+                    version:
+                      type: string
+                      description: A digest of what is served, which is a former version while another loads or
+                        has failed.
+                    error:
+                      type: string
+                      description: Why it has failed, and what to do.
+                  required:
+                  - name
+                  - origin
+                  - source
+                  - state
                   type: object
                 type: array
             type: object

@@ -1,8 +1,8 @@
 """The HTTP routes."""
 
 import time
-from collections.abc import Awaitable, Callable, Sequence
-from contextlib import aclosing
+from collections.abc import Awaitable, Callable
+from contextlib import aclosing, suppress
 from functools import partial
 
 from fastapi import FastAPI, Request, Response
@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from din.access import audit
+from din.access.adapters.catalogue import Catalogue
 from din.access.admission import Queue, Visit
 from din.access.bodies import Body, ChatBody, CompletionBody, DetokenizeBody, TokenizeBody
 from din.access.errors import ApiError
@@ -37,17 +38,18 @@ POSTS: dict[str, type[Body]] = {
 class Api:
     def __init__(
         self,
-        names: Sequence[str],
+        catalogue: Catalogue,
         keys: Keyring,
         ledger: Ledger,
         queue_length: int,
         missing: Callable[[], str | None],
     ) -> None:
-        """Requests may call the model by any of `names`. `missing` says why none can be served."""
+        """The catalogue has the names that requests may give. `missing` says why none can be served."""
         self.model: ServedModel | None = None  # once it is open
         self.await_model: Callable[[], Awaitable[None]] | None = None  # else early requests get a 503
         self.answer_instead: Callable[[Exchange, ChatBody | CompletionBody], Awaitable[None]] | None = None
-        self._names, self._keys, self._missing = names, keys, missing
+        self._catalogue, self._names = catalogue, catalogue.model_names
+        self._keys, self._missing = keys, missing
         self._ledger = ledger
         self._queue = Queue(queue_length, lambda: self.model.batcher.running if self.model else set())
         self._created = int(time.time())
@@ -108,14 +110,18 @@ class Api:
         await exchange.unless_left(self._answer(exchange, await exchange.read(kind)))
 
     async def _answer(self, exchange: Exchange, body: Body) -> None:
-        name, visit = self._known(body.model or self._names[0]), exchange.visit
+        name, visit = body.model or self._names[0], exchange.visit
+        if name not in self._names:
+            visit.adapter = await self._catalogue.choose(name)
+            if visit.adapter is None:
+                raise self._unknown(name)
         model = await self.served()
         match body:
             case TokenizeBody():
                 await exchange.send_whole(to_json(await visit.work(partial(model.tokenize, body))))
             case DetokenizeBody():
                 await exchange.send_whole(to_json(await visit.work(partial(model.detokenize, body))))
-            case ChatBody() | CompletionBody() if self.answer_instead:
+            case ChatBody() | CompletionBody() if self.answer_instead and name in self._names:
                 await self.answer_instead(exchange, body)
             case ChatBody() | CompletionBody():
                 await model.prepare(body, visit)
@@ -123,10 +129,14 @@ class Api:
                     await exchange.send_reply(Reply(body, name, visit, model.tokenizer.spell), pieces)
 
     async def _list_models(self, request: Request) -> Response:
-        return JSONResponse({"object": "list", "data": [self._card(name) for name in self._names]})
+        return JSONResponse({"object": "list", "data": list((await self._cards()).values())})
 
     async def _show_model(self, request: Request) -> Response:
-        return JSONResponse(self._card(self._known(request.path_params["name"])))
+        if (name := request.path_params["name"]) not in self._names:
+            await self._catalogue.until_known()
+        if card := (await self._cards()).get(name):
+            return JSONResponse(card)
+        raise self._unknown(name)
 
     async def _health(self, request: Request) -> Response:
         missing = self._missing()
@@ -149,11 +159,19 @@ class Api:
             raise ApiError.unavailable(self._missing() or "")
         return self.model
 
-    def _known(self, name: str) -> str:
-        if name not in self._names:
-            message = f"the model {name[:200]!r} is not served here; {self._names[0]!r} is"
-            raise ApiError(404, message, "model", "model_not_found")
-        return name
+    def _unknown(self, name: str) -> ApiError:
+        message = f"the model {name[:200]!r} is not served here; {self._names[0]!r} is"
+        others = ", and /v1/models lists its adapters" if self._catalogue.offered() else ""
+        return ApiError(404, message + others, "model", "model_not_found")
+
+    async def _cards(self) -> dict[str, Json]:
+        if self.model:
+            with suppress(ApiError):  # the model's own names are listed in any case
+                await self._catalogue.until_known()
+        cards = {name: self._card(name) for name in self._names}
+        for each in self._catalogue.offered():
+            cards[each.name] = self._card(each.name) | {"created": each.created, "parent": self._names[0]}
+        return cards
 
     def _card(self, name: str) -> Json:
         card = {"id": name, "object": "model", "created": self._created, "owned_by": "din"}

@@ -50,7 +50,7 @@ def _describe_route(route: Route, schema: Json | None) -> Json:
     ]
     content: Json = {"application/json": {"schema": schema}} if schema else {}
     if route.form:
-        fields = dict.fromkeys(route.form, {"type": "string"})
+        fields = {name: {"type": "string"} for name in route.form}
         content["multipart/form-data"] = {"schema": {"type": "object", "properties": fields}}
     return (
         {"parameters": parameters}

@@ -15,10 +15,11 @@ log = logging.getLogger(__name__)
 class Reread[T]:
     """What `load` makes of some files. A bad change leaves the last good value in use."""
 
-    def __init__(self, paths: Sequence[Path], load: Callable[[], T]) -> None:
+    def __init__(self, paths: Sequence[Path], load: Callable[[], T], first: T | None = None) -> None:
+        """`first` stands in for files that are bad from the start."""
         self._paths, self._load = paths, load
         self._seen, self._looked_at = self._contents(), time.monotonic()
-        self._value = load()
+        self._value = load() if first is None else first
 
     def get(self) -> T:
         if time.monotonic() - self._looked_at >= LOOK_SECONDS:

@@ -58,9 +58,9 @@ class ServeWithOthers(Serve):
     """The scheduler makes the plan, and this machine joins as any other does."""
 
     def __init__(
-        self, spec: NetworkSpec, name: str | None, http: Mapping[str, object], gathering: Gathering
+        self, spec: NetworkSpec, name: str | None, options: Mapping[str, object], gathering: Gathering
     ) -> None:
-        super().__init__(spec, name, http)
+        super().__init__(spec, name, options)
         self._gathering = gathering
         self._scheduler_options |= {
             "grpc-host": gathering.host,

@@ -99,6 +99,19 @@ def serve(
     draft: Annotated[
         str | None, Option(help="A small model with the same vocabulary, to guess tokens on this machine.")
     ] = None,
+    adapter: Annotated[
+        list[str] | None,
+        Option(
+            metavar="NAME=SOURCE",
+            help="A LoRA adapter: a folder, or a Hub id with any @REVISION. Repeatable.",
+        ),
+    ] = None,
+    storage: Annotated[
+        Path | None,
+        Option(
+            help="A folder for published adapters and fine-tuning jobs; by default in ~/.local/share/din."
+        ),
+    ] = None,
     health: Annotated[
         Literal["default", "fast"], Option(help="How soon a silent executor is replaced.")
     ] = "default",
@@ -134,6 +147,7 @@ def serve(
     """Run a scheduler and its executors on this machine. The API key, if any, is read from DIN_API_KEY."""
     from din.cli.network_options import network_from, with_cascade
     from din.cli.serve import Serve
+    from din.cli.serve_adapters import scheduler_options
     from din.cli.sites import with_scheduler_at
     from din.spec.state import PASSWORD_VARIABLE
 
@@ -148,10 +162,11 @@ def serve(
     if (valkey := spec.state.valkey) and valkey.password_secret and not os.environ.get(PASSWORD_VARIABLE):
         raise DinError(f"{file} has a password for Valkey: outside a cluster, give it in {PASSWORD_VARIABLE}")
     http = {"host": host, "port": port, "keys": keys, "tls-certificate": tls_certificate, "tls-key": tls_key}
+    options = http | scheduler_options(spec, name, file, storage)
     if machines is None:
         if grpc_host or grpc_port is not None:
             raise DinError("--grpc-host and --grpc-port are for other machines, and need --machines")
-        Serve(spec, name, http).run()
+        Serve(spec, name, options).run()
         return
     if spec.autoscaling:
         raise DinError("spec.autoscaling cannot be used with --machines, which are all kept running")
@@ -165,7 +180,7 @@ def serve(
         gateway,
     )
     spec = spec.model_copy(update={"memory": None}) if memory else spec
-    ServeWithOthers(spec, name, http, gathering).run()
+    ServeWithOthers(spec, name, options, gathering).run()
 
 
 @app.command()
@@ -308,22 +323,33 @@ def scheduler(
         str, Option(help="JSON with those of a network's fields that are a scheduler's, such as health.")
     ] = "{}",
     lease: Annotated[str | None, Option(help="In a pod: the Lease to hold before leading.")] = None,
+    storage: Annotated[
+        Path | None, Option(help="A folder for published adapters and fine-tuning jobs.")
+    ] = None,
+    adapters_file: Annotated[
+        Path | None, Option(help="In a pod: the operator's list of adapters, reread when it changes.")
+    ] = None,
     supervised: Supervised = False,
+    adapters: Annotated[str, Option(hidden=True)] = "{}",  # these two are from `din serve`
+    manifest: Annotated[Path | None, Option(hidden=True)] = None,
     network: Annotated[str | None, Option(hidden=True)] = None,  # these two are from `din serve --machines`
     machines: Annotated[int, Option(hidden=True)] = 1,
 ) -> None:
     """Serve the OpenAI API from the executors that register. The API key is read from DIN_API_KEY."""
     prepare_process(supervised)
     from din.access.server import HttpOptions
+    from din.cli.adapters import AdapterOptions
     from din.cli.scheduler import SchedulerOptions, run_scheduler
+    from din.spec.adapters import AdapterOrders
     from din.spec.manifest import parse_settings, parse_spec
 
     key = os.environ.get("DIN_API_KEY", "").strip() or None
     http = HttpOptions(host, port, key, keys, tls_certificate, tls_key)
+    told = AdapterOptions(AdapterOrders.model_validate_json(adapters), adapters_file, manifest)
     options = SchedulerOptions(
         model, revision, dtype, quantization, name, http, grpc_host, grpc_port,
         parse_settings(settings), lease, parse_spec(json.loads(network)) if network else None, machines,
-        probe_port,
+        probe_port, storage, told,
     )  # fmt: skip
     run_scheduler(options)
 

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import typer
 
+from din.cli.serve_adapters import parse_adapter
 from din.errors import DinError
 from din.spec.cascade import KEY_VARIABLE
 from din.spec.manifest import load_network, parse_cascade, parse_spec
@@ -13,7 +14,7 @@ from din.spec.resources import NetworkSpec
 
 # The options that are fields of the spec as they stand, and those that are put into one.
 PLAIN = ("stages", "tensor_parallel", "dtype", "quantization", "device", "memory", "transport", "speculation")
-COMPOSED = ("replicas", "prefill_replicas", "revision", "health", "draft")
+COMPOSED = ("replicas", "prefill_replicas", "revision", "health", "draft", "adapter")
 
 
 def network_from(context: typer.Context) -> tuple[NetworkSpec, str | None]:
@@ -38,6 +39,7 @@ def network_from(context: typer.Context) -> tuple[NetworkSpec, str | None]:
     fields["health"] = {"profile": options.get("health", "default")}
     if (draft := options.get("draft")) is not None:
         fields["draft"] = {"model": {"path": draft}}
+    fields["adapters"] = [parse_adapter(text) for text in options.get("adapter") or ()]
     if options["prefill_replicas"]:
         fields["prefill"] = {"replicas": options["prefill_replicas"]}
     return parse_spec(fields | _replicas(options["replicas"], options["stages"])), None

@@ -17,6 +17,7 @@ from din.access.ledger import Ledger
 from din.access.served import ServedModel
 from din.access.server import HttpOptions, HttpPort
 from din.access.tokenizer import Tokenizer
+from din.cli.adapters import AdapterKeeper, AdapterOptions
 from din.cli.process import exit_now
 from din.errors import DinError
 from din.scheduling.drafting.keeper import DraftKeeper
@@ -55,6 +56,7 @@ class SchedulerOptions:
     machines: int = 1  # that the first plan waits for
     probe_port: int | None = None
     storage: Path | None = None  # the network's own durable folder, to be used through `Scheduler.storage`
+    adapters: AdapterOptions = AdapterOptions()  # noqa: RUF009  # frozen
 
 
 class Scheduler:
@@ -80,7 +82,13 @@ class Scheduler:
             self._servers.append(self.service.health.for_aio_probes(options.grpc_host, options.probe_port))
         names = list(dict.fromkeys([options.model, options.name or options.model]))
         self._ledger = Ledger(self.service.state.records)
-        self._api = Api(names, self.http.keys, self._ledger, options.settings.queue_length, self._missing)
+        patience = options.settings.recovery.wait_seconds
+        self._adapters = AdapterKeeper(options.adapters, names, self.storage, self.service, patience)
+        self.catalogue = self._adapters.catalogue
+        self._api = Api(
+            self.catalogue, self.http.keys, self._ledger, options.settings.queue_length, self._missing
+        )
+        self._api.add_routes(*self._adapters.calls.routes)
         if options.lease:
             self._api.await_model = self.service.until_leading
 
@@ -95,6 +103,7 @@ class Scheduler:
             done.pop().result()
         finally:
             leading.cancel()
+            self._adapters.stop()
             if self._drafting:
                 self._drafting.cancel()
             if lease and self.service.leading:
@@ -125,8 +134,7 @@ class Scheduler:
         if succeeds_another:
             network.engine.expect_executors()
         self._api.model = ServedModel(network, tokenizer)
-        self.storage.choose(model.profile.fingerprint)
-        self.storage.open()
+        self._adapters.start(network, model.checkpoint.identify_weights)  # which opens the storage
         if self._larger:
             self._api.answer_instead = Cascade(self._larger, self._api.model, self._options.model).answer
         self._start_draft(network, tokenizer)

@@ -13,6 +13,7 @@ from din.cli.children import supervised
 from din.cli.crew import Crew
 from din.cli.scaling import chosen, first_copies, follow_autoscaler
 from din.cli.seats import seat_executors
+from din.cli.serve_adapters import await_adapters, report_adapters
 from din.cli.supervisor import Supervisor
 from din.errors import DinError
 from din.planner.one_machine import processes
@@ -27,12 +28,12 @@ from din.transport.tokens import TOKEN_VARIABLE, generate_token
 
 
 class Serve(Supervisor):
-    def __init__(self, spec: NetworkSpec, name: str | None, http: Mapping[str, object]) -> None:
-        """`http` has the scheduler's options for its HTTP port."""
+    def __init__(self, spec: NetworkSpec, name: str | None, options: Mapping[str, object]) -> None:
+        """`options` are the scheduler's for its HTTP port, its storage and its adapters."""
         super().__init__()
         self._spec = spec
         self._scheduler_options: dict[str, object] = {
-            **http,
+            **options,
             "name": name,
             "grpc-port": 0,
             "revision": spec.model.revision,
@@ -71,6 +72,7 @@ class Serve(Supervisor):
         if opened.profile is None:
             raise DinError(opened.model_error)
         self._opened = True
+        await await_adapters(self._lookout, self._spec)
         if draft := self._spec.draft:
             self._display.announce(f"Opening the draft {draft.model.source}", waits=True)
         self._draft_memory = await self._await_draft("loading", "ready")
@@ -84,6 +86,7 @@ class Serve(Supervisor):
         if self._generated_key:
             print(f"API key: {self._generated_key}")
         print(f"Serving {self._spec.model.source} at {self._url}/v1 (gRPC on {self._address})", flush=True)
+        tasks.create_task(report_adapters(self._lookout, self._display.say))
         await crew.keep_spares()
 
     async def _await_draft(self, *states: str) -> int:

@@ -31,6 +31,7 @@ DESCRIPTIVE_FILES = [
     *("special_tokens_map.json", "added_tokens.json"),
 ]
 SAMPLED_BYTES = 2**16
+SAMPLED_TENSORS = 32
 
 
 class Checkpoint:
@@ -66,6 +67,21 @@ class Checkpoint:
                     stream.seek(max(0, size * eighth // 8 - SAMPLED_BYTES))
                     digest.update(stream.read(SAMPLED_BYTES))
         return digest.digest()
+
+    def identify_weights(self) -> str:
+        """Unlike `identity`, it outlasts a new config or a commit to the README. It names stored folders.
+
+        The tensors are drawn by a hash, since every nth might be only norms, which tuning often leaves alone.
+        """
+        names = sorted(self.files, key=lambda name: hashlib.sha256(name.encode()).digest())[:SAMPLED_TENSORS]
+        self.fetch(dict.fromkeys(names, ()), lambda *_: None)  # the headers, all at once
+        rows = {name: [range(1)] if len(self._entry(name).shape) > 1 else None for name in names}
+        self.fetch(rows, lambda *_: None)
+        digest = hashlib.sha256()
+        for name in names:
+            sample = self.read(name)[0] if rows[name] else self.read(name)
+            digest.update(name.encode() + sample.float().numpy().tobytes())
+        return digest.hexdigest()[:16]
 
     def fetch(self, tensors: Rows, progress: Progress) -> None:
         """Makes these tensors readable. In a folder they already are."""

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ from huggingface_hub import constants, errors, get_token, snapshot_download
 from tqdm import tqdm
 
 from din.errors import DinError
+from din.spec.quantity import format_memory
 
 # Users of slow mirrors set timeouts of years, to mean "never". The client cannot wait past 2**31 ms.
 LONGEST_TIMEOUT_SECONDS = 24 * 3600
@@ -24,6 +25,19 @@ def download_files(model: str, files: list[str], revision: str | None = None, of
             model, revision=revision, allow_patterns=files, local_files_only=offline, tqdm_class=_HiddenBar
         )
     return Path(folder)
+
+
+def download_bounded(repository: str, files: list[str], revision: str | None, limit: int) -> Path:
+    """As `download_files`, unless the Hub says that they have more than `limit` bytes."""
+    size = 0
+    with suppress(Exception):  # the download says what is wrong, or finds them in the cache
+        planned = snapshot_download(
+            repository, revision=revision, allow_patterns=files, dry_run=True, tqdm_class=_HiddenBar
+        )
+        size = sum(each.file_size for each in planned)
+    if size > limit:
+        raise DinError(f"{repository} has {format_memory(size)}, and the limit is {format_memory(limit)}")
+    return download_files(repository, files, revision)
 
 
 class _HiddenBar(tqdm):  # type: ignore[misc]

@@ -14,6 +14,7 @@ from din.scheduling.autoscaler import Autoscaler
 from din.scheduling.network import Network
 from din.scheduling.registry import Member
 from din.scheduling.tuning.tuner import TuningService
+from din.spec.adapters import AdapterStatus
 from din.spec.scheduling import SchedulerSettings
 from din.state.opening import State
 from din.transport import din_pb2, din_pb2_grpc
@@ -37,6 +38,8 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         self._model_error: str | None = None
         self._draft = DraftDescription(model=settings.draft.model.source) if settings.draft else None
         self._waiting_for = f"{model} is being opened"
+        self._adapters: list[AdapterStatus] = []
+        self._storage_error: str | None = None
         self._standing_by = False
         self._changed = asyncio.Event()
         self._turns = itertools.count()
@@ -81,6 +84,10 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         self._draft = draft
         self._announce()
 
+    def describe_adapters(self, adapters: list[AdapterStatus], storage_error: str | None) -> None:
+        self._adapters, self._storage_error = adapters, storage_error
+        self._announce()
+
     async def until_leading(self) -> None:
         """Holds a request that came early, for as long as any may wait, unless the model cannot be opened."""
         if not self.leading:
@@ -116,6 +123,8 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
             executors=[member.describe() for member in network.registry.values()] if network else [],
             lost=network.lost if network else {},
             draft=self._draft,
+            adapters=self._adapters,
+            storage_error=self._storage_error,
             standing_by=self._standing_by and not network,
             wanted=self._autoscaler.wanted if self._autoscaler else {},
             links=network.link_watch.status if network else [],

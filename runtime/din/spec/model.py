@@ -10,8 +10,9 @@ from din.spec.schema import ObjectName, Schema, rules
 _ONE_SOURCE = "give exactly one of id and path"
 _HUB_ONLY = "revision and tokenSecret go with id, not with path"
 
-_Text = Annotated[str, Field(min_length=1, max_length=1024)]
+Text = Annotated[str, Field(min_length=1, max_length=1024)]
 _HUB_NAME = "[A-Za-z0-9_][A-Za-z0-9_.-]*"
+HubId = Annotated[str, Field(max_length=200, pattern=f"^{_HUB_NAME}(/{_HUB_NAME})?$")]
 
 
 class Claim(Schema):
@@ -22,7 +23,7 @@ class Claim(Schema):
 class ModelVolume(Schema):
     persistent_volume_claim: Claim
     """The claim that holds the checkpoint."""
-    sub_path: _Text | None = None
+    sub_path: Text | None = None
     """The checkpoint's folder within the volume. By default its root."""
 
 
@@ -35,7 +36,7 @@ class WeightCache(Schema):
 class SecretKey(Schema):
     name: ObjectName
     """A Secret in the network's namespace."""
-    key: _Text = "token"
+    key: Text = "token"
     """The key that holds the token."""
 
 
@@ -55,13 +56,13 @@ class ModelSpec(Schema):
         )
     )
 
-    id: Annotated[str, Field(max_length=200, pattern=f"^{_HUB_NAME}(/{_HUB_NAME})?$")] | None = None
+    id: HubId | None = None
     """A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`."""
-    revision: _Text | None = None
+    revision: Text | None = None
     """A branch, tag or commit of `id`. By default the main branch, as it is when the scheduler starts."""
     token_secret: SecretKey | None = None
     """The Hub token for a gated or private `id`."""
-    path: _Text | None = None
+    path: Text | None = None
     """The folder that holds a safetensors checkpoint, as the pods see it: there, within `/models`,
     `/model`, `/mnt` or `/data`."""
     volume: ModelVolume | None = None

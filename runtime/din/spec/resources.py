@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import ConfigDict, Field, StrictInt, model_validator
 
+from din.spec.adapters import AdapterSpecs, StorageSpec
 from din.spec.choices import Device, DType, Quantization, Role
 from din.spec.layers import LayerRange
 from din.spec.model import ModelSpec, WeightCache
@@ -179,6 +180,14 @@ class NetworkSpec(SchedulerSettings, ExecutorSettings):
     or empty here, but for `replicas`, is as the network has it."""
     tls_secret: TlsSecret | None = None
     """The certificate for serving the API over HTTPS, on the same port. By default it is plain HTTP."""
+    adapters: AdapterSpecs = Field(
+        default=[],
+        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
+    )
+    """LoRA adapters in PEFT's format, which requests choose by their `model`. A change restarts no pod."""
+    storage: StorageSpec | None = None
+    """Where published adapters, fine-tuning jobs and what is learned are kept. Only schedulers mount it.
+    Without it, a cluster refuses whatever would have to be stored."""
 
     @model_validator(mode="after")
     def _names_known_stages(self) -> Self:

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field
 
+from din.spec.adapters import AdapterStatus
 from din.spec.choices import Device, DType, Quantization, Role
 from din.spec.machines import MeasuredSpeed
 from din.spec.model import ModelSpec
@@ -175,6 +176,8 @@ class NetworkStatus(Status):
     """The certificate authority of the network's mutual TLS."""
     links: list[LinkStatus] = Field(default=[])
     """What has been measured on the links that steps take."""
+    adapters: list[AdapterStatus] = Field(default=[])
+    """The adapters of the scheduler that callers reach."""
 
     def split_of(self, role: Role) -> Split | None:
         return self.split if role is Role.DECODE else self.prefill

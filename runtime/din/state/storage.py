@@ -31,6 +31,7 @@ class Storage:
         """In a cluster the newest leader takes over. Elsewhere the first to write keeps others out."""
         self.root = root
         self.home: Path | None = None  # the model's part, once that is known; only for reading
+        self.problem: str | None = None  # why it could not be written to at the last try
         self._takes_over = takes_over
         self._door: Path | None = None
         self._lock: int | None = None
@@ -42,7 +43,7 @@ class Storage:
 
     def open(self) -> None:
         """Called when it is this scheduler's turn to write."""
-        if self.home and (self._takes_over or self.home.is_dir()):
+        if self.home and not self._door and (self._takes_over or os.path.isdir(self.home)):  # noqa: PTH112
             with suppress(NoStorage):
                 self._enter()
         self._opened.set()
@@ -87,7 +88,10 @@ class Storage:
                 folder.mkdir(self._mode, parents=True, exist_ok=True)
             self._door = self._take_over(self.home) if self._takes_over else self._take_lock(self.home)
         except OSError as error:
-            raise self._unwritable(error) from None
+            refusal = self._unwritable(error)
+            self.problem = str(refusal)
+            raise refusal from None
+        self.problem = None
         return self._door
 
     def _take_lock(self, home: Path) -> Path:

@@ -7,6 +7,7 @@ import grpc
 from pydantic import BaseModel
 
 from din.planner.profile import ModelProfile
+from din.spec.adapters import AdapterStatus
 from din.spec.choices import Role
 from din.spec.layers import LayerRange
 from din.spec.sites import LinkStatus
@@ -43,6 +44,8 @@ class Description(BaseModel):
     standing_by: bool = False  # the model is open, and another scheduler leads
     wanted: dict[Role, int] = {}  # copies of each stage, for each role that its autoscaler has an opinion on
     links: list[LinkStatus] = []  # rounded, and changed only when a link really has
+    adapters: list[AdapterStatus] = []
+    storage_error: str | None = None
 
 
 async def describe(address: str, timeout: float = 3.0) -> Description | None:

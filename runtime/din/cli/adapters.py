@@ -1,0 +1,135 @@
+"""Gives a scheduler its storage and its adapters."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import ValidationError
+
+from din.access.adapters.admin import AdapterCalls
+from din.access.adapters.catalogue import Catalogue
+from din.access.adapters.declared import LOOK_SECONDS, MAX_RETRY_SECONDS, Declared
+from din.access.adapters.shelf import FILES
+from din.access.rereading import Reread
+from din.errors import DinError
+from din.scheduling.network import Network
+from din.scheduling.service import SchedulerService
+from din.spec.adapters import AdapterOrders
+from din.spec.manifest import load_network
+from din.state.storage import Storage
+
+FETCHES = 4
+# Beside an adapter's tensors: its config, its header and a form's lines.
+SLACK_BYTES = 4 * 2**20
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class AdapterOptions:
+    orders: AdapterOrders = AdapterOrders()  # noqa: RUF009  # frozen
+    # Either takes the place of `orders`, and is read again when it changes.
+    file: Path | None = None  # the operator's
+    manifest: Path | None = None
+
+
+class AdapterKeeper:
+    def __init__(
+        self,
+        options: AdapterOptions,
+        names: Sequence[str],
+        storage: Storage,
+        service: SchedulerService,
+        wait_seconds: float,
+    ) -> None:
+        self.catalogue = Catalogue(names, storage, wait_seconds)
+        self.calls = AdapterCalls(self.catalogue, self._fetch)
+        self._options, self._storage, self._service = options, storage, service
+        self._has_storage = asyncio.Event()
+        self._running: asyncio.Task[None] | None = None
+        self._threads = ThreadPoolExecutor(FETCHES)  # a slow Hub must not hold those that renew the Lease
+        self.catalogue.on_change.append(self._describe)
+        if options == AdapterOptions():
+            self.catalogue.declare({})
+
+    def start(self, network: Network, identify_weights: Callable[[], str]) -> None:
+        """When the scheduler begins to lead."""
+        self.catalogue.open = network.adapters.open
+        self.calls.largest = network.profile.adapter_room + SLACK_BYTES
+        self._running = asyncio.create_task(self._run(identify_weights))
+        self._running.add_done_callback(lambda task: task.cancelled() or task.result())  # logs a crash
+
+    def stop(self) -> None:
+        if self._running:
+            self._running.cancel()
+        self._threads.shutdown(wait=False, cancel_futures=True)
+
+    async def _run(self, identify_weights: Callable[[], str]) -> None:
+        async with asyncio.TaskGroup() as tasks:
+            tasks.create_task(self._follow(Declared(self.catalogue, self._fetch, tasks)))
+            if self._storage.root:
+                await self._choose_folder(identify_weights)
+                await self._has_storage.wait()
+            self._storage.open()
+            await self.catalogue.load()
+            while self._storage.problem:
+                await asyncio.sleep(MAX_RETRY_SECONDS)
+                self._storage.open()
+                self._describe()
+
+    async def _follow(self, declared: Declared) -> None:
+        options, followed = self._options, None
+        paths = [path for path in (options.file, options.manifest) if path]
+        try:
+            source = Reread(paths, self._read_orders)
+        except DinError as error:  # since `din serve` read it
+            log.warning("a change is not taken: %s", error)
+            source = Reread(paths, self._read_orders, first=options.orders)
+        while True:
+            if (orders := source.get()) and orders is not followed:
+                declared.follow(followed := orders)
+                if orders.has_storage:
+                    self._has_storage.set()
+            if not paths:
+                return
+            await asyncio.sleep(LOOK_SECONDS / 4)
+
+    def _read_orders(self) -> AdapterOrders | None:
+        """None while the operator's file has yet to arrive."""
+        options = self._options
+        if options.manifest:
+            spec = load_network(options.manifest).spec
+            if spec.model.source != self._service.model:
+                raise DinError(f"{options.manifest} now names another model; start `din serve` again for it")
+            return AdapterOrders(adapters=spec.adapters)
+        if options.file is None:
+            return options.orders
+        try:
+            return AdapterOrders.model_validate_json(options.file.read_bytes())
+        except (OSError, ValidationError):
+            return None
+
+    async def _choose_folder(self, identify_weights: Callable[[], str]) -> None:
+        delay = LOOK_SECONDS
+        while True:
+            try:
+                self._storage.choose(f"model-{await asyncio.to_thread(identify_weights)}")
+                return
+            except DinError as error:
+                log.info("cannot tell which folder of the storage is this model's: %s", error)
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, MAX_RETRY_SECONDS)
+
+    async def _fetch(self, hub_id: str, revision: str | None) -> Path:
+        from din.execution.hub_client import download_bounded  # imported by now, with the model
+
+        return await asyncio.get_running_loop().run_in_executor(
+            self._threads, download_bounded, hub_id, list(FILES), revision, self.calls.largest
+        )
+
+    def _describe(self) -> None:
+        entries = [*self.catalogue.declared.values(), *self.catalogue.stored.values()]
+        self._service.describe_adapters([each.status for each in entries], self._storage.problem)
