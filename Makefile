@@ -10,7 +10,7 @@ SELDOM_IMPORTED := /(tests?|testing|transformers/models)/
 # Or each process that a test starts would compile DIN again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: setup demo test lint e2e bench generate upgrade
+.PHONY: setup chromium demo test lint e2e bench generate upgrade
 
 setup: $(INSTALLED)
 
@@ -34,7 +34,14 @@ ACTIONLINT := $(or $(shell command -v actionlint),.tools/actionlint/bin/actionli
 		echo 'This needs $(@F) on PATH, or micromamba to install it from conda-forge.' >&2; exit 1; }
 	micromamba create --yes --quiet --prefix $(abspath $(@D)/..) --override-channels --channel conda-forge $(@F)
 
-test: setup $(VALKEY)
+# For the page's tests, which are skipped without it.
+chromium:
+	@if command -v chromium || command -v chromium-browser || command -v google-chrome; then :; \
+	elif [ "$$(id -u)" = 0 ] && grep -qsx ID=debian /etc/os-release; then .ci/apt-install chromium; \
+	else echo "Chromium is not on PATH, so the page is not tested. On Debian: sudo apt-get install chromium" >&2; \
+	fi >/dev/null
+
+test: setup chromium $(VALKEY)
 	$(BIN)/pytest -q --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 lint: setup $(ACTIONLINT)

@@ -3,16 +3,24 @@
 import ctypes
 import math
 import os
+import socket
 from collections import defaultdict
 from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
+from din.spec.machines import NODE_VARIABLE
+
 PROCESSORS = Path("/sys/devices/system/cpu")
 CGROUP = Path("/sys/fs/cgroup")
 # Of the memory that is free, the share that executors take when they are given no amount.
 FREE_MEMORY_SHARE = 0.9
+
+
+def node_name() -> str:
+    """In a pod, the host name is the pod's own."""
+    return os.environ.get(NODE_VARIABLE) or socket.gethostname()
 
 
 def usable_cores() -> list[list[int]]:

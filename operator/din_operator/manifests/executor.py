@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from din.spec.choices import Device, Role
+from din.spec.machines import NODE_VARIABLE
 from din.spec.quantity import GIB, MIB, memory_quantity, parse_memory
 from din.spec.resources import ExecutorSettings, ShardGroup, ShardGroupSpec
 from din.spec.status import ResolvedModel
@@ -108,6 +109,7 @@ def executor_pod(
     env: list[Body] = [
         IDENTITY_ENV,
         {"name": "POD_IP", "valueFrom": {"fieldRef": {"fieldPath": "status.podIP"}}},
+        {"name": NODE_VARIABLE, "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}},
     ]
     if group.spec.weight_cache:
         env.append({"name": "HF_HOME", "value": _CACHE_FOLDER})

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from din.cli import bench
+from din.cli import bench, client
 from din.cli.process import exit_now, fail, prepare_process
 from din.errors import DinError
 from din.planner.ranks import Rank
@@ -181,6 +181,10 @@ def serve(
     )
     spec = spec.model_copy(update={"memory": None}) if memory else spec
     ServeWithOthers(spec, name, options, gathering).run()
+
+
+app.command()(client.status)
+app.command()(client.chat)
 
 
 @app.command()

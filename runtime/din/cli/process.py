@@ -10,6 +10,7 @@ import threading
 from queue import SimpleQueue
 from typing import NoReturn
 
+from din.cli.terminal import plain_line
 from din.errors import ERROR_PREFIX
 
 # The lines that `din serve` or `din join` writes to this process.
@@ -41,7 +42,7 @@ def prepare_process(supervised: bool) -> None:
 
 
 def fail(message: str) -> NoReturn:
-    print(ERROR_PREFIX + " ".join(message.splitlines()), file=sys.stderr)
+    print(ERROR_PREFIX + plain_line(" ".join(message.splitlines())), file=sys.stderr)
     exit_now(1)
 
 

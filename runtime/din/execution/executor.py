@@ -28,6 +28,7 @@ from din.execution.stage import Stage
 from din.execution.store_clerk import StoreClerk
 from din.execution.tuning.attendance import Attendance
 from din.execution.worker import Worker
+from din.machine import node_name
 from din.spec.choices import Role
 from din.spec.layers import LayerRange
 from din.transport import din_pb2
@@ -231,6 +232,7 @@ class Executor(Worker):
             followers=self._team.followers if self._team else [],
             prefill=self._options.role is Role.PREFILL,
             site=self._options.site,
+            node=node_name(),
             trusted_token=os.fsencode(trusted_token()),
         )
         starting = Report(progress=Progress(activity="starting"))

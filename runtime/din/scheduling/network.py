@@ -139,6 +139,7 @@ class Network:
             request.followers,
             role,
             request.site,
+            request.node,
         )
         self.link_watch.assign()
         self._on_change()

@@ -4,21 +4,11 @@ import time
 from collections import deque
 from collections.abc import Callable
 
-from pydantic import BaseModel
-
 from din.scheduling.hooks import Hook
 from din.scheduling.registry import Member
-from din.spec.layers import LayerRange
+from din.spec.snapshot import Recovery
 
 REMEMBERED = 32
-
-
-class Recovery(BaseModel):
-    node_id: str
-    layers: LayerRange
-    reason: str
-    at: float  # seconds since 1970
-    seconds: float | None = None  # until there was a route again: 0 if one was left, None while there is none
 
 
 class Recoveries(deque[Recovery]):

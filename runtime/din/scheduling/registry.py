@@ -22,6 +22,7 @@ class Member:
     followers: Sequence[Peer] = ()
     role: Role = Role.DECODE
     site: str = ""
+    node: str = ""
     attached: bool = False
     heard_at: float = 0.0
     progress: Progress = field(default_factory=lambda: Progress(activity="registered"))

@@ -16,6 +16,7 @@ from din.scheduling.registry import Member
 from din.scheduling.tuning.tuner import TuningService
 from din.spec.adapters import AdapterStatus
 from din.spec.scheduling import SchedulerSettings
+from din.spec.snapshot import NetworkState
 from din.state.opening import State
 from din.transport import din_pb2, din_pb2_grpc
 from din.transport.channels import LEADER_SERVICE, SERVICE_NAME
@@ -98,6 +99,15 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
 
     def missing(self) -> str | None:
         return None if self._autoscaler and self._autoscaler.would_wake() else self._fault()
+
+    def condition(self) -> NetworkState:
+        if not (network := self.network):
+            return "standing by" if self._standing_by else "unavailable" if self._model_error else "starting"
+        if not network.missing():
+            return "serving"
+        if any(member.attached and not member.replica for member in network.registry.values()):
+            return "recovering" if network.recoveries else "starting"
+        return "unavailable" if self.missing() else "asleep"
 
     def _fault(self) -> str | None:
         """A network that has yet to start looks like one that was left asleep, but is not ready."""

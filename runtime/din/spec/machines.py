@@ -11,6 +11,8 @@ from din.spec.sites import SiteName
 _Memory = Annotated[str, Field(max_length=20, pattern=MEMORY_PATTERN)]
 _Rate = Annotated[float, Field(ge=1e-3, le=1e6)]
 
+NODE_VARIABLE = "DIN_NODE"  # names the machine that an executor runs on
+
 
 class MeasuredSpeed(Schema):
     gigabytes_per_second: _Rate

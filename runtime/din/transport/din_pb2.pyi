@@ -49,7 +49,7 @@ class Letter(_message.Message):
     def __init__(self, version: _Optional[str] = ..., json: _Optional[str] = ...) -> None: ...
 
 class RegisterRequest(_message.Message):
-    __slots__ = ("node_id", "address", "layer_start", "layer_end", "fingerprint", "home", "memory", "followers", "returning", "prefill", "site", "trusted_token")
+    __slots__ = ("node_id", "address", "layer_start", "layer_end", "fingerprint", "home", "memory", "followers", "returning", "prefill", "site", "node", "trusted_token")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     ADDRESS_FIELD_NUMBER: _ClassVar[int]
     LAYER_START_FIELD_NUMBER: _ClassVar[int]
@@ -61,6 +61,7 @@ class RegisterRequest(_message.Message):
     RETURNING_FIELD_NUMBER: _ClassVar[int]
     PREFILL_FIELD_NUMBER: _ClassVar[int]
     SITE_FIELD_NUMBER: _ClassVar[int]
+    NODE_FIELD_NUMBER: _ClassVar[int]
     TRUSTED_TOKEN_FIELD_NUMBER: _ClassVar[int]
     node_id: str
     address: str
@@ -73,8 +74,9 @@ class RegisterRequest(_message.Message):
     returning: bool
     prefill: bool
     site: str
+    node: str
     trusted_token: bytes
-    def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ..., layer_start: _Optional[int] = ..., layer_end: _Optional[int] = ..., fingerprint: _Optional[str] = ..., home: _Optional[_Union[Layers, _Mapping]] = ..., memory: _Optional[int] = ..., followers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ..., returning: _Optional[bool] = ..., prefill: _Optional[bool] = ..., site: _Optional[str] = ..., trusted_token: _Optional[bytes] = ...) -> None: ...
+    def __init__(self, node_id: _Optional[str] = ..., address: _Optional[str] = ..., layer_start: _Optional[int] = ..., layer_end: _Optional[int] = ..., fingerprint: _Optional[str] = ..., home: _Optional[_Union[Layers, _Mapping]] = ..., memory: _Optional[int] = ..., followers: _Optional[_Iterable[_Union[Peer, _Mapping]]] = ..., returning: _Optional[bool] = ..., prefill: _Optional[bool] = ..., site: _Optional[str] = ..., node: _Optional[str] = ..., trusted_token: _Optional[bytes] = ...) -> None: ...
 
 class Peer(_message.Message):
     __slots__ = ("node_id", "address")

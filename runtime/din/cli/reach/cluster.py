@@ -2,6 +2,7 @@
 
 import re
 import ssl
+import time
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -15,6 +16,7 @@ from din.spec.schema import GROUP, NETWORK_NAME_PATTERN
 from din_operator import names
 from din_operator.kinds import NETWORK, Body, is_ready, is_terminating, label, name_of, secret_value
 
+LOOK_SECONDS = 5  # between two looks at the cluster, for a command that keeps asking
 _NETWORKS = f"{NETWORK.plural}.{GROUP}"
 
 
@@ -36,6 +38,11 @@ class ClusterConnection(Connection):
         self._look_at_pods()
         if self._scheduler not in map(name_of, self._schedulers()[:1]):
             self.close()
+
+    def conditions(self) -> list[dict[str, str]]:
+        if time.monotonic() > self._looked_at + LOOK_SECONDS:
+            self.look()
+        return list(self.network.get("status", {}).get("conditions", []))
 
     def get(self, path: str) -> Any:
         with self._through_tunnel() as connection:
@@ -81,6 +88,7 @@ class ClusterConnection(Connection):
 
     def _look_at_pods(self) -> None:
         self.pods = self.kubectl.get("pods", f"--selector={names.NETWORK_LABEL}={self._name}")["items"]
+        self._looked_at = time.monotonic()
 
     def _schedulers(self) -> list[Body]:
         """The one that callers get is first: only a leader is ready, and a rollout has two."""

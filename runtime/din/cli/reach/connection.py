@@ -69,6 +69,10 @@ class Connection:
                 yield event
         raise NoAnswer(f"the answer from {self.label} broke off")
 
+    def conditions(self) -> list[dict[str, str]]:
+        """What the operator says of the network, where there is one."""
+        return []
+
     def close(self) -> None:
         """Each call has its own socket, so only a tunnel has anything to close."""
 
