@@ -10,6 +10,7 @@ from typer import Argument, Option
 
 from din.cli import bench, client
 from din.cli.process import exit_now, fail, prepare_process
+from din.cli.tune.command import tune
 from din.errors import DinError
 from din.planner.ranks import Rank
 from din.spec.choices import Device, DType, Quantization, Role, Speculation, Transport
@@ -24,6 +25,7 @@ app = typer.Typer(
     rich_markup_mode=None,
 )
 app.add_typer(bench.app, name="bench")
+app.command()(tune)
 
 GRPC_PORT = 50051
 _MODEL_HELP = "A Hub id, or a folder with a safetensors checkpoint."

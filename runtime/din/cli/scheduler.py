@@ -17,6 +17,7 @@ from din.access.ledger import Ledger
 from din.access.served import ServedModel
 from din.access.server import HttpOptions, HttpPort
 from din.access.tokenizer import Tokenizer
+from din.access.tuning.api import TuningApi
 from din.cli.adapters import AdapterKeeper, AdapterOptions
 from din.cli.process import exit_now
 from din.errors import DinError
@@ -89,6 +90,8 @@ class Scheduler:
             self.catalogue, self.http.keys, self._ledger, options.settings.queue_length, self._missing
         )
         self._api.add_routes(*self._adapters.calls.routes)
+        self._tuning = TuningApi(self.storage, self.catalogue)
+        self._api.add_routes(*self._tuning.routes)
         if options.lease:
             self._api.await_model = self.service.until_leading
 
@@ -103,6 +106,7 @@ class Scheduler:
             done.pop().result()
         finally:
             leading.cancel()
+            await self._tuning.stop()
             self._adapters.stop()
             if self._drafting:
                 self._drafting.cancel()
@@ -135,6 +139,7 @@ class Scheduler:
             network.engine.expect_executors()
         self._api.model = ServedModel(network, tokenizer)
         self._adapters.start(network, model.checkpoint.identify_weights)  # which opens the storage
+        self._tuning.start(network, tokenizer)
         if self._larger:
             self._api.answer_instead = Cascade(self._larger, self._api.model, self._options.model).answer
         self._start_draft(network, tokenizer)

@@ -14,7 +14,8 @@ from din.errors import DinError
 JSON = "application/json"
 KEY_VARIABLE = "DIN_API_KEY"
 TIMEOUT_SECONDS = 15
-SEND_TIMEOUT_SECONDS = 1800  # for a whole upload
+SEND_TIMEOUT_SECONDS = 60
+SLOWEST_BYTES_PER_SECOND = 20_000  # of an upload, which has one timeout for all of it
 STREAM_TIMEOUT_SECONDS = 900  # a network that was scaled to zero loads before it answers
 
 
@@ -55,7 +56,8 @@ class Connection:
 
     def send(self, method: str, path: str, body: bytes | None = None, kind: str = JSON) -> bytes:
         """Any other call. `kind` is the body's content type."""
-        with self._call(path, body, SEND_TIMEOUT_SECONDS, method, kind) as reply:
+        timeout = SEND_TIMEOUT_SECONDS + len(body or b"") / SLOWEST_BYTES_PER_SECOND
+        with self._call(path, body, timeout, method, kind) as reply:
             return reply.read()
 
     def stream(self, path: str, body: dict[str, Any]) -> Generator[Any, None, None]:

@@ -1,0 +1,89 @@
+"""Things that each have a folder, with a record in it. All of this blocks, so threads do it."""
+
+import json
+import logging
+import secrets
+import shutil
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any, Self
+
+from pydantic import BaseModel, Field
+
+from din.state.durable import UNFINISHED, put_in_place, write_file
+
+FORMAT = 1
+_RECORD = "record.json"
+
+log = logging.getLogger(__name__)
+
+
+def new_id(prefix: str) -> str:
+    return f"{prefix}-{secrets.token_hex(12)}"
+
+
+class Record(BaseModel, frozen=True):
+    format: int = FORMAT
+    id: str
+    created_at: float = Field(default_factory=time.time)
+
+    def but(self, **changes: Any) -> Self:
+        return self.model_copy(update=changes)
+
+
+class Cabinet[R: Record]:
+    def __init__(self, folder: Path, kind: type[R]) -> None:
+        """Reads the records, and removes what a crash has left."""
+        self.folder = folder
+        self.records: dict[str, R] = {}  # oldest first
+        self.unreadable: dict[str, str] = {}  # with the reason
+        folder.mkdir(exist_ok=True)
+        for leftover in folder.glob(f"{UNFINISHED}*"):
+            shutil.rmtree(leftover, ignore_errors=True)
+        found = filter(None, (self._read(path, kind) for path in folder.glob(f"*/{_RECORD}")))
+        self.records = {each.id: each for each in sorted(found, key=lambda each: each.created_at)}
+
+    @contextmanager
+    def draft(self) -> Iterator[Path]:
+        """A folder that is removed, unless it is added."""
+        draft = Path(mkdtemp(prefix=UNFINISHED, dir=self.folder))
+        try:
+            draft.chmod(self.folder.parent.stat().st_mode)
+            yield draft
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+
+    def add(self, record: R, draft: Path) -> R:
+        (draft / _RECORD).write_text(record.model_dump_json(), encoding="utf-8")
+        put_in_place(draft, self.folder / record.id)
+        self.records[record.id] = record
+        return record
+
+    def save(self, record: R) -> R:
+        write_file(self.folder / record.id / _RECORD, record.model_dump_json().encode())
+        self.records[record.id] = record
+        return record
+
+    def remove(self, name: str) -> None:
+        with self.draft() as bin_:
+            (self.folder / name).rename(bin_ / name)
+            self.records.pop(name, None)
+
+    def newest_first(self) -> list[R]:
+        return list(self.records.copy().values())[::-1]
+
+    def _read(self, path: Path, kind: type[R]) -> R | None:
+        name = path.parent.name
+        try:
+            fields = json.loads(path.read_bytes())
+            if fields["format"] <= FORMAT:
+                return kind.model_validate(fields | {"id": name})
+            reason = f"has the format {fields['format']}, from a newer DIN; this one reads {FORMAT}"
+        except (OSError, ValueError, LookupError, TypeError):
+            reason = "has a record that is damaged or cannot be read"
+        self.unreadable[name] = f"{name} {reason}"
+        log.warning("%s", self.unreadable[name])
+        return None

@@ -1,0 +1,43 @@
+"""An adapter's loss on examples that it has not learned, from ordinary requests that score their prompts."""
+
+import asyncio
+from collections.abc import Sequence
+from itertools import batched
+
+from din.errors import DinError
+from din.scheduling.adapters.adapter import Adapter
+from din.scheduling.engine import Engine
+from din.scheduling.request import Ending, Request, Scoring
+from din.scheduling.tuning.course import Example
+
+AT_ONCE = 2
+LAST = 2**31  # a priority behind that of any caller
+RETRY_SECONDS = 1
+
+
+async def mean_loss(engine: Engine, adapter: Adapter, examples: Sequence[Example]) -> float:
+    """Over the tokens that would be learned."""
+    total = 0.0
+    for some in batched(examples, AT_ONCE):
+        total += sum(await asyncio.gather(*(_loss(engine, adapter, each) for each in some)))
+    return total / sum(len(answer) for each in examples for answer in each.answers)
+
+
+async def _loss(engine: Engine, adapter: Adapter, example: Example) -> float:
+    while True:
+        scoring, changed = Scoring(example.answers[0].start, 0), asyncio.Event()
+        request = Request(
+            list(example.tokens), len(example.tokens), priority=LAST, scoring=scoring, adapter=adapter
+        )
+        engine.submit(request, changed)
+        try:
+            while not request.ending:
+                await changed.wait()
+                changed.clear()
+        finally:
+            engine.cancel(request)
+        if request.ending is Ending.LENGTH:
+            return -sum(scoring.scores[at - scoring.first].logprob for each in example.answers for at in each)
+        if request.ending is not Ending.UNAVAILABLE:
+            raise DinError(request.error)
+        await asyncio.sleep(RETRY_SECONDS)

@@ -1,0 +1,1 @@
+"""`din tune`, a client of the files and fine-tuning jobs API."""
