@@ -41,7 +41,18 @@ chromium:
 	else echo "Chromium is not on PATH, so the page is not tested. On Debian: sudo apt-get install chromium" >&2; \
 	fi >/dev/null
 
-test: setup chromium $(VALKEY)
+# conda-forge has none. This takes it from Debian's package without installing that, and so needs no root.
+PROMTOOL := $(if $(shell command -v promtool),,.tools/promtool/usr/bin/promtool)
+OWN_APT := apt-get -qq -o Dir::State::Lists=$(CURDIR)/.tools/promtool/lists -o Dir::Cache=$(CURDIR)/.tools/promtool
+
+.tools/promtool/usr/bin/promtool:
+	@command -v apt-get >/dev/null || { echo 'This needs promtool on PATH; it comes with Prometheus.' >&2; exit 1; }
+	mkdir -p .tools/promtool/lists/partial
+	$(OWN_APT) update
+	cd .tools/promtool && { $(OWN_APT) download promtool 2>/dev/null || $(OWN_APT) download prometheus; }
+	dpkg-deb --fsys-tarfile .tools/promtool/*.deb | tar -x -C .tools/promtool ./usr/bin/promtool
+
+test: setup chromium $(VALKEY) $(PROMTOOL)
 	$(BIN)/pytest -q --numprocesses=2 --dist=loadfile --no-loadscope-reorder
 
 lint: setup $(ACTIONLINT)
@@ -77,6 +88,7 @@ bench: setup $(VALKEY)
 	$(BIN)/python -m benchmarks.separation
 	$(BIN)/python -m benchmarks.store
 	$(BIN)/python -m benchmarks.fleet
+	$(BIN)/python -m benchmarks.metering
 	$(BIN)/python -m benchmarks.rounding
 	$(BIN)/python -m benchmarks.planning
 	$(BIN)/python -m benchmarks.loading

@@ -8,6 +8,13 @@ operator:
   nodeSelector: {}
   tolerations: []
 
+# PodMonitors and alert rules for the Prometheus Operator, and a dashboard for Grafana's sidecar.
+monitoring:
+  # Needs runtime.metricsFrom.
+  enabled: false
+  # What your Prometheus selects them by, such as {release: kube-prometheus-stack}.
+  labels: {}
+
 # The schedulers and executors of every network. A change hands each scheduler's work to a new one, and
 # reaches an executor when it is next replaced. A network's `spec.image` overrides both images.
 runtime:
@@ -23,6 +30,10 @@ runtime:
   # Who may connect to a network's HTTP port, as in a NetworkPolicy's `from`. Left empty, anyone may, also
   # in a namespace whose own policy denies all.
   httpFrom: []
+  # Who may read every scheduler's metrics without a key, in the same form. Left empty, that port is closed.
+  metricsFrom: []
+  # json or text, for the operator too.
+  logFormat: json
   # The time between the steps of a CA's rotation. A kubelet may take two minutes to deliver a Secret, and
   # delivers none to a pod that drains, which may take ten.
   rotationStepSeconds: 900

@@ -8,11 +8,15 @@ from typing import Any
 import kopf
 from kubernetes.aio.client import ApiClient
 from kubernetes.aio.config import load_incluster_config
+from prometheus_client import CollectorRegistry, start_http_server
 
+from din import logs
 from din_operator.api import Api
 from din_operator.cache import WATCHED, Cache, FamilyKey
 from din_operator.kinds import GROUP, Body, name_of
 from din_operator.listener import Listener
+from din_operator.metrics import metered_passes
+from din_operator.names import METRICS_PORT
 from din_operator.reconcile import Reconciler, Target
 from din_operator.secret_reader import SecretReader
 from din_operator.settings import RuntimeSettings
@@ -47,7 +51,8 @@ async def start(memo: kopf.Memo, **indexes: Any) -> None:
     runtime = RuntimeSettings.model_validate_json(os.environ["DIN_RUNTIME"])
     listener = Listener(partial(enqueue_family, memo))
     reconciler = Reconciler(api, cache, listener, SecretReader(api), Surveyor(api, cache), runtime)
-    memo.passes = WorkQueue(reconciler.reconcile)
+    memo.passes = metered_passes(reconciler.reconcile, registry := CollectorRegistry())
+    start_http_server(METRICS_PORT, registry=registry)
 
     async def sweep(_: str) -> float:
         await cache.drop_vanished(api)
@@ -64,7 +69,8 @@ async def stop(memo: kopf.Memo, **_: Any) -> None:
 
 
 def main() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    logs.configure()
+    logging.getLogger().setLevel(logging.INFO)
     for chatty in ("kopf.objects", "aiohttp.access"):
         logging.getLogger(chatty).setLevel(logging.WARNING)
 

@@ -30,9 +30,12 @@ class Target(NamedTuple):
     family: FamilyKey
     group: str | None = None  # None for the network itself
 
+    @property
+    def kind(self) -> str:
+        return "ShardGroup" if self.group else "InferenceNetwork"
+
     def __str__(self) -> str:
-        kind = "ShardGroup" if self.group else "InferenceNetwork"
-        return f"{kind} {self.family.namespace}/{self.group or self.family.network}"
+        return f"{self.kind} {self.family.namespace}/{self.group or self.family.network}"
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,8 @@ class RuntimeSettings(Schema):
     image_pull_secrets: list[Body] = Field(default=[])
     env: list[Body] = Field(default=[])
     http_from: list[Body] = Field(default=[])
+    metrics_from: list[Body] = Field(default=[])
+    log_format: Literal["json", "text"] = "json"
     rotation_step_seconds: int
     allow: Allowances
     operator_namespace: str

@@ -18,6 +18,7 @@ class WorkQueue[Key: Hashable]:
     """`work` returns the seconds until it wants to run again, or None to be forgotten."""
 
     def __init__(self, work: Callable[[Key], Awaitable[float | None]], first_backoff: float = 0.5) -> None:
+        self.unserved: set[Key] = set()  # their pass is due or under way
         self._work = work
         self._first_backoff = first_backoff
         self._wakeups: dict[Key, asyncio.Event] = {}
@@ -28,6 +29,7 @@ class WorkQueue[Key: Hashable]:
             self._wakeups[key] = asyncio.Event()
             self._tasks[key] = asyncio.create_task(self._serve(key))
         self._wakeups[key].set()
+        self.unserved.add(key)
 
     async def close(self) -> None:
         for task in self._tasks.values():
@@ -41,6 +43,7 @@ class WorkQueue[Key: Hashable]:
             with suppress(TimeoutError):
                 await asyncio.wait_for(wakeup.wait(), delay)
             wakeup.clear()
+            self.unserved.add(key)
             try:
                 delay, backoff = await self._work(key), self._first_backoff
             except Exception as error:
@@ -48,4 +51,6 @@ class WorkQueue[Key: Hashable]:
                     "%s: %s; retrying in %g s", key, error, backoff, exc_info=not isinstance(error, ApiError)
                 )
                 delay, backoff = backoff, min(2 * backoff, _LONGEST_BACKOFF_SECONDS)
+            if not wakeup.is_set():
+                self.unserved.discard(key)
         del self._wakeups[key], self._tasks[key]

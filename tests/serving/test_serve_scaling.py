@@ -30,7 +30,7 @@ def manifest(tmp_path, checkpoint):
 def test_decoding_sleeps_and_wakes_and_a_lost_prefill_executor_is_replaced(manifest, expected):
     scaling = {"minReplicas": 0, "maxReplicas": 1, "scaleDownSeconds": 1, "prefill": {"maxReplicas": 1}}
     file = manifest(stages=2, prefill={"stages": 1}, autoscaling=scaling)
-    with Din("serve", "-f", file, "--port", 0) as server:
+    with Din("serve", "-f", file, "--port", 0, environment={"DIN_LOG_FORMAT": "json"}) as server:
         url = server.await_serving()
         assert "prefill0.0: prefill of layers 0-3 ready" in server.output
         eventually(lambda: list(faults.executors(server)) == ["prefill0.0"])
@@ -40,6 +40,10 @@ def test_decoding_sleeps_and_wakes_and_a_lost_prefill_executor_is_replaced(manif
         reply = client.completions.create(model="chat", prompt=PROMPT, max_tokens=5, temperature=0)
         assert tokens_of(reply.choices[0].text) == expected(PROMPT, 5)
         eventually(lambda: list(faults.executors(server)) == ["prefill0.0"])
+        eventually(lambda: server.output.count(reply.id.removeprefix("cmpl-")) >= 4)
+        trail = [json.loads(line) for line in server.lines if reply.id.removeprefix("cmpl-") in line]
+        processes = sorted(line["process"].partition(".")[0] for line in trail)
+        assert processes == ["scheduler", "scheduler", "stage0", "stage1"]
         assert server.output.count("Scaling decode from 1 to 0") == 2
         assert not any(word in server.output for word in ("is out", "is lost", "replacing", "Traceback"))
 

@@ -38,10 +38,13 @@ spec:
           env:
             - name: USER # kopf asks for it, and the image has no account for its uid
               value: din
+            - name: DIN_LOG_FORMAT
+              value: {{ .Values.runtime.logFormat | default "json" }}
             - name: DIN_RUNTIME
               value: {{ set (deepCopy .Values.runtime) "operatorNamespace" .Release.Namespace | toJson | replace "$" "$$" | quote }}
           ports:
             - {name: health, containerPort: 8080}
+            - {name: metrics, containerPort: 9090}
           startupProbe:
             httpGet: {path: /healthz, port: health}
             periodSeconds: 1

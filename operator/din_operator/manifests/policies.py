@@ -24,6 +24,8 @@ def network_policies(network: InferenceNetwork, settings: RuntimeSettings, is_co
         _rule(settings.http_from, names.HTTP_PORT),
         _rule([_pods(members), operator], names.SCHEDULER_PORT),
     ]
+    if settings.metrics_from:
+        to_schedulers.append(_rule(settings.metrics_from, names.METRICS_PORT))
     to_executors = [_rule([_pods(members)], names.EXECUTOR_PORT)]
     if is_collective:  # a takeover or a rollout can make any two of them neighbours
         to_executors.append(_rule([_pods(executors)]))

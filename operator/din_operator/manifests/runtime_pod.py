@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from din.logs import FORMAT_VARIABLE
 from din.spec.model import ModelSpec
 from din.transport.identity import FILES, IDENTITY_VARIABLE
 from din_operator import names
@@ -82,7 +83,8 @@ def runtime_pod_spec(
 
     `volumes` are by the folder that each is mounted at.
     """
-    env = [{"name": name, "value": value} for name, value in _HOME.items()] + settings.env + container["env"]
+    usual = _HOME | {FORMAT_VARIABLE: settings.log_format}
+    env = [{"name": name, "value": value} for name, value in usual.items()] + settings.env + container["env"]
     env += token_variable(model, "HF_TOKEN")
 
     volumes = {"/tmp": {"name": "tmp", "emptyDir": {}}} | volumes

@@ -109,6 +109,10 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     if spec.tls_secret:
         volumes[_TLS_FOLDER] = secret_volume(_TLS_VOLUME, spec.tls_secret.name, ("tls.crt", "tls.key"))
         options += [f"--tls-certificate={_TLS_FOLDER}/tls.crt", f"--tls-key={_TLS_FOLDER}/tls.key"]
+    ports = {"http": names.HTTP_PORT, "grpc": names.SCHEDULER_PORT}
+    if scheduler.settings.metrics_from:
+        ports["metrics"] = names.METRICS_PORT
+        options.append(f"--metrics-port={names.METRICS_PORT}")
     linger = f"python -m din.scheduling.linger {lease} {LINGER_SECONDS}; sleep {TURNING_SECONDS}"
     container = {
         "name": "scheduler",
@@ -119,10 +123,7 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
             *([trust_variable(name)] if spec.trusted_sites else []),
             *cascade_variables(scheduler.network),
         ],
-        "ports": [
-            {"name": "http", "containerPort": names.HTTP_PORT},
-            {"name": "grpc", "containerPort": names.SCHEDULER_PORT},
-        ],
+        "ports": [{"name": each, "containerPort": number} for each, number in ports.items()],
         "resources": {"requests": {"cpu": "100m", "memory": memory_quantity(memory)}},
         "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", linger]}}},
         # Only the leader is ready, so the Services follow a failover even while the operator is down.

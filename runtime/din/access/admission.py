@@ -2,7 +2,6 @@
 
 import asyncio
 import math
-import secrets
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -12,8 +11,10 @@ from dataclasses import replace
 from din.access.choice import Choice
 from din.access.errors import RETRY_AFTER_SECONDS, ApiError
 from din.access.keys import Caller, Usage
+from din.access.telemetry.lineage import ID_HEADER, Lineage
 from din.scheduling.adapters.adapter import Adapter
-from din.scheduling.request import Request
+from din.scheduling.following.journey import Journey
+from din.scheduling.request import Ending, Request
 
 # A request takes a further place in the queue for so much of its body, and later of each prompt.
 PLACE_BYTES = 2**15
@@ -66,8 +67,9 @@ class Queue:
 class Visit:
     """One call, from its headers to the end of its answer."""
 
-    def __init__(self, queue: Queue, caller: Caller) -> None:
-        self.id = secrets.token_hex(16)
+    def __init__(self, queue: Queue, caller: Caller, lineage: Lineage) -> None:
+        self.id = lineage.request_id  # its caller may have chosen it, so it need not be unique
+        self.lineage, self.journey = lineage, Journey(self.id)
         self.caller = caller
         self.arrived = time.monotonic()
         self.adapter: Adapter | None = None
@@ -77,6 +79,14 @@ class Visit:
         self.discarded: Usage | None = None  # of its answer that broke off, which is charged all the same
         self._queue = queue
         self._places = self._body_bytes = self._set_aside = self._n = 0
+
+    @property
+    def failure(self) -> str | None:
+        """Why the network could not answer. Unlike a refusal's text, this quotes nothing of the request."""
+        requests = (choice.request for choice in self.choices)
+        return next(
+            (each.error for each in requests if each.ending in (Ending.FAILED, Ending.UNAVAILABLE)), None
+        )
 
     def begin(self) -> None:
         self._refuse_until("requests", self.caller.requests.wait(1, self.arrived))
@@ -162,7 +172,7 @@ class Visit:
     def headers(self) -> dict[str, str]:
         now, caller = time.monotonic(), self.caller
         return (
-            {"x-request-id": self.id}
+            {ID_HEADER: self.id}
             | caller.requests.headers("requests", now)
             | caller.tokens.headers("tokens", now)
         )

@@ -26,6 +26,9 @@ from din.access.openapi import describe_api
 from din.access.replies import Reply
 from din.access.routes import Route
 from din.access.served import ServedModel
+from din.access.telemetry.exposition import Exposition
+from din.access.telemetry.lineage import Lineage
+from din.access.telemetry.switch import tracing_if_wanted
 
 POSTS: dict[str, type[Body]] = {
     "/v1/chat/completions": ChatBody,
@@ -52,6 +55,10 @@ class Api:
         self._keys, self._missing = keys, missing
         self._ledger = ledger
         self._queue = Queue(queue_length, lambda: self.model.batcher.running if self.model else set())
+        self.exposition = Exposition(
+            lambda: not missing(), lambda: self.model and self.model.metrics.registry
+        )
+        self.tracing = tracing_if_wanted(self._names[-1])
         self._created = int(time.time())
         self._added: list[Route] = []
         self.app = Guard(self._route, keys)
@@ -93,16 +100,20 @@ class Api:
             await refusal.response()(scope, receive, send)
 
     async def _visit(self, scope: Scope, receive: Receive, send: Send) -> None:
-        visit, path = Visit(self._queue, scope["user"]), scope["path"]
+        visit, path = Visit(self._queue, scope["user"], Lineage.of(scope["headers"])), scope["path"]
         exchange = Exchange(visit, scope, receive, send)
+        end_trace = self.tracing and self.tracing.begin(visit, path)
         try:
             await exchange.run(self._post(exchange, POSTS[path]))
         finally:
             usage = visit.end()
             self._ledger.add(visit.caller.name, usage)
+            self.exposition.responses.labels(exchange.status).inc()
             if self.model:
-                self.model.metrics.count(exchange.status, usage)
-            if not self._keys.anyone:
+                self.model.metrics.count(visit, exchange.status, usage)
+            if end_trace:
+                end_trace(exchange.status, usage)
+            if not self._keys.anyone or audit.is_asked_for():
                 audit.record(visit, path, scope["client"] and scope["client"][0], exchange.status, usage)
 
     async def _post(self, exchange: Exchange, kind: type[Body]) -> None:
@@ -143,7 +154,7 @@ class Api:
         return ApiError.unavailable(missing).response() if missing else JSONResponse({"status": "ok"})
 
     async def _metrics(self, request: Request) -> Response:
-        return Response(self._open_model().metrics.render(), media_type=CONTENT_TYPE_LATEST)
+        return Response(await self.exposition.render(), media_type=CONTENT_TYPE_LATEST)
 
     async def _list_keys(self, request: Request) -> Response:
         callers = self._keys.callers()

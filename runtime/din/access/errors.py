@@ -57,11 +57,10 @@ class ApiError(Exception):
         return cls(400, f"{param or 'the body'}: {message.removeprefix('Value error, ')}", param or None)
 
     @classmethod
-    def unexpected(cls, error: Exception) -> "ApiError":
+    def unexpected(cls, error: Exception, request_id: str | None = None) -> "ApiError":
         """Logs where it happened, but not its message, which may quote a prompt."""
-        log.error(
-            "a request failed with %s in\n%s", type(error).__name__, "".join(format_tb(error.__traceback__))
-        )
+        where, about = "".join(format_tb(error.__traceback__)), {"request_id": request_id}
+        log.error("a request failed with %s in\n%s", type(error).__name__, where, extra=about)
         return cls(500, "the scheduler failed; its log has the cause")
 
     def response(self) -> JSONResponse:

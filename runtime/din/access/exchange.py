@@ -49,7 +49,7 @@ class Exchange:
         except ClientLeft:
             pass
         except Exception as failure:
-            error = failure if isinstance(failure, ApiError) else ApiError.unexpected(failure)
+            error = failure if isinstance(failure, ApiError) else ApiError.unexpected(failure, self.visit.id)
             if self._streaming:
                 await self.end_stream(event(error.body))
             else:

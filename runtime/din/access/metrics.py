@@ -1,13 +1,17 @@
-"""What /metrics shows."""
+"""Metrics of the open model's requests, KV and links."""
 
+import time
 from collections.abc import Iterator
 from functools import partial
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Histogram
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from din.access.admission import Visit
 from din.access.keys import Usage
+from din.access.telemetry.stage_metrics import StageMetrics, histogram
+from din.scheduling.following.meter import BOUNDS, Durations, Meter
 from din.scheduling.network import Network
 
 
@@ -17,24 +21,33 @@ class Metrics(Collector):
         self.registry = CollectorRegistry()
         self.registry.register(self)
         self._tokens = Counter("din_tokens", "Tokens of ended requests", ["kind"], registry=self.registry)
-        self._responses = Counter("din_responses", "Ended requests", ["status"], registry=self.registry)
-        self.first_token_seconds = Histogram(
-            "din_time_to_first_token_seconds", "From a request to its first token", registry=self.registry
-        )
+        for kind in ("prompt", "cached", "completion"):
+            self._tokens.labels(kind)
+        meter, self._first_token = Meter(*network.engines.values()), Durations()
+        self.latencies = self._first_token, meter.gaps
+        self.registry.register(StageMetrics(network, meter))
+        times = partial(Histogram, buckets=BOUNDS, registry=self.registry)
+        self._queued = times("din_queue_seconds", "From a request to its first step")
+        self._whole = times("din_answer_seconds", "From a request to the end of its answer")
 
-    def count(self, status: int, usage: Usage) -> None:
-        self._responses.labels(status).inc()
+    def note_first_token(self, visit: Visit) -> None:
+        self._first_token.observe(time.monotonic() - visit.arrived)
+
+    def count(self, visit: Visit, status: int, usage: Usage) -> None:
+        if visit.journey.began:
+            self._queued.observe(visit.journey.began - visit.arrived)
         if usage.prompt_tokens:
             self._tokens.labels("prompt").inc(usage.prompt_tokens)
             self._tokens.labels("cached").inc(usage.cached_tokens)
             self._tokens.labels("completion").inc(usage.completion_tokens)
-
-    def render(self) -> bytes:
-        return generate_latest(self.registry)
+            if status == 200:
+                self._whole.observe(time.monotonic() - visit.arrived)
 
     def collect(self) -> Iterator[Metric]:
         batcher, traffic = self._network.engine.batcher, self._network.traffic
-        running = len(batcher.running)
+        running, (first_token, gaps) = len(batcher.running), self.latencies
+        yield histogram("din_time_to_first_token_seconds", "From a request to its first token", first_token)
+        yield histogram("din_time_between_tokens_seconds", "From a token to the next", gaps)
         yield GaugeMetricFamily("din_requests_running", "Requests that have a route", running)
         yield GaugeMetricFamily(
             "din_requests_waiting", "Requests that have none", len(batcher.requests) - running

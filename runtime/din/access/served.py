@@ -52,12 +52,13 @@ class ServedModel:
         unfinished, changed, began = visit.choices, asyncio.Event(), False
         try:
             for choice in unfinished:
+                choice.request.journey = visit.journey
                 self._engine.submit(choice.request, changed)
             while unfinished:
                 await changed.wait()
                 changed.clear()
                 if not began and (began := any(map(_has_token, unfinished))):
-                    self.metrics.first_token_seconds.observe(time.monotonic() - visit.arrived)
+                    self.metrics.note_first_token(visit)
                 turn_ends = time.monotonic() + TURN_SECONDS
                 for choice in unfinished:
                     for piece in choice.advance():

@@ -27,6 +27,7 @@ class HttpOptions:
     keys: Path | None = None
     tls_certificate: Path | None = None
     tls_key: Path | None = None
+    metrics_port: int | None = None
 
 
 class HttpPort:

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass
 
 from din.errors import ERROR_PREFIX, DinError
+from din.logs import attributed
 
 LONGEST_LINE = 2**24
 
@@ -90,7 +91,7 @@ class Child:
             if line.startswith(ERROR_PREFIX):
                 error = line.removeprefix(ERROR_PREFIX)  # kept, so that several children's are said once
             else:
-                say(f"{self.name}: {line}")
+                say(attributed(line, self.name))
         await self.exited.wait()
         if self.status == -signal.SIGKILL:
             return f"{self.name} was killed, perhaps for lack of memory"

@@ -1,10 +1,12 @@
 """What `din serve` and `din join` show: bars on a terminal, and plain lines anywhere else."""
 
+import sys
 from collections.abc import Sequence
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 
+from din import logs
 from din.spec.choices import Role
 from din.spec.quantity import format_memory
 from din.transport.description import ExecutorDescription
@@ -15,15 +17,22 @@ _WAITING = ""  # the spinner that is no executor's
 class Display:
     def __init__(self) -> None:
         self._console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
+        self._is_json = logs.is_json()
         columns = (SpinnerColumn(), TextColumn("{task.description}", markup=False), BarColumn())
         self._bars = Progress(
-            *columns, console=self._console, transient=True, disable=not self._console.is_terminal
+            *columns,
+            console=self._console,
+            transient=True,
+            disable=self._is_json or not self._console.is_terminal,
         )
         self._tasks: dict[str, TaskID] = {}
         self._stages: dict[str, tuple[str, int]] = {}
 
     def say(self, line: str) -> None:
-        self._console.print(line)
+        if self._is_json:
+            print(logs.as_json(line), file=sys.stderr)
+        else:
+            self._console.print(line)
 
     def announce(self, line: str, waits: bool) -> None:
         """If it `waits`, a spinner turns until the next line, or until an executor has a bar."""

@@ -47,6 +47,9 @@ Port = Annotated[int, Option(min=0, max=65535, help="The HTTP port; 0 for any fr
 Keys = Annotated[Path | None, Option(help="A YAML list of named API keys, reread when it changes.")]
 TlsCertificate = Annotated[Path | None, Option(help="A PEM certificate for HTTPS, reread when it changes.")]
 TlsKey = Annotated[Path | None, Option(help="The certificate's private key.")]
+MetricsPort = Annotated[
+    int | None, Option(min=1, max=65535, help="A further port, without a key or TLS, that has only /metrics.")
+]
 GrpcHost = Annotated[str, Option(help="The address to listen on for gRPC, which has mutual TLS.")]
 GrpcPort = Annotated[int, Option(min=0, max=65535, help="The gRPC port; 0 for any free one.")]
 ProbePort = Annotated[
@@ -122,6 +125,7 @@ def serve(
     keys: Keys = None,
     tls_certificate: TlsCertificate = None,
     tls_key: TlsKey = None,
+    metrics_port: MetricsPort = None,
     machines: Annotated[
         int | None,
         Option(
@@ -164,7 +168,7 @@ def serve(
     if (valkey := spec.state.valkey) and valkey.password_secret and not os.environ.get(PASSWORD_VARIABLE):
         raise DinError(f"{file} has a password for Valkey: outside a cluster, give it in {PASSWORD_VARIABLE}")
     http = {"host": host, "port": port, "keys": keys, "tls-certificate": tls_certificate, "tls-key": tls_key}
-    options = http | scheduler_options(spec, name, file, storage)
+    options = http | {"metrics-port": metrics_port} | scheduler_options(spec, name, file, storage)
     if machines is None:
         if grpc_host or grpc_port is not None:
             raise DinError("--grpc-host and --grpc-port are for other machines, and need --machines")
@@ -322,6 +326,7 @@ def scheduler(
     keys: Keys = None,
     tls_certificate: TlsCertificate = None,
     tls_key: TlsKey = None,
+    metrics_port: MetricsPort = None,
     grpc_host: GrpcHost = "127.0.0.1",
     grpc_port: GrpcPort = GRPC_PORT,
     probe_port: ProbePort = None,
@@ -350,8 +355,8 @@ def scheduler(
     from din.spec.manifest import parse_settings, parse_spec
 
     key = os.environ.get("DIN_API_KEY", "").strip() or None
-    http = HttpOptions(host, port, key, keys, tls_certificate, tls_key)
     told = AdapterOptions(AdapterOrders.model_validate_json(adapters), adapters_file, manifest)
+    http = HttpOptions(host, port, key, keys, tls_certificate, tls_key, metrics_port)
     options = SchedulerOptions(
         model, revision, dtype, quantization, name, http, grpc_host, grpc_port,
         parse_settings(settings), lease, parse_spec(json.loads(network)) if network else None, machines,

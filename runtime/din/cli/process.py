@@ -10,11 +10,13 @@ import threading
 from queue import SimpleQueue
 from typing import NoReturn
 
+from din import logs
 from din.cli.terminal import plain_line
 from din.errors import ERROR_PREFIX
 
 # The lines that `din serve` or `din join` writes to this process.
 orders: SimpleQueue[bytes] = SimpleQueue()
+_is_supervised = threading.Event()
 
 
 def prepare_imports() -> None:
@@ -32,13 +34,22 @@ def prepare_imports() -> None:
 def prepare_process(supervised: bool) -> None:
     """Call this before the heavy imports."""
     prepare_imports()
-    logging.basicConfig(format="%(message)s" if supervised else "%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("din").setLevel(logging.WARNING if supervised else logging.INFO)
+    logs.configure("%(message)s" if supervised else logs.TEXT_FORMAT)
+    logging.getLogger("din").setLevel(logging.WARNING if supervised and not logs.is_json() else logging.INFO)
     # Without a handler, a container's first process ignores these.
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: exit_now(0))
     if supervised:
+        _is_supervised.set()
         threading.Thread(target=_follow_supervisor, daemon=True).start()
+
+
+def tell(line: str) -> None:
+    """On standard output, which is a supervisor's to read, or else may be part of a JSON log."""
+    if _is_supervised.is_set() or not logs.is_json():
+        print(line, flush=True)
+    elif line:
+        print(logs.as_json(line), flush=True)
 
 
 def fail(message: str) -> NoReturn:

@@ -19,9 +19,11 @@ from din.access.server import HttpOptions, HttpPort
 from din.access.tokenizer import Tokenizer
 from din.access.tuning.api import TuningApi
 from din.cli.adapters import AdapterKeeper, AdapterOptions
-from din.cli.process import exit_now
+from din.cli.process import exit_now, tell
 from din.errors import DinError
 from din.scheduling.drafting.keeper import DraftKeeper
+from din.scheduling.following.timeline import keep_timelines
+from din.scheduling.following.trail import leave_trails
 from din.scheduling.joining import JoiningService
 from din.scheduling.network import Network
 from din.scheduling.service import SchedulerService
@@ -92,6 +94,8 @@ class Scheduler:
         self._api.add_routes(*self._adapters.calls.routes)
         self._tuning = TuningApi(self.storage, self.catalogue)
         self._api.add_routes(*self._tuning.routes)
+        port, exposition = options.http.metrics_port, self._api.exposition
+        self._close_metrics = exposition.listen(options.http.host, port) if port else None
         if options.lease:
             self._api.await_model = self.service.until_leading
 
@@ -115,6 +119,10 @@ class Scheduler:
             for server in self._servers:
                 await server.stop(grace=None)
             self.storage.close()
+            if self._close_metrics:
+                await asyncio.to_thread(self._close_metrics)
+            if self._api.tracing:
+                await asyncio.to_thread(self._api.tracing.close)
             await self._ledger.close()
             self.service.state.records.close()
 
@@ -137,6 +145,9 @@ class Scheduler:
         network.adapters.read = model.read_adapter
         if succeeds_another:
             network.engine.expect_executors()
+        leave_trails(network, self._options.settings.trusted_sites)
+        for engine in network.engines.values() if self._api.tracing else ():
+            keep_timelines(engine)
         self._api.model = ServedModel(network, tokenizer)
         self._adapters.start(network, model.checkpoint.identify_weights)  # which opens the storage
         self._tuning.start(network, tokenizer)
@@ -176,8 +187,11 @@ class Scheduler:
 def run_scheduler(options: SchedulerOptions) -> None:
     async def run() -> None:
         scheduler = Scheduler(options)
-        print(f"HTTP on {scheduler.http.url}, gRPC on {scheduler.address}", flush=True)
-        print(f"API key: {key}" if (key := scheduler.http.generated_key) else "", flush=True)
+        tell(f"HTTP on {scheduler.http.url}, gRPC on {scheduler.address}")
+        if key := scheduler.http.generated_key:
+            print(f"API key: {key}", flush=True)
+        else:
+            tell("")
         # uvicorn raises a signal again when it has drained, which must not cut the rest short.
         for number in (signal.SIGTERM, signal.SIGINT):
             signal.signal(number, lambda *_: scheduler.stop())

@@ -11,6 +11,7 @@ from queue import SimpleQueue
 
 from din.execution.adapters.fetcher import Fetcher
 from din.execution.adapters.held import HeldAdapters, NoSuchAdapter
+from din.execution.arrivals import log_arrivals
 from din.execution.batch import BadInput, check_route
 from din.execution.collective_link import CollectiveLink
 from din.execution.courier import Courier
@@ -127,6 +128,8 @@ class Executor(Worker):
                 self._meter.measure(parcel.step.measure.peers)
             case "adapter_list":
                 self.later(partial(self._fetcher.want, parcel.step.adapter_list))
+            case "arrivals":
+                log_arrivals(parcel.step.arrivals.request_ids, self.node_id, self.layers)
             case "draws_ahead":
                 self._draws.put(parcel.step)
             case _ if not parcel.step.draws_are_apart or self._has_its_draws(parcel.step):
@@ -279,7 +282,7 @@ class Executor(Worker):
             self.report(Report(failure=Failure(step=step.id, message=str(error))))
             return
         except Exception as error:
-            log_failure("a step", error)
+            log_failure("an errand" if step.HasField("errand") else f"step {step.id}", error)
             if not step.HasField("errand"):  # the scheduler gives up on those in time
                 self.report(Report(failure=Failure(step=step.id, message=summary(error))))
             self._failures += 1

@@ -52,6 +52,9 @@ class Engine:
         self.batcher = Batcher(profile.layer_count, self.timings.preferences)
         self._settings = settings
         self.on_result = Hook[[Step, float, Sequence[float]]]()  # with its trip's seconds, and each hop's ms
+        self.on_tokens = Hook[[list[Request]]]()  # those that a step has just given one or more
+        self.on_failure = Hook[[Replica, Step, str]]()
+        self.on_trip = Hook[[Replica, str]]()  # after its requests have moved, where they can
         self._executors = executors
         self._generations: dict[Request, Generation] = {}
         self._outage_ends = time.monotonic() + REATTACH_SECONDS  # when requests stop waiting for a route
@@ -112,12 +115,15 @@ class Engine:
             if guided := [request for request in changed if request.grammar and not request.ending]:
                 self._masker.follow(guided)
             self._schedule()  # first, so that the stages work while the tokens go out
+            self.on_tokens(changed)
             self._notify([request for request in changed if request in self._generations])
             for replica in self.timings.observe(step, result.compute_times_ms):
                 self.trip(replica, "its steps keep missing their deadline")
 
     def fail(self, replica: Replica, step: int, error: str) -> None:
         """The fault may be the replica's own, so another gets a try if there is one."""
+        if failed := self.batcher.in_flight.get(step):
+            self.on_failure(replica, failed, error)
         if step in self.batcher.in_flight and not replica.tripped and self.batcher.can_do_without(replica):
             self.batcher.abandon_steps()
             self.trip(replica, error)
@@ -146,6 +152,7 @@ class Engine:
             replica.tripped = True
             self._loop.call_later(self._settings.breaker.retry_seconds, setattr, replica, "tripped", False)
             self.reroute()
+            self.on_trip(replica, reason)
 
     def _schedule(self) -> None:
         for step in self.batcher.schedule():

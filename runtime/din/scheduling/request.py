@@ -10,6 +10,7 @@ from itertools import pairwise, takewhile
 from typing import NamedTuple, Protocol
 
 from din.scheduling.adapters.adapter import Adapter
+from din.scheduling.following.journey import Journey
 from din.scheduling.guesses import Guesser
 from din.scheduling.pages import extend_names
 from din.scheduling.replica import Holding
@@ -99,6 +100,8 @@ class Request:
     error: str = ""
     reused: int = 0  # tokens of the prompt that no stage had to compute
     guesser: Guesser | None = None
+    journey: Journey | None = None
+    drawn_at: float = 0.0  # when it last got a token
     page_names: list[bytes] = field(default_factory=list, init=False)
 
     def __post_init__(self) -> None:

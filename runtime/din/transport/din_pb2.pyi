@@ -171,7 +171,7 @@ class DescribeResponse(_message.Message):
     def __init__(self, json: _Optional[str] = ...) -> None: ...
 
 class Step(_message.Message):
-    __slots__ = ("term", "epoch", "id", "starts", "counts", "hops", "draws", "token_ids", "activations", "replay", "compute_times_ms", "sends", "write", "summons", "exercise", "load", "save", "measure", "draws_ahead", "adapter_list", "urgent", "draws_are_apart", "adapters")
+    __slots__ = ("term", "epoch", "id", "starts", "counts", "hops", "draws", "token_ids", "activations", "replay", "compute_times_ms", "sends", "write", "summons", "exercise", "load", "save", "measure", "draws_ahead", "adapter_list", "arrivals", "urgent", "draws_are_apart", "adapters")
     TERM_FIELD_NUMBER: _ClassVar[int]
     EPOCH_FIELD_NUMBER: _ClassVar[int]
     ID_FIELD_NUMBER: _ClassVar[int]
@@ -192,6 +192,7 @@ class Step(_message.Message):
     MEASURE_FIELD_NUMBER: _ClassVar[int]
     DRAWS_AHEAD_FIELD_NUMBER: _ClassVar[int]
     ADAPTER_LIST_FIELD_NUMBER: _ClassVar[int]
+    ARRIVALS_FIELD_NUMBER: _ClassVar[int]
     URGENT_FIELD_NUMBER: _ClassVar[int]
     DRAWS_ARE_APART_FIELD_NUMBER: _ClassVar[int]
     ADAPTERS_FIELD_NUMBER: _ClassVar[int]
@@ -215,10 +216,17 @@ class Step(_message.Message):
     measure: Peers
     draws_ahead: Draws
     adapter_list: AdapterList
+    arrivals: Arrivals
     urgent: bool
     draws_are_apart: bool
     adapters: _containers.RepeatedScalarFieldContainer[str]
-    def __init__(self, term: _Optional[int] = ..., epoch: _Optional[int] = ..., id: _Optional[int] = ..., starts: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., draws: _Optional[_Iterable[_Union[Draw, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., activations: _Optional[_Union[TensorHeader, _Mapping]] = ..., replay: _Optional[bool] = ..., compute_times_ms: _Optional[_Iterable[float]] = ..., sends: _Optional[_Union[Sends, _Mapping]] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., summons: _Optional[int] = ..., exercise: _Optional[_Union[Exercise, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., measure: _Optional[_Union[Peers, _Mapping]] = ..., draws_ahead: _Optional[_Union[Draws, _Mapping]] = ..., adapter_list: _Optional[_Union[AdapterList, _Mapping]] = ..., urgent: _Optional[bool] = ..., draws_are_apart: _Optional[bool] = ..., adapters: _Optional[_Iterable[str]] = ...) -> None: ...
+    def __init__(self, term: _Optional[int] = ..., epoch: _Optional[int] = ..., id: _Optional[int] = ..., starts: _Optional[_Iterable[int]] = ..., counts: _Optional[_Iterable[int]] = ..., hops: _Optional[_Iterable[_Union[Hop, _Mapping]]] = ..., draws: _Optional[_Iterable[_Union[Draw, _Mapping]]] = ..., token_ids: _Optional[_Iterable[int]] = ..., activations: _Optional[_Union[TensorHeader, _Mapping]] = ..., replay: _Optional[bool] = ..., compute_times_ms: _Optional[_Iterable[float]] = ..., sends: _Optional[_Union[Sends, _Mapping]] = ..., write: _Optional[_Union[Write, _Mapping]] = ..., summons: _Optional[int] = ..., exercise: _Optional[_Union[Exercise, _Mapping]] = ..., load: _Optional[_Union[Load, _Mapping]] = ..., save: _Optional[_Union[Save, _Mapping]] = ..., measure: _Optional[_Union[Peers, _Mapping]] = ..., draws_ahead: _Optional[_Union[Draws, _Mapping]] = ..., adapter_list: _Optional[_Union[AdapterList, _Mapping]] = ..., arrivals: _Optional[_Union[Arrivals, _Mapping]] = ..., urgent: _Optional[bool] = ..., draws_are_apart: _Optional[bool] = ..., adapters: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class Arrivals(_message.Message):
+    __slots__ = ("request_ids",)
+    REQUEST_IDS_FIELD_NUMBER: _ClassVar[int]
+    request_ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, request_ids: _Optional[_Iterable[str]] = ...) -> None: ...
 
 class Hop(_message.Message):
     __slots__ = ("address", "pages", "sends", "far")

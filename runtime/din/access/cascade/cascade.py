@@ -33,7 +33,7 @@ class Cascade:
         self._via = via.Via()
 
     async def answer(self, exchange: Exchange, body: Body) -> None:
-        onward = self._via.onward(exchange.header(via.HEADER))
+        onward = self._via.onward(exchange.header(via.HEADER)) | exchange.visit.lineage.onward()
         await _Passage(self, exchange, body, onward).run()
 
 

@@ -59,6 +59,7 @@ class HandOvers:
                 adapter=request.adapter,
                 priority=request.priority,
                 draws=False,
+                journey=request.journey,
             )
             request.holds.add(self)
             self._open[forerunner] = request

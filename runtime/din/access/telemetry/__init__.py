@@ -1,0 +1,1 @@
+"""What a scheduler shows to Prometheus and to a collector of traces."""
