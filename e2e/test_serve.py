@@ -1,9 +1,12 @@
 """A user applies the seven-line example and calls it with the official client."""
 
+import json
+import sys
+
 import openai
 import pytest
 
-from e2e.kube import ROOT, eventually, name_of
+from e2e.kube import ROOT, eventually, name_of, node_of, run
 from e2e.model import LAYERS, MODEL
 from e2e.network import QUESTION, Network, namespace_for_networks
 
@@ -49,3 +52,17 @@ def test_kubectl_shows_its_state(chat):
     }
     assert listed == {(name_of(pod), f"{pod['status']['podIP']}:50052") for pod in chat.pods("executor")}
     eventually(lambda: "every executor is loaded" in chat.kubectl("events", "--for", chat.target))
+
+
+def test_din_chat_and_din_status_need_only_the_kubeconfig(chat):
+    def din(command, *options, stdin=None):
+        return run(sys.executable, "-m", "din", command, "-n", chat.kubectl.namespace, *options, stdin=stdin)
+
+    assert "Paris" in din("chat", "--temperature=0", "--max-tokens=12", stdin=QUESTION[0]["content"])
+    status = json.loads(din("status", "chat", "--json"))
+    executors = [each for stage in status["stages"] for each in stage["replicas"]]
+    assert {each["name"]: each["node"] for each in executors} == {
+        name_of(pod): node_of(pod) for pod in chat.pods("executor")
+    }
+    assert status["state"] == "serving" and all(each["step_ms"] > 0 for each in executors)
+    assert len(status["links"]) == 3 and status["conditions"]

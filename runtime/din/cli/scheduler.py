@@ -14,8 +14,10 @@ from din.access.api import Api
 from din.access.cascade.cascade import Cascade
 from din.access.cascade.larger import Larger
 from din.access.ledger import Ledger
+from din.access.page.serving import WithPage
 from din.access.served import ServedModel
 from din.access.server import HttpOptions, HttpPort
+from din.access.status.reporter import Reporter
 from din.access.tokenizer import Tokenizer
 from din.access.tuning.api import TuningApi
 from din.cli.adapters import AdapterKeeper, AdapterOptions
@@ -96,6 +98,8 @@ class Scheduler:
         self._api.add_routes(*self._tuning.routes)
         port, exposition = options.http.metrics_port, self._api.exposition
         self._close_metrics = exposition.listen(options.http.host, port) if port else None
+        self._reporter = Reporter(self.service, options.settings.scheduler_site, self._missing)
+        self._api.add_routes(self._reporter.route)
         if options.lease:
             self._api.await_model = self.service.until_leading
 
@@ -104,7 +108,7 @@ class Scheduler:
         for server in self._servers:
             await server.start()
         leading = asyncio.create_task(self._lead(lease))
-        serving = asyncio.create_task(self.http.serve(self._api.app))
+        serving = asyncio.create_task(self.http.serve(WithPage(self._api.app)))
         try:
             done, _ = await asyncio.wait([leading, serving], return_when=asyncio.FIRST_COMPLETED)
             done.pop().result()
@@ -112,6 +116,7 @@ class Scheduler:
             leading.cancel()
             await self._tuning.stop()
             self._adapters.stop()
+            self._reporter.close()
             if self._drafting:
                 self._drafting.cancel()
             if lease and self.service.leading:
@@ -151,6 +156,7 @@ class Scheduler:
         self._api.model = ServedModel(network, tokenizer)
         self._adapters.start(network, model.checkpoint.identify_weights)  # which opens the storage
         self._tuning.start(network, tokenizer)
+        self._reporter.follow(network, self._api.model.metrics)
         if self._larger:
             self._api.answer_instead = Cascade(self._larger, self._api.model, self._options.model).answer
         self._start_draft(network, tokenizer)

@@ -83,6 +83,7 @@ class Serve(Supervisor):
         if self._spec.draft:
             tasks.create_task(self._follow_draft())
         self._display.close()
+        self._display.say(f"Watch it and chat with it at {self._url}/")
         if self._generated_key:
             print(f"API key: {self._generated_key}")
         print(f"Serving {self._spec.model.source} at {self._url}/v1 (gRPC on {self._address})", flush=True)

@@ -1,0 +1,1 @@
+"""/admin/status: the snapshot that `din status` and the page show."""
