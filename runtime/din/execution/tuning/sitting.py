@@ -44,8 +44,7 @@ class Sitting:
         """From any thread, as are `receive` and `stop`."""
         if lesson.HasField("pace"):
             self._breathe.set_share(lesson.pace.share)
-            return
-        if lesson.HasField("setup"):
+        elif lesson.HasField("setup"):
             self._setup = lesson.setup
         self._inbox.put(lesson)
 
@@ -80,6 +79,8 @@ class Sitting:
         if self._inbox.empty() and self._can_begin():
             self._forward(*self._waiting.popleft())
             return
+        if self._inbox.empty():
+            self._breathe.make_way()
         arrival = self._inbox.get()
         self._breathe.resume()
         if isinstance(arrival, Lesson):

@@ -1,12 +1,13 @@
 """A stage's forward and backward passes. It knows nothing of executors or links."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn.functional import cross_entropy
 
+from din.errors import DinError
 from din.execution.adapters.targets import Target, find_targets
 from din.execution.experts import is_gated_experts
 from din.execution.model import Model
@@ -47,11 +48,13 @@ class Trainer:
     ) -> None:
         self._device = device
         self.room = room = Room(source, layers, device)
-        targets = {
-            path: each for path, each in trained_targets(source).items() if each.layer in layers.indices
-        }
-        size = COPIES * VALUE_BYTES * sum(size_of(each, setup.rank) for each in targets.values())
-        room.require(size, f"an adapter of rank {setup.rank}", "choose a lower rank")
+        targets = trained_targets(source)
+        _check_size(targets.values(), setup.rank, source.profile.adapter_room)
+        held = sum(size_of(each, setup.rank) for each in targets.values() if each.layer in layers.indices)
+        # Twice, for a checkpoint on its way.
+        room.require(
+            2 * COPIES * VALUE_BYTES * held, f"an adapter of rank {setup.rank}", "choose a lower rank"
+        )
         # Most CPUs are slow in bfloat16, and gradients underflow in float16.
         is_narrow = device.type == "cuda" and source.profile.dtype == DType.BFLOAT16
         bench = Bench(device, torch.bfloat16 if is_narrow else torch.float32, breathe, room.can_keep)
@@ -103,6 +106,12 @@ class Trainer:
 
     def gradient_squares(self) -> float:
         return float(sum(each.gradient.square().sum().double() for each in self.states.values()))
+
+
+def _check_size(targets: Iterable[Target], rank: int, room: int) -> None:
+    """Now, and not once it has been trained."""
+    if rank > (most := room // (VALUE_BYTES * sum(size_of(each, 1) for each in targets))):
+        raise DinError(f"an adapter of rank {rank} is too large to be served; this model's limit is {most}")
 
 
 def _back(output: Tensor, entry: Tensor, gradient: Tensor | None) -> Tensor:

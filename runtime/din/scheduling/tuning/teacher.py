@@ -62,11 +62,11 @@ class _Teacher:
 
     async def _supervise(self, desks: Sequence[Desk]) -> None:
         sitting = asyncio.create_task(self._sit(desks))
-        patience = SILENCE_SECONDS * (1 + self._fruitless)
         try:
             while (await asyncio.wait([sitting], timeout=WATCH_SECONDS))[1]:
                 if troubles := [desk.trouble for desk in desks if desk.trouble]:
                     raise max(troubles, key=lambda each: isinstance(each, DinError))
+                patience = SILENCE_SECONDS * (1 + self._fruitless)
                 if time.monotonic() - max(desk.heard_at for desk in desks) > patience:
                     raise Interrupted(f"no stage has done anything for {patience:.0f} s")
             sitting.result()

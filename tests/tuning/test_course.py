@@ -1,0 +1,92 @@
+"""A course's order, its micro-batches, its checkpoints and its pace, with no model."""
+
+import json
+from types import SimpleNamespace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from din.errors import DinError
+from din.execution.tuning import breath
+from din.scheduling.tuning.checkpoints import Checkpoints
+from din.scheduling.tuning.course import Course, Example, Recipe
+from din.scheduling.tuning.exercises import MOST_TOKENS, cut
+from din.transport.din_pb2 import Part
+from din.transport.steps import PIECE_BYTES
+from tests.support.tuning import random_examples
+
+PROFILE = SimpleNamespace(fingerprint="one", context=400, vocabulary=301)
+
+
+@settings(max_examples=25)
+@given(st.integers(1, 20), st.integers(1, 9), st.integers(1, 4))
+def test_each_epoch_teaches_every_answer_once(count, batch_size, stages):
+    examples = random_examples(count, longest=300)
+    course, taught = Course(examples, Recipe(epochs=2, batch_size=batch_size), PROFILE), []
+    for update in range(1 + course.updates // 2, 1 + course.updates):
+        assert 0 < course.learning_rate(update) <= course.recipe.learning_rate
+        exercises = cut(course.batch(update), stages, 0, update)
+        for text, labels in exercises:
+            assert sum(text.exercise.counts) == len(text.tokens) <= MOST_TOKENS
+            assert labels.total == sum(len(each.rows) for _, each in exercises)
+            taught += zip([text.tokens[row] for row in labels.rows], labels.tokens, strict=True)
+    pairs = [(tokens[at - 1], tokens[at]) for tokens, answers in examples for each in answers for at in each]
+    assert sorted(taught) == sorted(pairs)
+
+
+@pytest.mark.parametrize(
+    ("example", "said"),
+    [
+        (Example([5] * 401, [range(1, 2)]), "has 401 tokens, and at most 400"),
+        (Example([5, 6], []), "has no answer"),
+        (Example([5, 6], [range(2)]), "has no answer"),
+        (Example([5, 301], [range(1, 2)]), "has a token that the model lacks"),
+    ],
+)
+def test_a_bad_example_is_named(example, said):
+    with pytest.raises(DinError, match=f"example 3 {said}"):
+        Course([*random_examples(2), example], Recipe(), PROFILE)
+
+
+def test_only_a_whole_checkpoint_of_the_same_course_is_resumed(tmp_path):
+    course, data = Course(random_examples(2), Recipe(), PROFILE), bytes(range(256)) * 9000
+    checkpoints = Checkpoints(tmp_path, course)
+    for updates in (1, 2):
+        checkpoints.add(draft := checkpoints.draft(), Part(layer=0, piece=data))
+        checkpoints.commit(draft, updates)
+    checkpoints.add(checkpoints.draft(), Part(layer=0, piece=b"cut short"))
+
+    resumed = Checkpoints(tmp_path, course)
+    assert (resumed.updates, [path.name for path in tmp_path.iterdir()]) == (2, ["checkpoint-2"])
+    pieces = [part.piece for part in resumed.pieces(0)]
+    assert (b"".join(pieces), max(map(len, pieces)), pieces[-1]) == (data, PIECE_BYTES, b"")
+
+    record = tmp_path / "checkpoint-2" / "course.json"
+    original = record.read_text()
+    record.write_text(json.dumps({"format": 2}))
+    with pytest.raises(DinError, match="format 2, from a newer version"):
+        Checkpoints(tmp_path, course)
+    record.write_text(original)
+    assert Checkpoints(tmp_path, Course(random_examples(3), Recipe(), PROFILE)).updates == 0
+
+
+@pytest.mark.parametrize("share", [1, 0.1, 0.02])
+def test_training_takes_its_share_of_the_time(share, monkeypatch):
+    clock, beats = SimpleNamespace(now=0.0), []
+
+    def spend(seconds):
+        clock.now += seconds + 1e-9
+
+    monkeypatch.setattr(breath, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    breathe = breath.Breath(lambda: beats.append(clock.now), lambda: None)
+    monkeypatch.setattr(breathe._changed, "wait", spend)
+    breathe.set_share(share)
+    for seconds in [0.001, 0.002, 0.097] * 30:
+        spend(seconds)
+        breathe()
+    assert clock.now == pytest.approx(3 / share)
+    assert len(beats) > clock.now / 2  # so that a long rest is not taken for a loss
+    breathe.stop()
+    with pytest.raises(breath.Stopped):
+        breathe()
