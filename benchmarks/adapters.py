@@ -5,6 +5,7 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from itertools import cycle, islice
 from pathlib import Path
@@ -22,8 +23,8 @@ from din.bench.timing import run_round
 from din.bench.workloads import Workload, greedy
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
-NAMES = ["a", "b", "c", "d"]
-PLAIN = "__base__"  # as PEFT has it
+NAMES = ["first", "second", "third", "fourth"]
+PLAIN = ""
 STREAMS, PROMPT, LONG_PROMPT = 16, 32, 512
 
 
@@ -53,14 +54,13 @@ def din_rate(url: str, case: Case) -> float:
 def peft_rate(model: PeftModel, case: Case) -> float:
     ids = torch.tensor([greedy(case.prompt, case.output)["prompt"] for _ in case.adapters])
     lengths = {"min_new_tokens": case.output, "max_new_tokens": case.output}
-    began = time.perf_counter()
-    model.generate(
-        input_ids=ids,
-        attention_mask=torch.ones_like(ids),
-        adapter_names=case.adapters,
-        do_sample=False,
-        **lengths,
-    )
+    names = set(case.adapters)
+    mixed = {"adapter_names": case.adapters} if len(names) > 1 else {}  # which is its slower way
+    with model.disable_adapter() if names == {PLAIN} else nullcontext():
+        began = time.perf_counter()
+        model.generate(
+            input_ids=ids, attention_mask=torch.ones_like(ids), do_sample=False, **lengths, **mixed
+        )
     return len(ids) * (case.prompt if case.output == 1 else case.output) / (time.perf_counter() - began)
 
 

@@ -1,10 +1,10 @@
 """Adapters in a running network: how they reach executors, and what a request keeps."""
 
 import asyncio
-import gc
 import shutil
 import threading
 from contextlib import contextmanager
+from unittest.mock import Mock
 
 import grpc
 import pytest
@@ -82,11 +82,7 @@ def test_adapters_share_steps_across_stages_and_ranks_but_no_page(checkpoint, ad
 
         assert open_adapter(network, adapters[0][0]) is one
         del other, second, together
-        eventually(
-            lambda: (
-                (gc.collect(), set(map(frozenset, held(network).values())))[1] == {frozenset([one.version])}
-            )
-        )
+        eventually(lambda: all(versions == {one.version} for versions in held(network).values()))
 
 
 def test_a_request_keeps_its_version_through_a_replacement_and_a_failover(checkpoint, adapters, tmp_path):
@@ -182,3 +178,15 @@ def test_a_fetch_that_fails_delays_only_the_requests_that_need_it(
             assert stuck.error == "stage0 cannot get the adapter: the disk is gone"
         eventually(lambda: adapter.version in held(network)["stage0"])
         assert answers(submit(network, adapter)) == [answer]
+
+
+def test_a_request_leaves_a_replica_that_cannot_hold_its_adapter(checkpoint, adapters, monkeypatch):
+    [(folder, answer), _] = adapters
+    monkeypatch.setattr(fetcher, "RETRY_SECONDS", 0.02)
+    with Network(checkpoint(), stages=1, recovery={"waitSeconds": 300}) as network:
+        network.executors["stage0"].adapters.add = Mock(side_effect=MemoryError)
+        running = submit(network, open_adapter(network, folder))
+        eventually(lambda: network.scheduler.service.network.engine.batcher.running)
+        network.add("other", 0, 3)
+        assert answers(running) == [answer]
+        assert not network.has_exited("stage0")
