@@ -11,7 +11,7 @@ os.environ.setdefault("GRPC_VERBOSITY", "NONE")
 os.environ.setdefault("TORCH_CPP_LOG_LEVEL", "ERROR")
 # On busy cores, OpenMP's threads would spend most of the time spinning for one another.
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
-for variable in ("DIN_API_KEY", "DIN_TOKEN", "DIN_IDENTITY"):
+for variable in ("DIN_API_KEY", "DIN_TOKEN", "DIN_IDENTITY", "DIN_LOG_FORMAT", "OTEL_EXPORTER_OTLP_ENDPOINT"):
     os.environ.pop(variable, None)
 _state = TemporaryDirectory(prefix="din-tests-")  # for the user's secret, which is not to be the real one
 os.environ["XDG_STATE_HOME"] = os.environ["XDG_DATA_HOME"] = _state.name

@@ -135,7 +135,7 @@ def assert_grants_nothing_more(pod):
     assert all(each["key"] == "spot" or each["tolerationSeconds"] == 5 for each in spec["tolerations"])
 
     variables = {each["name"]: each for each in container["env"]}
-    ours = {"HOME", "USER", "HF_HOME", "POD_IP", "DIN_IDENTITY", "DIN_NODE"}
+    ours = {"HOME", "USER", "HF_HOME", "POD_IP", "DIN_IDENTITY", "DIN_LOG_FORMAT", "DIN_NODE"}
     sources = {"HF_TOKEN": "hub"}
     if container["name"] == "scheduler":
         sources |= {"DIN_DRAFT_HF_TOKEN": "hub"}

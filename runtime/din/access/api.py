@@ -56,7 +56,7 @@ class Api:
         self._ledger = ledger
         self._queue = Queue(queue_length, lambda: self.model.batcher.running if self.model else set())
         self.exposition = Exposition(
-            lambda: not missing(), lambda: self.model and self.model.metrics.registry
+            lambda: not missing(), lambda: self.model.metrics.registry if self.model else None
         )
         self.tracing = tracing_if_wanted(self._names[-1])
         self._created = int(time.time())
