@@ -81,6 +81,7 @@ bench: setup $(VALKEY)
 	$(BIN)/python -m benchmarks.slow_links
 	$(BIN)/python -m benchmarks.draft
 	$(BIN)/python -m benchmarks.adapters
+	$(BIN)/python -m benchmarks.tuning
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/din bench parallel
 	$(BIN)/din bench overhead

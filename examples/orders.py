@@ -12,10 +12,18 @@ ORDERS = [
     "{city} has run out of {thing}. They want {count}.",
 ]
 
-draw = random.Random(0)
-for _ in range(100):
-    count, thing, city = draw.randrange(2, 100), draw.choice(THINGS), draw.choice(CITIES)
-    order = draw.choice(ORDERS).format(count=count, thing=thing, city=city)
-    answer = f"{city} | {thing} | {count}"
-    messages = [{"role": "user", "content": order}, {"role": "assistant", "content": answer}]
-    print(json.dumps({"messages": messages}))
+
+def orders(examples: int) -> list[tuple[str, str]]:
+    """Each with its answer."""
+    draw, made = random.Random(0), []
+    for _ in range(examples):
+        count, thing, city = draw.randrange(2, 100), draw.choice(THINGS), draw.choice(CITIES)
+        order = draw.choice(ORDERS).format(count=count, thing=thing, city=city)
+        made.append((order, f"{city} | {thing} | {count}"))
+    return made
+
+
+if __name__ == "__main__":
+    for order, answer in orders(100):
+        messages = [{"role": "user", "content": order}, {"role": "assistant", "content": answer}]
+        print(json.dumps({"messages": messages}))
