@@ -65,10 +65,10 @@ class Hub:
             self.publish(model, folder_of(model))
 
     @contextmanager
-    def claim(self, kubectl, folder=""):
+    def claim(self, kubectl, folder="", purpose="weights", mode="ReadWriteMany"):
         """A PersistentVolumeClaim, in that namespace, for a folder of the Hub's node. Yields its name."""
-        name = f"{kubectl.namespace}-weights"
-        common = {"accessModes": ["ReadWriteMany"], "storageClassName": ""}
+        name = f"{kubectl.namespace}-{purpose}"
+        common = {"accessModes": [mode], "storageClassName": ""}
         here = {"key": "kubernetes.io/hostname", "operator": "In", "values": [self.node]}
         volume = {
             "capacity": {"storage": "1Gi"},

@@ -15,6 +15,8 @@ GROUP = {"network": "chat", "layerStart": 0, "layerEnd": 3}
     ("name", "spec", "message"),
     [
         ("chat", MODEL | {"stagse": 2}, 'unknown field "spec.stagse"'),
+        ("chat", MODEL | {"adapters": [{"name": "a"}]}, "exactly one of id and path"),
+        ("chat", MODEL | {"adapters": [{"name": "../a", "id": "org/a"}]}, "adapters"),
         ("chat", MODEL | {"stages": 0}, "spec.stages"),
         ("chat", MODEL | {"device": "tpu"}, "spec.device"),
         ("chat", MODEL | {"memory": "4 GB"}, "spec.memory"),

@@ -67,6 +67,8 @@ runtime:
     modelClaims: ["*"]
     # Those that may be a weightCache. Pods write to it, and the kubelet changes the group of all its files.
     cacheClaims: ["*weights*"]
+    # Those that may be a network's storage. Schedulers write to it, and the kubelet changes its group too.
+    storageClaims: ["*din-storage*", "*adapters*"]
     # Hosts that a cascade's `url` may name, and so send prompts to. [] leaves only other networks.
     cascadeHosts: ["*"]
     # Whether a toleration may match the taints of the control plane's nodes, as one without a key does.

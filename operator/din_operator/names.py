@@ -21,6 +21,7 @@ PART_LABEL = f"{GROUP}/part"  # which of those it is, such as 0-of-2
 SEVERAL_RANKS_LABEL = f"{GROUP}/several-ranks"  # on a pod that has more than one
 NODE_KIND_LABEL = f"{GROUP}/node-kind"  # what a measuring pod stands for
 SITE_LABEL = f"{GROUP}/site"
+STORAGE_LABEL = f"{GROUP}/storage"  # shared by the schedulers that mount one claim
 POD_LABEL = f"{GROUP}/pod"  # its own name, by which a Service can pick it out
 USE_LABEL = f"{GROUP}/use"  # by which a Secret's owner offers it to networks
 DIGEST_ANNOTATION = f"{GROUP}/digest"  # of what the object was made from
@@ -34,6 +35,7 @@ CHANGED_ANNOTATION = f"{GROUP}/changed-at"
 CASCADE_URL_ANNOTATION = f"{GROUP}/cascade-url"  # the one URL to which a Secret's owner lets it be sent
 LINK_TYPE = f"{GROUP}/cascade-link"
 IDENTITY_TYPE = f"{GROUP}/identity"
+ORDERS_TYPE = f"{GROUP}/adapter-list"
 STATE_TYPE = f"{GROUP}/state"
 TRUST_TYPE = f"{GROUP}/trust"
 
@@ -85,6 +87,10 @@ def trust_secret_name(network: str) -> str:
 
 def link_secret_name(network: str) -> str:
     return f"{network}-cascade-link"
+
+
+def orders_secret_name(network: str) -> str:
+    return f"{network}-adapter-list"
 
 
 def link_policy_name(network: str) -> str:

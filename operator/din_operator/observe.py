@@ -24,10 +24,11 @@ async def observe_family(
     network = cache.network(key)
     larger = larger_networks(network, lambda name: cache.network(FamilyKey(key.namespace, name)))
     found = await reader.read(key, network, read_anew, larger)
+    claim = await reader.claim(key, network) if read_anew else None  # no group needs it
     stored = stored_identity(network, found) if network else None
     words = await listener.words(key, cache.members(key, POD), stored.used if stored else None)
     # The network is the one whose Secrets were read. An edit since then has asked for another pass.
-    return replace(cache.family(key), network=network, secrets=found, words=words, larger=larger)
+    return replace(cache.family(key), network=network, secrets=found, words=words, larger=larger, claim=claim)
 
 
 def observe_network(network: InferenceNetwork, family: Family) -> ObservedNetwork:

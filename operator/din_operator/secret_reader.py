@@ -1,4 +1,4 @@
-"""Fetches, by name, the Secrets that a network's pods would use. The operator may not list or watch any."""
+"""Fetches, by name, the Secrets and the claim that a network's pods would use. None may be listed."""
 
 import asyncio
 from collections.abc import Sequence
@@ -7,7 +7,8 @@ from din.spec.resources import InferenceNetwork
 from din_operator import names
 from din_operator.api import Api
 from din_operator.cache import FamilyKey
-from din_operator.kinds import SECRET, Body, name_of
+from din_operator.kinds import CLAIM, SECRET, Body, name_of
+from din_operator.manifests.adapters import claim_name
 from din_operator.manifests.cascade import larger_name
 
 
@@ -36,6 +37,12 @@ class SecretReader:
             self._last[key] = {name_of(secret): secret for secret in found if secret}
         return self._last[key]
 
+    async def claim(self, key: FamilyKey, network: InferenceNetwork | None) -> Body | None:
+        """That of `spec.storage`."""
+        name = network and claim_name(network)
+        address = {"namespace": key.namespace, "name": name}
+        return await self._api.find(CLAIM.header | {"metadata": address}) if name else None
+
 
 def secrets_named_by(network: InferenceNetwork, larger: Sequence[InferenceNetwork] = ()) -> set[str]:
     name, spec = network.metadata.name, network.spec
@@ -51,6 +58,7 @@ def secrets_named_by(network: InferenceNetwork, larger: Sequence[InferenceNetwor
     return {
         *([names.key_secret_name(target)] if target else []),
         names.link_secret_name(name),  # also without a cascade, since one may have left a key in it
+        names.orders_secret_name(name),
         names.identity_secret_name(name),
         names.key_secret_name(name),
         names.state_secret_name(name),

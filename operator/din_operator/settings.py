@@ -17,6 +17,7 @@ class Allowances(Schema):
     extended_resources: list[str]
     model_claims: list[str]
     cache_claims: list[str]
+    storage_claims: list[str]
     cascade_hosts: list[str]
     control_plane: bool
 

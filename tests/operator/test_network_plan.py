@@ -18,7 +18,7 @@ def world():
 def test_a_network_becomes_ready_and_then_nothing_is_written(world):
     assert world.condition().status == world.condition("Serving").status == "True"
     assert list(map(name_of, world.all("Service"))) == ["chat", option(world.schedulers[0], "lease")]
-    assert world.writes.count(("store", "Secret")) == 3
+    assert world.writes.count(("store", "Secret")) == 4
     assert (world.network.status.stages, world.network.status.ready_replicas) == (2, 1)
     world.wait(3600)
     assert world.settle() == []
@@ -88,10 +88,12 @@ def test_the_edits_cover_every_field_that_can_change():
     assert {field.alias for field in NetworkSpec.model_fields.values()} == {
         *EDITS,
         *SETTINGS,
+        "adapters",
         "cascade",
         "draft",
         "prefill",
         "schedulers",
+        "storage",
         "tlsSecret",
     }
 

@@ -10,11 +10,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from din.spec.resources import ExecutorSettings, InferenceNetwork
-from din_operator.kinds import GROUP
+from din_operator.kinds import CLAIM, GROUP
+from din_operator.plan.observed import Family
 from din_operator.plan.permission import objection_to_network
 from tests.operator.world import PROFILE, SETTINGS, World, node, option, secret, uids
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
+WRITABLE = {"spec": {"accessModes": ["ReadWriteOnce"]}}
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 
 
@@ -85,6 +87,7 @@ NETWORK_FIELDS = EXECUTOR_FIELDS | {
         [{}, {"image": "cpu:2"}],
         [{field: values[0]} for field, (_, values) in EXECUTOR_FIELDS.items() if values],
     ),
+    "storage": ([claim("din-storage")], [claim("database")]),
     "tlsSecret": ([{"name": "front"}], [{"name": "database"}, {"name": "chat-identity"}]),
 }
 ESCALATIONS = [(field, value) for field, (_, values) in NETWORK_FIELDS.items() for value in values]
@@ -108,6 +111,8 @@ def tenancy(**spec):
     world.put(secret("database", {"token": b"password"}))
     world.put(secret("valkey", {"token": b"password"}, labels={"din.dev/use": "valkey-password"}))
     world.put(secret("front", {}, "kubernetes.io/tls"))
+    for name in ("din-storage", "database"):
+        world.put(CLAIM.header | {"metadata": {"name": name}} | WRITABLE)
     return world
 
 
@@ -148,13 +153,16 @@ def assert_grants_nothing_more(pod):
     assert set(re.findall(r"\$\((\w+)\)", " ".join(texts).replace("$$", ""))) <= {"POD_IP"}
 
     secrets = {"identity": "chat-identity"}
-    secrets |= {"keys": "chat-api-key", "tls": "front"} if container["name"] == "scheduler" else {}
+    writable = "weights"
+    if container["name"] == "scheduler":
+        secrets |= {"keys": "chat-api-key", "tls": "front", "adapters": "chat-adapter-list"}
+        writable = "din-storage"
     for volume in spec["volumes"]:
         match volume:
             case {"name": name, "secret": {"secretName": secret_name}}:
                 assert secrets[name] == secret_name
             case {"persistentVolumeClaim": {"claimName": claim_name} as mount}:
-                assert mount.get("readOnly") or claim_name == "weights"
+                assert mount.get("readOnly") or claim_name == writable
             case _:
                 assert set(volume) == {"name", "emptyDir"}
     for mount in container["volumeMounts"]:
@@ -190,11 +198,10 @@ def test_what_is_ordinary_is_served(choice):
 
 @pytest.mark.parametrize("example", sorted(EXAMPLES.glob("*.yaml")), ids=lambda path: path.name)
 def test_no_example_is_refused(example):
-    network = InferenceNetwork.model_validate(next(yaml.safe_load_all(example.read_bytes())))
-    assert (
-        objection_to_network(network, {"hub-token": secret("hub-token", {"token": b"hf_a"})}, SETTINGS)
-        is None
-    )
+    documents = yaml.safe_load_all(example.read_bytes())
+    network = InferenceNetwork.model_validate(next(each for each in documents if each["kind"] != CLAIM.name))
+    family = Family(network, secrets={"hub-token": secret("hub-token", {"token": b"hf_a"})}, claim=WRITABLE)
+    assert objection_to_network(network, family, SETTINGS) is None
 
 
 @pytest.mark.parametrize(("field", "value"), ESCALATIONS, ids=str)

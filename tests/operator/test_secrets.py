@@ -18,7 +18,7 @@ def mounted_secrets(pod):
 def test_only_schedulers_get_the_keys_and_an_edit_reaches_them_and_stays():
     world = World(stages=2)
     assert ("patch", "Pod") not in world.settle()
-    assert mounted_secrets(world.schedulers[0]) == {"chat-api-key", "chat-identity"}
+    assert mounted_secrets(world.schedulers[0]) == {"chat-adapter-list", "chat-api-key", "chat-identity"}
     assert [mounted_secrets(pod) for pod in world.executors] == [{"chat-identity"}] * 2
 
     keys = world.objects["Secret", "chat-api-key"]

@@ -18,6 +18,7 @@ from din.spec.quantity import MIB, parse_memory
 from din.spec.resources import InferenceNetwork, ShardGroup
 from din.transport.description import Description
 from din_operator.kinds import NETWORK, SECRET, is_ready, is_terminating, label, name_of, secret_data, uid_of
+from din_operator.manifests.adapters import claim_name
 from din_operator.manifests.sites import REQUIRED
 from din_operator.names import COMPONENT_LABEL, GPU, RELEASE_LABEL
 from din_operator.observe import new_identity
@@ -261,7 +262,8 @@ class World:
         larger = larger_networks(network, others.get)
         named = secrets_named_by(network, larger) if network else ()
         secrets = {name_of(each): each for each in self.all("Secret") if name_of(each) in named}
-        return Family(network, *map(self.all, kinds), secrets, words, larger)
+        claim = self.objects.get(("PersistentVolumeClaim", network and claim_name(network)))
+        return Family(network, *map(self.all, kinds), secrets, words, larger, claim)
 
     def _gap(self, scheduler):
         held = [

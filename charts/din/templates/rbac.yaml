@@ -39,6 +39,10 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [list]
+  # A storage claim's access mode says whether its schedulers must share a node.
+  - apiGroups: [""]
+    resources: [persistentvolumeclaims]
+    verbs: [get]
   - apiGroups: [""]
     resources: [events]
     verbs: [create]

@@ -14,10 +14,10 @@ spec:
       expression: request.userInfo.username == 'system:serviceaccount:{{ .Release.Namespace }}:{{ include "din.name" . }}'
   validations:
     - expression: >-
-        request.kind.kind != 'Secret' || object.type in ['din.dev/identity', 'din.dev/cascade-link']
+        request.kind.kind != 'Secret' || object.type in ['din.dev/identity', 'din.dev/cascade-link', 'din.dev/adapter-list']
         || (request.operation == 'CREATE' && object.type in ['din.dev/state', 'din.dev/trust'])
         || (request.operation == 'CREATE' && object.type == 'Opaque' && request.name.endsWith('-api-key'))
-      message: the operator writes only networks' identities, their cascades' links, their stores' secrets, their sites' tokens and their first API keys
+      message: the operator writes only networks' identities, their cascades' links, their lists of adapters, their stores' secrets, their sites' tokens and their first API keys
       reason: Forbidden
     - expression: >-
         request.kind.kind != 'Pod'

@@ -15,7 +15,7 @@ from din_operator.kinds import POD, SERVICE, Body
 from din_operator.manifests.child import child
 from din_operator.manifests.runtime_pod import (
     IDENTITY_ENV,
-    IMAGE_USER,
+    OWNS_VOLUMES,
     PROBE_OPTION,
     identity_volume,
     literal,
@@ -128,7 +128,7 @@ def executor_pod(
     volumes, tolerations = _volumes(group.spec, device), executor_tolerations(group.spec, device)
     spec = runtime_pod_spec(container, options, executor.model.source, volumes, tolerations, settings)
     if group.spec.weight_cache:
-        spec["securityContext"] |= {"fsGroup": IMAGE_USER, "fsGroupChangePolicy": "OnRootMismatch"}
+        spec["securityContext"] |= OWNS_VOLUMES
     if group.spec.pods_per_replica > 1 and part.number == 0:
         spec |= {"hostname": _hostname(part), "subdomain": _rendezvous_name(group)}
     labels = names.executor_labels(group.spec.network) | {

@@ -9,6 +9,7 @@ from din.spec.status import ResolvedModel
 from din.transport.channels import LEADER_SERVICE
 from din_operator import names
 from din_operator.kinds import ACCOUNT, LEASE, POD, ROLE, ROLE_BINDING, SERVICE, Body, Kind, name_of, uid_of
+from din_operator.manifests.adapters import adapter_options, orders_volume, storage_labels, with_storage
 from din_operator.manifests.cascade import cascade_variables, cascade_volumes
 from din_operator.manifests.child import child
 from din_operator.manifests.draft import draft_for_scheduler, with_draft
@@ -45,6 +46,7 @@ class Scheduler:
     service: Body  # their gRPC Service, which owns their account
     image: str
     secrets: dict[str, Body] = field(repr=False)
+    claim: Body | None  # of `spec.storage`
 
     @property
     def release(self) -> str:
@@ -70,6 +72,7 @@ def scheduler_pod(scheduler: Scheduler, name: str) -> Body:
     options = [f"--dtype={weights.dtype}", f"--quantize={weights.quantization}"]
     options += [f"--revision={literal(revision)}"] if revision else []
     labels = names.scheduler_labels(scheduler.network.metadata.name, scheduler.release)
+    labels |= storage_labels(scheduler.network)
     pod = child(
         scheduler.network, POD, name, labels | {names.POD_LABEL: name}, spec=_pod_spec(scheduler, options)
     )
@@ -101,11 +104,12 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
         f"--settings={literal(told.scheduler_json())}",
         f"--lease={lease}",
         f"--keys={_KEYS_FOLDER}",
+        *adapter_options(scheduler.network, scheduler.release),
         PROBE_OPTION,
         *model_options,
     ]
     volumes = identity_volume(name) | {_KEYS_FOLDER: secret_volume("keys", names.key_secret_name(name))}
-    volumes |= cascade_volumes(scheduler.network, scheduler.secrets)
+    volumes |= cascade_volumes(scheduler.network, scheduler.secrets) | orders_volume(name)
     if spec.tls_secret:
         volumes[_TLS_FOLDER] = secret_volume(_TLS_VOLUME, spec.tls_secret.name, ("tls.crt", "tls.key"))
         options += [f"--tls-certificate={_TLS_FOLDER}/tls.crt", f"--tls-key={_TLS_FOLDER}/tls.key"]
@@ -136,12 +140,13 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     preferences = [{"weight": 100, "podAffinityTerm": apart}]
     tolerations = [toleration.to_json() for toleration in spec.tolerations]
     pod = runtime_pod_spec(container, options, scheduler.source, volumes, tolerations, scheduler.settings)
-    return with_draft(pod, spec.draft) | {
+    pod = with_draft(pod, spec.draft) | {
         "serviceAccountName": lease,
         "automountServiceAccountToken": True,
         "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}}
         | beside_the_scheduler(spec),
     }
+    return with_storage(pod, scheduler.network, scheduler.claim)
 
 
 def relief(network: InferenceNetwork, release: str, leader: Body) -> Body:

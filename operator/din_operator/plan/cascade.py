@@ -7,11 +7,11 @@ from din.spec.cascade import CERTIFICATE_FILE, KEY_FILE, URL_FILE
 from din.spec.keys import cascade_key
 from din.spec.resources import InferenceNetwork
 from din_operator import names
-from din_operator.kinds import Body, controller_uid, name_of, secret_value
+from din_operator.kinds import Body, name_of, secret_value
 from din_operator.manifests.cascade import is_link_taken, key_in, larger_name, link_secret
 from din_operator.manifests.front import base_url
 from din_operator.manifests.policies import cascade_policy
-from din_operator.plan.changes import Writes, outdated
+from din_operator.plan.changes import Writes, outdated, restored
 from din_operator.plan.conditions import Reason, Verdict
 from din_operator.plan.observed import Family, ObservedNetwork
 from din_operator.plan.permission import objection_to_keys, objection_to_link
@@ -44,11 +44,7 @@ def plan_link(seen: ObservedNetwork, settings: RuntimeSettings) -> Writes:
     stored = family.secrets.get(name_of(wanted))
     if is_link_taken(network, family.secrets) or not (network.spec.cascade or stored):
         return writes
-    if stored:
-        if stored.get("data", {}) == wanted["data"] and controller_uid(stored) == network.metadata.uid:
-            return writes
-        wanted["metadata"]["resourceVersion"] = stored["metadata"]["resourceVersion"]
-    return writes + Writes(store=[wanted])
+    return writes + restored(wanted, stored)
 
 
 def why_unlinked(seen: ObservedNetwork, settings: RuntimeSettings) -> Verdict | None:

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from din.spec.status import Status
-from din_operator.kinds import Body, Kind, is_terminating, name_of
+from din_operator.kinds import Body, Kind, controller_uid, is_terminating, name_of
 from din_operator.names import DIGEST_ANNOTATION, digest
 from din_operator.plan.conditions import Verdict
 
@@ -38,6 +38,16 @@ class Plan:
     writes: Writes = field(default_factory=Writes)
     again_in: float = RESYNC_SECONDS  # unless an event comes first
     news: list[Verdict] = field(default_factory=list)  # Events, beside that for a new reason of Ready
+
+
+def restored(secret: Body, stored: Body | None) -> Writes:
+    """Makes a Secret, or replaces the stored one if it differs or is a deleted network's."""
+    if stored is None:
+        return Writes(store=[secret])
+    if stored.get("data", {}) == secret["data"] and controller_uid(stored) == controller_uid(secret):
+        return Writes()
+    version = {"resourceVersion": stored["metadata"]["resourceVersion"]}
+    return Writes(store=[secret | {"metadata": secret["metadata"] | version}])
 
 
 def is_killed(pod: Body) -> bool:

@@ -23,6 +23,8 @@ class Reason(StrEnum):
     WAITING_FOR_MODEL = "WaitingForModel"
     MEASURING = "Measuring"
     MODEL_UNAVAILABLE = "ModelUnavailable"
+    ADAPTER_UNAVAILABLE = "AdapterUnavailable"
+    STORAGE_UNAVAILABLE = "StorageUnavailable"
     CANNOT_SPLIT = "CannotSplit"
     UNSCHEDULABLE = "Unschedulable"
     IMAGE_UNAVAILABLE = "ImageUnavailable"

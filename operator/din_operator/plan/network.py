@@ -16,6 +16,7 @@ from din_operator.manifests.front import key_secret
 from din_operator.manifests.policies import network_policies
 from din_operator.manifests.sites import trust_secret
 from din_operator.manifests.state import state_secret
+from din_operator.plan.adapters import plan_orders
 from din_operator.plan.cascade import plan_link, why_unlinked
 from din_operator.plan.changes import RESYNC_SECONDS, Plan, Writes, outdated
 from din_operator.plan.conditions import Reason, as_condition
@@ -38,7 +39,14 @@ from din_operator.settings import RuntimeSettings
 _POLL_SECONDS = 2.0
 _READ_BACK_SECONDS = 0.5  # nor does a write to a Secret
 # These may last for days, and end with an event.
-_STUCK = (Reason.UNSCHEDULABLE, Reason.IMAGE_UNAVAILABLE, Reason.MODEL_UNAVAILABLE, Reason.LAYERS_MISSING)
+_STUCK = (
+    Reason.UNSCHEDULABLE,
+    Reason.IMAGE_UNAVAILABLE,
+    Reason.MODEL_UNAVAILABLE,
+    Reason.LAYERS_MISSING,
+    Reason.ADAPTER_UNAVAILABLE,
+    Reason.STORAGE_UNAVAILABLE,
+)
 
 
 def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime) -> Plan:
@@ -48,7 +56,7 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
     is_recorded = advanced == network.status
     rotation = plan_rotation(seen, settings, now)
     writes = rotation.writes + _plan_secrets(seen) + _plan_policies(seen, settings)
-    writes += plan_link(seen, settings)
+    writes += plan_link(seen, settings) + plan_orders(seen, advanced)
     writes += plan_refresh(seen.family, being_stored=set(map(name_of, writes.store)))
     if is_recorded:
         writes += plan_schedulers(seen, settings, now) + plan_stages(seen, now)
@@ -62,7 +70,7 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
         and set(planned) == set(map(name_of, owned_groups(seen)))
     )
     ready, serving = judge_network(seen, advanced, settings, obstacle, is_settled, now)
-    ready = objection_to_network(network, seen.family.secrets, settings) or ready
+    ready = objection_to_network(network, seen.family, settings) or ready
     # Another try at a split lists the whole cluster, which is not done every few seconds.
     is_quiet = ready.reason.is_good or obstacle or (ready.reason in _STUCK and not advanced.outgoing)
     if ready.reason.is_good:
@@ -90,6 +98,7 @@ def plan_network(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime
         stages=len(advanced.split.stages) if advanced.split else None,
         url=served_url(seen),
         authority=rotation.status,
+        adapters=description.adapters if description else [],
         links=description.links if description else [],
     )
     wait = min(RESYNC_SECONDS if is_quiet else _POLL_SECONDS, rotation.again_in)

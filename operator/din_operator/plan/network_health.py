@@ -12,6 +12,7 @@ from din.spec.status import NetworkStatus
 from din.transport.description import Description
 from din_operator import names
 from din_operator.kinds import Body, controller_uid, is_ready, is_terminating, name_of
+from din_operator.plan.adapters import unready_adapters
 from din_operator.plan.conditions import Reason, Verdict, worst
 from din_operator.plan.leadership import Leadership
 from din_operator.plan.observed import Family, ObservedNetwork
@@ -67,6 +68,7 @@ def judge_network(
         or unready_valkey(seen, now)
         or _unusable_draft(office.description)
         or _unready_draft(office.description)
+        or unready_adapters(spec, office.description)
         or (_ASLEEP if _is_at_zero(status) else None)
         or Verdict(Reason.READY, "every executor is loaded and attached" + _scaled_by_hand(seen, status))
     )

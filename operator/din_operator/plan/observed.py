@@ -40,6 +40,7 @@ class Family:
     secrets: dict[str, Body] = field(default_factory=dict, repr=False)  # by name, whoever owns them
     words: dict[str, Word] = field(default_factory=dict)  # by pod, from the schedulers that answer
     larger: list[InferenceNetwork] = field(default_factory=list)  # those that its cascade leads through
+    claim: Body | None = None  # that `spec.storage` names
 
 
 @dataclass(frozen=True)

@@ -17,11 +17,13 @@ from din.spec.model import ModelSpec, SecretKey
 from din.spec.resources import ExecutorSettings, InferenceNetwork, Toleration
 from din_operator import names
 from din_operator.kinds import Body, annotation, controller_uid, label, secret_value
+from din_operator.manifests.adapters import access_modes, claim_name
 from din_operator.manifests.cascade import is_link_taken, key_in
 from din_operator.manifests.executor import Executor
 from din_operator.manifests.identity import is_identity
 from din_operator.manifests.scheduler import Scheduler
 from din_operator.plan.conditions import Reason, Verdict
+from din_operator.plan.observed import Family
 from din_operator.plan.sites import empty_site
 from din_operator.settings import RuntimeSettings
 
@@ -37,14 +39,15 @@ Secrets = dict[str, Body]
 
 
 def objection_to_network(
-    network: InferenceNetwork, secrets: Secrets, settings: RuntimeSettings
+    network: InferenceNetwork, family: Family, settings: RuntimeSettings
 ) -> Verdict | None:
-    spec = network.spec
+    spec, secrets = network.spec, family.secrets
     prefill = spec.for_role(Role.PREFILL)
     return (
         _schedulers_secrets(network, secrets)
         or _model(spec.model, secrets, settings)
         or _draft(spec.draft, spec.model, secrets, settings)
+        or _storage(network, family.claim, settings)
         or _executor_settings(spec, spec.image, settings)
         or _executor_settings(prefill, prefill.image, settings)
         or empty_site(spec, [site.name for site in spec.sites])
@@ -57,6 +60,7 @@ def objection_to_scheduler(scheduler: Scheduler) -> Verdict | None:
     return (
         _schedulers_secrets(network, secrets)
         or _model(scheduler.source, secrets, settings)
+        or _storage(network, scheduler.claim, settings)
         or _image(scheduler.image if scheduler.image == network.spec.image else None, settings)
         or _tolerations(network.spec.tolerations, settings)
         or empty_site(network.spec, [network.spec.scheduler_site])
@@ -100,6 +104,7 @@ def _schedulers_secrets(network: InferenceNetwork, secrets: Secrets) -> Verdict 
         or objection_to_keys(network, secrets)
         or _state(network, secrets)
         or _trust(network.metadata.name, secrets)
+        or _orders(network.metadata.name, secrets)
         or _certificate(network, secrets)
         or _valkey_password(network, secrets)
     )
@@ -118,6 +123,11 @@ def _state(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
 def _trust(network: str, secrets: Secrets) -> Verdict | None:
     name = names.trust_secret_name(network)
     return None if name not in secrets or secrets[name].get("type") == names.TRUST_TYPE else _taken(name)
+
+
+def _orders(network: str, secrets: Secrets) -> Verdict | None:
+    name = names.orders_secret_name(network)
+    return None if name not in secrets or secrets[name].get("type") == names.ORDERS_TYPE else _taken(name)
 
 
 def _taken(name: str) -> Verdict:
@@ -223,6 +233,27 @@ def _model(
         return Verdict(Reason.REFUSED, f"{field}.path must be within one of {', '.join(MODEL_FOLDERS)}")
     claim = model.volume.persistent_volume_claim.claim_name
     return _unlisted("the claim", [claim], settings.allow.model_claims, "modelClaims")
+
+
+def _storage(network: InferenceNetwork, claim: Body | None, settings: RuntimeSettings) -> Verdict | None:
+    if not (name := claim_name(network)):
+        return None
+    if unlisted := _unlisted("writing to the claim", [name], settings.allow.storage_claims, "storageClaims"):
+        return unlisted
+    spec = network.spec
+    others = [spec.model.volume, spec.draft.model.volume if spec.draft else None]
+    caches = [spec.for_role(role).weight_cache for role in spec.roles]
+    if any(each and each.persistent_volume_claim.claim_name == name for each in (*others, *caches)):
+        return Verdict(Reason.REFUSED, f"spec.storage needs a claim of its own, and {name} also has weights")
+    if claim is None:
+        advice = "create it, or remove spec.storage"
+        return Verdict(Reason.CANNOT_START, f'persistentvolumeclaim "{name}" not found; {advice}')
+    if {"ReadWriteOnce", "ReadWriteMany"}.isdisjoint(access_modes(claim)):
+        message = (
+            f"the claim {name} must be ReadWriteOnce or ReadWriteMany, since schedulers overlap and write"
+        )
+        return Verdict(Reason.REFUSED, message)
+    return None
 
 
 def _token(token: SecretKey, secrets: Secrets) -> Verdict | None:

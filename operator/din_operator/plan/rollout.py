@@ -32,7 +32,7 @@ def needs_split(seen: ObservedNetwork, settings: RuntimeSettings) -> bool:
     return (
         _next_to_split(seen, _follow_spec(seen)) is not None
         and _office(seen).leader in current_pods(seen, settings)
-        and not objection_to_network(seen.network, seen.family.secrets, settings)
+        and not objection_to_network(seen.network, seen.family, settings)
     )
 
 

@@ -115,7 +115,9 @@ def _scheduler(
         if name_of(service) == name and controller_uid(service) == seen.network.metadata.uid:
             image = seen.network.spec.image or settings.cpu_image
             return without_refused_draft(
-                Scheduler(seen.network, settings, model, service, image, seen.family.secrets)
+                Scheduler(
+                    seen.network, settings, model, service, image, seen.family.secrets, seen.family.claim
+                )
             )
     return None
 

@@ -40,8 +40,8 @@ def scheduler_options(
 def default_storage(name: str) -> Path | None:
     """For a network's name, a Hub id or a folder. None for a user who has no home."""
     data = os.environ.get("XDG_DATA_HOME") or os.path.expanduser("~/.local/share")  # noqa: PTH111
-    if (folder := Path(os.path.expanduser(name))).is_dir():  # noqa: PTH111
-        name = folder.resolve().name
+    if os.path.isdir(folder := os.path.expanduser(name)):  # noqa: PTH111, PTH112  # these never raise
+        name = Path(folder).resolve().name
     plain = re.sub(r"[^\w.-]", "--", name)[-60:].lstrip(".") or "model"
     return Path(data, "din", plain) if Path(data).is_absolute() else None
 
