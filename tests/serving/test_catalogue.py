@@ -18,6 +18,7 @@ from din.cli.adapters import AdapterOptions
 from din.execution.checkpoint import Checkpoint, open_checkpoint
 from din.spec.adapters import AdapterOrders
 from din.spec.choices import DType
+from din.spec.schema import API_VERSION
 from din.state.durable import write_file
 from din.transport.peft import CONFIG_FILE, WEIGHTS_FILE
 from tests.support.adapters import make_adapter
@@ -285,3 +286,25 @@ def test_without_storage_nothing_is_published_and_a_cascade_keeps_a_declared_one
             reply = network.client.completions.create(model="own", prompt="t10 t11", max_tokens=2)
             assert (reply.model, cloud.calls) == ("own", [])
             assert answer(network, "own") == tokens
+
+
+def test_a_manifest_is_followed_unless_it_is_broken_or_for_another_model(
+    checkpoint, sample, tmp_path, caplog
+):
+    def write(name, model):
+        spec = {"model": {"path": str(model)}, "adapters": [{"name": name, "path": str(sample(1)[0])}]}
+        header = {"apiVersion": API_VERSION, "kind": "InferenceNetwork", "metadata": {"name": "chat"}}
+        write_file(manifest, json.dumps(header | {"spec": spec}).encode())
+
+    def names():
+        return [each["name"] for each in admin(network, "GET").json()["data"]]
+
+    (manifest := tmp_path / "network.yaml").write_text("half: [written")
+    orders = AdapterOrders(adapters=[{"name": "first", "path": str(sample(1)[0])}])
+    with Network(checkpoint(), adapters=AdapterOptions(orders, manifest=manifest)) as network:
+        assert names() == ["first"]
+        write("other", tmp_path)
+        eventually(lambda: "another model" in caplog.text)
+        assert names() == ["first"]
+        write("second", checkpoint())
+        eventually(lambda: names() == ["second"])
