@@ -53,7 +53,7 @@ def _parts(report: Report) -> Iterator[RenderableType]:
         yield from _network(snapshot)
     if conditions := [each for each in report.conditions if not snapshot or each["status"] != "True"]:
         rows = (
-            [each["type"], _state(each["status"]), each["reason"], each["message"]] for each in conditions
+            (each["type"], _state(each["status"]), each["reason"], each["message"]) for each in conditions
         )
         yield from _table(["Condition", "Status", "Reason", "Message"], rows)
 

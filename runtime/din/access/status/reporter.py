@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections import ChainMap
 from collections.abc import Callable
 
 from starlette.requests import Request as HttpRequest
@@ -62,10 +63,9 @@ class _Watch:
         self.timer = asyncio.get_running_loop().call_later(SAMPLE_SECONDS, self._sample)
 
     def fill_in(self, snapshot: Snapshot) -> None:
-        network, totals, paces, transits = self._network, self._totals(), {}, {}
-        for steps in self._steps.values():
-            paces |= steps.paces()
-            transits |= steps.transits_ms(network.links)
+        network, totals, steps = self._network, self._totals(), self._steps.values()
+        paces = ChainMap(*(each.paces() for each in steps))
+        transits = ChainMap(*(each.transits_ms(network.links) for each in steps))
         snapshot.layer_count, snapshot.weight_type = network.profile.layer_count, network.profile.weight_type
         snapshot.stages = stages_of(network, paces)
         snapshot.links = links_of(network, snapshot.stages, transits, snapshot.site)

@@ -1,5 +1,8 @@
 """Decides which network a command means."""
 
+import os
+from pathlib import Path
+
 from din.cli.reach.connection import Connection, NoAnswer, Refused, own_key
 from din.cli.reach.target import LOCAL_URL, Target
 from din.errors import DinError
@@ -15,12 +18,13 @@ def reach(target: Target) -> Connection:
     try:
         local.get("/health")
     except NoAnswer as silence:
+        advice = f"{silence}. Start `din serve`, or give --url"
+        if not (os.environ.get("KUBECONFIG") or Path("~/.kube/config").expanduser().exists()):
+            raise DinError(advice) from None
         try:
             return _in_cluster(target)
         except DinError as error:
-            raise DinError(
-                f"{silence}. Start `din serve`, or give --url. As for a cluster: {error}"
-            ) from None
+            raise DinError(f"{advice}. As for a cluster: {error}") from None
     except Refused:  # it is there, though it cannot serve
         pass
     return local

@@ -9,6 +9,8 @@ export const compact = (value) => value.toLocaleString("en", { notation: "compac
 
 export const duration = (ms) => (ms == null ? NOTHING : ms < 1000 ? `${number(ms)} ms` : `${number(ms / 1000)} s`);
 
+export const oneWay = (link) => `${link.source === "steps" ? "≈" : ""}${duration(link.one_way_ms)}`;
+
 export const bytes = (size) => (size >= 2 ** 30 ? `${number(size / 2 ** 30)} GiB` : `${number(size / 2 ** 20)} MiB`);
 
 export const share = (part, whole) => (whole ? Math.min(1, part / whole) : 0);

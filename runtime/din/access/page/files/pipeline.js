@@ -1,7 +1,7 @@
 // The pipeline as a picture: across the page where it fits, and down it where it does not.
 
 import { byId, html, show, svg } from "./dom.js";
-import { duration, layers, percent, share, shorten, stateOf, toneOf } from "./format.js";
+import { duration, layers, oneWay, percent, share, shorten, stateOf, toneOf } from "./format.js";
 
 const SCHEDULER = { width: 104, height: 56 };
 const STAGE = { least: 140, most: 260, head: 62, pad: 12 };
@@ -36,7 +36,7 @@ function chainsOf(stages) {
 }
 
 function picture(stages, snapshot, width) {
-  const room = (width - 2 - SCHEDULER.width) / stages.length - GAP;
+  const room = (width - 4 - SCHEDULER.width) / stages.length - GAP;
   const { boxes, arrows, height } = (room >= STAGE.least ? across : down)(stages, width, room);
   // The scheduler stands before the first stage and after the last.
   const ends = [[null], ...stages.map((stage) => stage.replicas.map((each) => each.name)), [null]];
@@ -115,7 +115,7 @@ function heightOf({ replicas }) {
 
 // One arrow stands for all the links between two stages, and gives the slowest one's time.
 function drawArrow({ path, tip, label }, links) {
-  const times = links.map((link) => link.one_way_ms).filter((ms) => ms != null);
+  const [slowest] = links.filter((link) => link.source).sort((one, other) => other.one_way_ms - one.one_way_ms);
   const tone = links.some((link) => link.degraded) ? "bad" : links.some((link) => link.source === "probes") ? "far" : "";
   return svg(
     "g",
@@ -123,7 +123,7 @@ function drawArrow({ path, tip, label }, links) {
     svg("path", { d: path, class: "wire" }),
     svg("path", { d: path, class: "flow" }),
     svg("path", { d: "M0 0l-8 -4.5v9z", class: "tip", transform: `translate(${tip[0]} ${tip[1]}) rotate(${tip[2]})` }),
-    svg("text", { x: label[0], y: label[1], "text-anchor": label[2] }, times.length && duration(Math.max(...times))),
+    svg("text", { x: label[0], y: label[1], "text-anchor": label[2] }, slowest && oneWay(slowest)),
   );
 }
 

@@ -1,7 +1,7 @@
 // Executors, links and recoveries, in words and figures.
 
 import { byId, html, show } from "./dom.js";
-import { ago, bytes, compact, duration, layers, NOTHING, number, stateOf, toneOf } from "./format.js";
+import { ago, bytes, compact, duration, layers, NOTHING, number, oneWay, stateOf, toneOf } from "./format.js";
 
 const ESTIMATE = "≈ is a link's even share of the time that the quickest recent step spent outside its stages.";
 
@@ -44,7 +44,7 @@ const linkRow = (link) => [
   [named(link.sender), small(link.sender_site)],
   [named(link.receiver), small(link.receiver_site)],
   [
-    `${link.source === "steps" ? "≈ " : ""}${duration(link.one_way_ms)}`,
+    oneWay(link),
     small(link.megabits_per_second && `${number(link.megabits_per_second)} Mbit/s`),
     small(link.degraded && "degraded", "bad"),
   ],
