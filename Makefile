@@ -93,6 +93,7 @@ bench: setup $(VALKEY)
 	$(BIN)/python -m benchmarks.rounding
 	$(BIN)/python -m benchmarks.planning
 	$(BIN)/python -m benchmarks.loading
+	$(BIN)/python -m benchmarks.start
 	$(BIN)/python -m benchmarks.cascade
 	e2e/run.sh --bench
 

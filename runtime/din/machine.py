@@ -60,6 +60,16 @@ def _memory_limit() -> float:
     return int(words[0]) if words and words[0].isdigit() else math.inf
 
 
+def nearest_existing(path: Path) -> Path:
+    return next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
+
+
+def is_writable(folder: Path) -> bool:
+    """Or could be made."""
+    found = nearest_existing(folder)
+    return found.is_dir() and os.access(found, os.W_OK | os.X_OK)
+
+
 def pin_to(processors: list[int]) -> None:
     """Applies to every thread of this process. Does nothing where the system cannot pin, as on macOS."""
     if hasattr(os, "sched_setaffinity"):

@@ -1,5 +1,7 @@
 """What the scheduler's process and an executor's have in common."""
 
+__lazy_modules__ = ["logging", "multiprocessing"]  # `din --help` needs neither
+
 import gc
 import logging
 import multiprocessing

@@ -1,5 +1,7 @@
 """Amounts of memory, written as Kubernetes writes them."""
 
+__lazy_modules__ = ["decimal"]  # for the sake of `din --help`
+
 import re
 from decimal import Decimal
 

@@ -14,13 +14,16 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
+from din.execution.kernel_cache import kernel_cache
+
 FLOAT, INT32, INT16 = ir.FloatType(), ir.IntType(32), ir.IntType(16)
 
 # Sums may be reordered so that they vectorise. NaN and infinity keep their meaning.
 OPTIONS = {"fastmath": {"reassoc", "contract", "arcp", "nsz"}, "error_model": "numpy"}
+IS_CACHED = kernel_cache() is not None
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 inline: Compiler = njit(forceinline=True, **OPTIONS)
-kernel: Compiler = njit(parallel=True, nogil=True, cache=True, **OPTIONS)
+kernel: Compiler = njit(parallel=True, nogil=True, cache=IS_CACHED, **OPTIONS)
 
 
 def _like(value: Any, element: Any) -> Any:
