@@ -29,12 +29,18 @@ class Api:
         self._client = DynamicClient(client)
         self._calls = asyncio.Semaphore(_CALLS_AT_ONCE)
 
-    async def list_all(self, kind: Kind, label_selector: str | None = None) -> list[Body]:
+    async def list_all(
+        self, kind: Kind, label_selector: str | None = None, namespace: str = ""
+    ) -> list[Body]:
         items: list[Body] = []
         token = None
         while True:
             page = await self._call(
-                "get", _path(kind), label_selector=label_selector, limit=_PAGE_SIZE, _continue=token
+                "get",
+                _path(kind, namespace),
+                label_selector=label_selector,
+                limit=_PAGE_SIZE,
+                _continue=token,
             )
             items += [kind.header | item for item in page["items"]]
             if not (token := page["metadata"].get("continue")):
@@ -44,10 +50,11 @@ class Api:
         """What the server has under this object's name."""
         return await self._call_unless(HTTPStatus.NOT_FOUND, "get", _path_of(body))
 
-    async def create(self, body: Body) -> Body | None:
+    async def create(self, body: Body, dry_run: bool = False) -> Body | None:
         """None if the name is taken."""
-        path = _path(Kind.of(body), body["metadata"]["namespace"])
-        return await self._call_unless(HTTPStatus.CONFLICT, "post", path, body=body, field_manager=MANAGER)
+        path = _path(Kind.of(body), body["metadata"].get("namespace"))
+        options = {"field_manager": MANAGER, "dry_run": "All" if dry_run else None}
+        return await self._call_unless(HTTPStatus.CONFLICT, "post", path, body=body, **options)
 
     async def apply(self, body: Body, subresource: str = "") -> Body:
         return await self._call(

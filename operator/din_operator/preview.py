@@ -4,8 +4,6 @@ from dataclasses import dataclass
 from http import HTTPStatus
 
 from aiohttp import ClientError
-from kubernetes.aio.client import ApiClient
-from kubernetes.aio.config import ConfigException, list_kube_config_contexts, load_kube_config
 
 from din.errors import DinError
 from din.planner.profile import ModelProfile
@@ -14,6 +12,7 @@ from din.spec.choices import Role
 from din.spec.resources import InferenceNetwork, Metadata, NetworkSpec
 from din_operator.api import Api, ApiError
 from din_operator.kinds import NETWORK
+from din_operator.kubeconfig import connect
 from din_operator.observe import survey_cluster
 from din_operator.plan.observed import Survey
 from din_operator.plan.offers import measured_speeds
@@ -44,13 +43,8 @@ class Preview:
 async def look_at_cluster(spec: NetworkSpec, identity: Metadata | None) -> Preview:
     """If the cluster has a network of this identity, the spec is taken as an update of it."""
     try:
-        await load_kube_config()
-        namespace = list_kube_config_contexts()[1]["context"].get("namespace", "default")
-        async with ApiClient() as client:
-            api = Api(client)
+        async with connect() as (api, namespace):
             survey = await survey_cluster(api, await _networks(api))
-    except ConfigException as error:
-        raise DinError(f"kubectl has no current cluster: {error}") from None
     except (ApiError, ClientError, TimeoutError) as error:
         raise DinError(
             f"cannot list the cluster's nodes, pods and networks: {str(error) or 'no answer'}"

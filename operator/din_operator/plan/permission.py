@@ -29,7 +29,7 @@ from din_operator.settings import RuntimeSettings
 
 # Mounted anywhere else, a volume could take the place of the image's own code.
 MODEL_FOLDERS = ("/data", "/mnt", "/model", "/models")
-_CONTROL_PLANE_TAINTS = (
+CONTROL_PLANE_TAINTS = (
     *(f"node-role.kubernetes.io/{role}" for role in ("control-plane", "master", "etcd")),
     "CriticalAddonsOnly",
 )
@@ -225,7 +225,7 @@ def _model(
     model: ModelSpec, secrets: Secrets, settings: RuntimeSettings, field: str = "spec.model"
 ) -> Verdict | None:
     if model.token_secret:
-        return _token(model.token_secret, secrets)
+        return objection_to_token(model.token_secret, secrets)
     if model.volume is None:
         return None
     path = PurePosixPath(model.source)
@@ -256,7 +256,7 @@ def _storage(network: InferenceNetwork, claim: Body | None, settings: RuntimeSet
     return None
 
 
-def _token(token: SecretKey, secrets: Secrets) -> Verdict | None:
+def objection_to_token(token: SecretKey, secrets: Secrets) -> Verdict | None:
     """The value is sent to the Hub, so it must not be some other password."""
     secret = secrets.get(token.name)
     if secret is None:
@@ -296,7 +296,7 @@ def repository(image: str) -> str:
 
 
 def _tolerations(tolerations: list[Toleration], settings: RuntimeSettings) -> Verdict | None:
-    reach_it = any(not each.key or each.key in _CONTROL_PLANE_TAINTS for each in tolerations)
+    reach_it = any(not each.key or each.key in CONTROL_PLANE_TAINTS for each in tolerations)
     if settings.allow.control_plane or not reach_it:
         return None
     return Verdict(

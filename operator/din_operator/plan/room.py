@@ -127,13 +127,20 @@ def _kind(node: Body, spec: NetworkSpec) -> str:
 
 
 def _admits(node: Body, selector: dict[str, str], tolerations: list[Body]) -> bool:
+    return is_open(node) and matches(node, selector) and not untolerated(node, tolerations)
+
+
+def is_open(node: Body) -> bool:
+    return is_ready(node) and not node["spec"].get("unschedulable")
+
+
+def matches(node: Body, selector: dict[str, str]) -> bool:
+    return bool(selector.items() <= node["metadata"].get("labels", {}).items())
+
+
+def untolerated(node: Body, tolerations: list[Body]) -> list[Body]:
     taints = [taint for taint in node["spec"].get("taints", []) if taint["effect"] != "PreferNoSchedule"]
-    return (
-        is_ready(node)
-        and not node["spec"].get("unschedulable")
-        and selector.items() <= node["metadata"].get("labels", {}).items()
-        and all(any(_tolerates(toleration, taint) for toleration in tolerations) for taint in taints)
-    )
+    return [taint for taint in taints if not any(_tolerates(each, taint) for each in tolerations)]
 
 
 def _tolerates(toleration: Body, taint: Body) -> bool:

@@ -39,8 +39,8 @@ async def ask_for_identity(address: str, token: str) -> tuple[Identity, str] | N
         return None
 
 
-async def ask_to_join(address: str) -> Invitation:
-    async with open_aio_channel(address) as channel:
+async def ask_to_join(address: str, identity: Identity | None = None) -> Invitation:
+    async with open_aio_channel(address, identity) as channel:
         try:
             letter = await MembershipStub(channel).Invite(
                 Letter(version=own_version()), timeout=ANSWER_SECONDS

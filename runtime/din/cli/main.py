@@ -1,5 +1,6 @@
 """The commands and their options. Each imports its work only when it runs, so that --help is quick."""
 
+import gc
 import json
 import os
 from pathlib import Path
@@ -9,6 +10,7 @@ import typer
 from typer import Argument, Option
 
 from din.cli import bench, client
+from din.cli.doctor.command import doctor
 from din.cli.process import exit_now, fail, prepare_process
 from din.cli.tune.command import tune
 from din.errors import DinError
@@ -297,6 +299,9 @@ def plan(
         show_plan(spec, machines)
 
 
+app.command()(doctor)
+
+
 @app.command()
 def measure(
     name: Annotated[str | None, Option(help="What to call it; by default its host name.")] = None,
@@ -448,6 +453,7 @@ def _parse_range(option: str, text: str) -> tuple[int, int]:
 
 
 def main() -> None:
+    gc.freeze()  # or the collections at exit go through all that was imported, a quarter of --help's time
     try:
         app(prog_name="din")
     except DinError as error:

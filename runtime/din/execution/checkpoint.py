@@ -176,8 +176,12 @@ def open_checkpoint(model: str, revision: str | None = None) -> Checkpoint:
             return Checkpoint(model, folder)
         except OSError as error:
             raise DinError(f"cannot read {model}: {error}") from None
+    check_hub_id(model)
+    return HubCheckpoint(model, revision)
+
+
+def check_hub_id(model: str) -> None:
     try:
         hub.utils.validate_repo_id(model)  # type: ignore[attr-defined]
     except hub_errors.HFValidationError:
         raise DinError(f"{model} is neither a folder nor a Hub id such as ORGANISATION/NAME") from None
-    return HubCheckpoint(model, revision)

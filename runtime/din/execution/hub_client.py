@@ -45,27 +45,37 @@ class _HiddenBar(tqdm):  # type: ignore[misc]
         super().__init__(*args, **options | {"disable": True})
 
 
+class HubError(DinError):
+    def __init__(self, message: str, answer: BaseException) -> None:
+        super().__init__(message)
+        self.answer = answer if isinstance(answer, errors.HfHubHTTPError) else None  # None if it gave none
+
+
 @contextmanager
-def explaining_hub_errors(model: str, revision: str | None) -> Iterator[None]:
+def explaining_hub_errors(
+    model: str, revision: str | None, endpoint: str | None = None, token: str | None = None
+) -> Iterator[None]:
+    """`endpoint` and `token` are by default this process's."""
     try:
         yield
     except DinError as error:
-        raise DinError(_without_secrets(str(error))) from None
+        raise DinError(_without_secrets(str(error), token)) from None
     except Exception as error:
         # The client wraps the Hub's answer in a "not in the cache" error.
-        cause = error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None
-        raise DinError(_without_secrets(_explain(cause or error, model, revision))) from None
+        cause = (error.__cause__ if isinstance(error, errors.LocalEntryNotFoundError) else None) or error
+        message = _explain(cause, model, revision, endpoint or constants.ENDPOINT)
+        raise HubError(_without_secrets(message, token), cause) from None
 
 
-def _without_secrets(text: str) -> str:
+def _without_secrets(text: str, token: str | None) -> str:
     """A download is redirected to a URL with a signature, and a mirror's may have a password."""
     text = re.sub(r"(?<=://)[^\s/]*@", "", text)
     text = re.sub(r"(://[^\s?]*)\?[^\s'\"]*", r"\1", text)
     text = re.sub(r"(?<=Bearer )[^'\"]*", "***", text)  # a header that cannot be sent is quoted
-    return text.replace(token, "***") if (token := get_token()) else text
+    return text.replace(token, "***") if (token := token or get_token()) else text
 
 
-def _explain(error: BaseException, model: str, revision: str | None) -> str:
+def _explain(error: BaseException, model: str, revision: str | None, endpoint: str) -> str:
     if isinstance(error, errors.GatedRepoError):
         return f"{model} is gated: accept its terms on the Hub, and give a token (HF_TOKEN or tokenSecret)"
     if isinstance(error, errors.RevisionNotFoundError):
@@ -78,4 +88,4 @@ def _explain(error: BaseException, model: str, revision: str | None) -> str:
             "check the name, or give a token (HF_TOKEN or tokenSecret) if it is private"
         )
     reason = str(error).strip().partition("\n")[0] or type(error).__name__
-    return f"cannot fetch {model} from the Hub at {constants.ENDPOINT}: {reason}"
+    return f"cannot fetch {model} from the Hub at {endpoint}: {reason}"

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -14,22 +15,43 @@ from pydantic_core import ErrorDetails
 from din.errors import DinError
 from din.spec.cascade import CascadeSettings
 from din.spec.machines import MachineSpec
-from din.spec.resources import InferenceNetwork, NetworkSpec
+from din.spec.resources import InferenceNetwork, NetworkSpec, ShardGroup
 from din.spec.scheduling import SchedulerSettings
 
 
-def load_network(path: Path) -> InferenceNetwork:
-    """The file's one InferenceNetwork. Other documents, such as a Secret or a claim, are passed over."""
-    documents = _read_yaml(path)
-    networks = [
-        each for each in documents if isinstance(each, dict) and each.get("kind") == "InferenceNetwork"
-    ]
+@dataclass(frozen=True)
+class Manifest:
+    network: InferenceNetwork
+    groups: list[ShardGroup]
+    documents: list[dict[str, Any]]
+
+    def named(self, kind: str) -> dict[str, dict[str, Any]]:
+        """The documents of this kind, as they were written."""
+        return {
+            str(each["metadata"].get("name")): each
+            for each in self.documents
+            if each.get("kind") == kind and isinstance(each.get("metadata"), dict)
+        }
+
+
+def load_manifest(path: Path) -> Manifest:
+    """The file has one InferenceNetwork, and may have other documents, such as a Secret or a claim."""
+    documents = [each for each in _read_yaml(path) if isinstance(each, dict)]
+    networks = [each for each in documents if each.get("kind") == "InferenceNetwork"]
     if len(networks) != 1:
         raise DinError(
             f"{path} must hold one document with `kind: InferenceNetwork`, but has {len(networks)}"
         )
     with _explaining(f"{path}: "):
         network = InferenceNetwork.model_validate(networks[0], by_name=False)
+    with _explaining(f"{path}: a ShardGroup's "):
+        written = (each for each in documents if each.get("kind") == "ShardGroup")
+        groups = [ShardGroup.model_validate(each, by_name=False) for each in written]
+    return Manifest(network, groups, documents)
+
+
+def load_network(path: Path) -> InferenceNetwork:
+    network = load_manifest(path).network
     if network.spec.replicas == 0:
         raise DinError(f"{path}: spec.replicas: outside a cluster, 0 leaves nothing to serve")
     return network

@@ -9,6 +9,7 @@ from itertools import pairwise
 
 import grpc
 
+from din.transport.certificates import Identity
 from din.transport.channels import open_channel
 from din.transport.din_pb2 import LinkMeasure, Peer, Probe
 from din.transport.din_pb2_grpc import InferenceServiceStub
@@ -61,6 +62,16 @@ class LinkMeter:
                     self._report(LinkMeasure(node_id=node_id, round_trip_ms=1000 * TIMEOUT_SECONDS))
                 stop.wait(INTERVAL_SECONDS)
         self._pacer.set_rate(address, 0)
+
+
+def measure_once(address: str, identity: Identity) -> LinkMeasure:
+    gauge = _Gauge()
+    with open_channel(address, identity) as channel:
+        echo = InferenceServiceStub(channel).Echo
+        echo(Probe(), timeout=TIMEOUT_SECONDS)  # connects
+        for _ in range(ROUND_TRIPS):
+            gauge.sample(echo, with_bandwidth=True)
+    return gauge.read("")
 
 
 class _Gauge:

@@ -1,0 +1,24 @@
+"""The API server as a user's kubeconfig reaches it, for the commands that look at a cluster."""
+
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from pathlib import Path
+
+import yaml
+from kubernetes.aio.client import ApiClient, Configuration
+from kubernetes.aio.config import ConfigException, load_kube_config
+
+from din.errors import DinError
+from din_operator.api import Api
+
+
+@asynccontextmanager
+async def connect(file: Path | None = None, context: str | None = None) -> AsyncIterator[tuple[Api, str]]:
+    """With the context's namespace."""
+    configuration = Configuration()
+    try:
+        loader = await load_kube_config(file and str(file), context, configuration, persist_config=False)
+    except (ConfigException, OSError, yaml.YAMLError) as error:
+        raise DinError(f"kubectl has no current cluster: {error}") from None
+    async with ApiClient(configuration) as client:
+        yield Api(client), loader.current_context["context"].get("namespace", "default")

@@ -1,0 +1,1 @@
+"""`din doctor`: `command` has its options, and the others gather facts and print findings."""
