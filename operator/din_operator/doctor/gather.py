@@ -20,6 +20,7 @@ from din_operator.doctor import network as network_checks
 from din_operator.doctor.facts import OPERATOR_LABELS, Case, Cluster, only_operator
 from din_operator.doctor.looking import Looker
 from din_operator.kinds import (
+    CLAIM,
     GROUP,
     NETWORK,
     NODE,
@@ -34,7 +35,6 @@ from din_operator.kinds import (
 from din_operator.plan.permission import objection_to_token
 from din_operator.secret_reader import secrets_named_by
 
-CLAIM = Kind("v1", "PersistentVolumeClaim")
 DEFINITION = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition")
 DEPLOYMENT = Kind("apps/v1", "Deployment")
 PUBLIC_HUB = "https://huggingface.co"

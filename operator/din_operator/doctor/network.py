@@ -11,7 +11,9 @@ from din.spec.resources import NetworkSpec
 from din_operator.doctor.facts import Case
 from din_operator.doctor.placement import device_plugin, memory, node_selector, taints
 from din_operator.kinds import is_ready, is_terminating
+from din_operator.manifests.adapters import access_modes, claim_name
 from din_operator.plan.conditions import Reason
+from din_operator.plan.observed import Family
 from din_operator.plan.permission import objection_to_link, objection_to_network
 from din_operator.plan.pod_health import why_not_ready
 
@@ -36,8 +38,13 @@ def manifest(case: Case) -> Notes:
 
 
 def permission(case: Case) -> Notes:
-    facts = case.network, known(case.secrets), case.cluster.settings
-    if objection := objection_to_network(*facts) or objection_to_link(*facts):
+    network, secrets, settings = case.network, known(case.secrets), case.cluster.settings
+    storage = claim_name(network)
+    family = Family(network, secrets=secrets, claim=known(case.claims)[storage] if storage else None)
+    objection = objection_to_network(network, family, settings) or objection_to_link(
+        network, secrets, settings
+    )
+    if objection:
         found, _, advice = objection.message.partition("; ")
         yield problem(found, f"{advice[0].upper()}{advice[1:]}." if advice else _ADVICE[objection.reason])
     else:
@@ -71,7 +78,9 @@ def claims(case: Case) -> Notes:
             yield warning(
                 f"the claim {name} is {phase}", f"If this lasts, see `kubectl describe pvc {name}`."
             )
-        elif not _SHARED_MODES & {*claim.get("spec", {}).get("accessModes", ())}:
+        elif name == claim_name(case.network):  # the operator keeps its schedulers together if it must
+            yield ok(f"{name} exists")
+        elif _SHARED_MODES.isdisjoint(access_modes(claim)):
             advice = "Unless all its pods run on one node, use a ReadWriteMany claim."
             yield warning(f"only one node at a time can mount the claim {name}", advice)
         else:

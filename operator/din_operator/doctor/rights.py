@@ -33,6 +33,7 @@ OPERATORS = [
         ("networking.k8s.io", "networkpolicies", _MANAGE),
         ("", "pods", "list watch create patch delete"),
         ("", "nodes", "list"),
+        ("", "persistentvolumeclaims", "get"),
         ("", "events", "create"),
         ("", "secrets", "get create update"),
         ("", "serviceaccounts", "get create"),
