@@ -228,9 +228,9 @@ def test_claims_and_the_api_servers_own_rules(doctor):
     }
     found = doctor(claim, spec=volume)
     assert found["claims"].startswith("warning: only one node") and found["model"].startswith("unchecked")
-    storage = {"storage": {"persistentVolumeClaim": {"claimName": "new-storage"}}}
+    storage = {"storage": {"persistentVolumeClaim": {"claimName": "din-storage"}}}
     assert "not found" in doctor(spec=storage)["permission"]
-    assert doctor(claim | {"metadata": {"name": "new-storage"}}, spec=storage) == {}
+    assert doctor(claim | {"metadata": {"name": "din-storage"}}, spec=storage) == {}
     doctor.server.refusal = "the name is also its Service's"
     only(doctor(spec={}), "manifest", "^problem: the name is also")
 

@@ -85,9 +85,22 @@ def parse_settings(text: str) -> SchedulerSettings:
         return SchedulerSettings.model_validate_json(text)
 
 
+class _Loader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> Any:
+        """PyYAML would silently keep the last of a repeated key."""
+        seen = set()
+        for key in (key for key, _ in node.value if isinstance(key, yaml.ScalarNode)):
+            if key.value in seen:
+                raise yaml.MarkedYAMLError(
+                    problem=f"{key.value!r} is given twice", problem_mark=key.start_mark
+                )
+            seen.add(key.value)
+        return super().construct_mapping(node, deep)
+
+
 def _read_yaml(path: Path) -> list[Any]:
     try:
-        return list(yaml.safe_load_all(path.read_bytes()))
+        return list(yaml.load_all(path.read_bytes(), _Loader))
     except OSError as error:
         raise DinError(f"cannot read {path}: {error.strerror}") from None
     except (yaml.YAMLError, ValueError) as error:  # ValueError is for a date such as 2025-13-01
@@ -104,11 +117,23 @@ def _explaining(prefix: str) -> Iterator[None]:
 
 def _one_line(error: Exception) -> str:
     if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        return f"line {error.problem_mark.line + 1}: {error.problem}"
+        mark = error.problem_mark
+        lines = (mark.buffer or "").splitlines()
+        for number in range(
+            max(0, mark.line - 1), min(mark.line + 1, len(lines))
+        ):  # it is noticed a line late
+            if "\xa0" in lines[number].partition("#")[0]:
+                return (
+                    f"line {number + 1} has a no-break space, as text from a web page may; use plain spaces"
+                )
+        problem = "a tab; indent with spaces" if "'\\t'" in str(error.problem) else error.problem
+        return f"line {mark.line + 1}: {problem}"
     return str(error).splitlines()[0]
 
 
 def _explain(error: ErrorDetails) -> str:
     plainer = {"extra_forbidden": "unknown field", "model_type": "should be a mapping of fields"}
     message = plainer.get(error["type"], error["msg"].removeprefix("Value error, "))
+    if error["type"] == "int_type" and isinstance(error["input"], str):
+        message += ", without quotes"
     return f"{'.'.join(map(str, error['loc']))}: {message}".removeprefix(": ")
