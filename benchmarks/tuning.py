@@ -74,7 +74,7 @@ class Tuned:
 
     def steps(self, job: FineTuningJob) -> int:
         events = self._jobs.list_events(job.id, limit=5).data
-        return max((dict(each.data or {}).get("step", 0) for each in events), default=0)  # type: ignore[call-overload,no-any-return]
+        return max((dict(each.data or {}).get("step", 0) for each in events), default=0)
 
     def latencies(self, prompts: list[str], pause: float) -> list[float]:
         chance, seconds = random.Random(0), []

@@ -30,7 +30,7 @@ HARMLESS = {
     *("adjustment.learning_rate", "adjustment.gradient_scale"),
     *(f"setup.{name}" for name in ("sitting", "rank", "alpha", "seed", "updates")),
     *(f"setup.{name}" for name in ("before", "after", "in_flight")),
-    *(f"exercise.{name}" for name in ("sitting", "update", "number", "of", "counts", "backward")),
+    *(f"exercise.{name}" for name in ("sitting", "update", "number", "of", "counts", "backward", "has_stem")),
     *(f"activations.{name}" for name in ("dtype", "shape", "size")),
 }
 

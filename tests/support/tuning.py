@@ -22,14 +22,15 @@ from din.transport.peft import WEIGHTS_FILE
 from tests.support.models import load_reference, random_prompt
 
 IGNORED = -100
+STEM = 22
 
 
-def random_examples(count, longest=60):
-    """Of uneven lengths. Some have two answers, and some go on after the last."""
+def random_examples(count, longest=70):
+    """Of uneven lengths. Some have two answers, and some go on after the last. All begin alike."""
     chance, examples = random.Random(count), []
     for seed in range(count):
-        tokens = random_prompt(length := chance.randint(8, longest), seed)
-        a, b, c, d = sorted(chance.sample(range(1, length + 1), 4))
+        tokens = random_prompt(STEM) + random_prompt(chance.randint(8, longest - STEM), seed)
+        a, b, c, d = sorted(chance.sample(range(STEM - 3, (length := len(tokens)) + 1), 4))
         examples.append(Example(tokens, [range(a, b), range(c, d)] if seed % 2 else [range(c, length)]))
     return examples
 

@@ -45,14 +45,14 @@ def course(checkpoint, tmp_path_factory):
 @pytest.mark.parametrize(("stages", "is_cramped"), [(1, False), (2, True), (3, False)])
 def test_gradients_equal_pefts_in_any_split(course, stages, is_cramped, tmp_path, monkeypatch):
     source, examples, recipe, wanted = course
-    gradients, adjust = [{} for _ in wanted.losses], LayerState.adjust
+    gradients, scales, adjust = [{} for _ in wanted.losses], [], LayerState.adjust
 
     def inspect(state, adjustment, update):
         for within, factors in state.factors.items():
             [name] = (name for name in state._saved if name.endswith(f"{within}.lora_A.weight"))
             gradients[update - 1][name] = factors.a_gradient.clone()
             gradients[update - 1][name.replace("lora_A", "lora_B")] = factors.b_gradient.clone()
-        assert adjustment.gradient_scale < 1  # or clipping would go untested
+        scales.append(adjustment.gradient_scale)
         adjust(state, adjustment, update)
 
     monkeypatch.setattr(LayerState, "adjust", inspect)
@@ -62,6 +62,7 @@ def test_gradients_equal_pefts_in_any_split(course, stages, is_cramped, tmp_path
         monkeypatch.setattr(frozen, "SLAB_VALUES", 1500)
     losses, adapter = train_locally(source, stages, examples, recipe, tmp_path)
     assert losses == pytest.approx(wanted.losses, rel=1e-5)
+    assert min(scales) < 1  # or clipping would go untested
     for found, expected in zip(gradients, wanted.gradients, strict=True):
         assert_alike(found, expected)
     assert_alike(weights_in(adapter), wanted.weights)

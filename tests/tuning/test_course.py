@@ -14,7 +14,7 @@ from din.scheduling.tuning.course import Course, Example, Recipe
 from din.scheduling.tuning.exercises import MOST_TOKENS, cut
 from din.transport.din_pb2 import Part
 from din.transport.steps import PIECE_BYTES
-from tests.support.tuning import random_examples
+from tests.support.tuning import STEM, random_examples
 
 PROFILE = SimpleNamespace(fingerprint="one", context=400, vocabulary=301)
 
@@ -28,11 +28,20 @@ def test_each_epoch_teaches_every_answer_once(count, batch_size, stages):
         assert 0 < course.learning_rate(update) <= course.recipe.learning_rate
         exercises = cut(course.batch(update), stages, 0, update)
         for text, labels in exercises:
-            assert sum(text.exercise.counts) == len(text.tokens) <= MOST_TOKENS
+            assert sum(text.exercise.counts) == len(text.tokens) <= STEM + MOST_TOKENS
             assert labels.total == sum(len(each.rows) for _, each in exercises)
             taught += zip([text.tokens[row] for row in labels.rows], labels.tokens, strict=True)
     pairs = [(tokens[at - 1], tokens[at]) for tokens, answers in examples for each in answers for at in each]
     assert sorted(taught) == sorted(pairs)
+
+
+def test_a_long_common_beginning_is_computed_once_and_other_batches_fill_the_stages():
+    def batch(stem, own):
+        return [Example([5] * stem + [first] * own, [range(stem + 1, stem + own)]) for first in range(6, 14)]
+
+    [(text, _)] = cut(batch(2000, 10), 2, 0, 1)
+    assert (text.exercise.has_stem, text.exercise.counts) == (True, [2000, *[9] * 8])
+    assert len(cut(batch(0, 100), 3, 0, 1)) == 8
 
 
 @pytest.mark.parametrize(

@@ -571,20 +571,22 @@ class AdapterPiece(_message.Message):
     def __init__(self, version: _Optional[str] = ..., layer: _Optional[int] = ..., path: _Optional[str] = ..., a: _Optional[bytes] = ..., b: _Optional[bytes] = ..., ends: _Optional[bool] = ...) -> None: ...
 
 class Exercise(_message.Message):
-    __slots__ = ("sitting", "update", "number", "of", "counts", "backward")
+    __slots__ = ("sitting", "update", "number", "of", "counts", "backward", "has_stem")
     SITTING_FIELD_NUMBER: _ClassVar[int]
     UPDATE_FIELD_NUMBER: _ClassVar[int]
     NUMBER_FIELD_NUMBER: _ClassVar[int]
     OF_FIELD_NUMBER: _ClassVar[int]
     COUNTS_FIELD_NUMBER: _ClassVar[int]
     BACKWARD_FIELD_NUMBER: _ClassVar[int]
+    HAS_STEM_FIELD_NUMBER: _ClassVar[int]
     sitting: int
     update: int
     number: int
     of: int
     counts: _containers.RepeatedScalarFieldContainer[int]
     backward: bool
-    def __init__(self, sitting: _Optional[int] = ..., update: _Optional[int] = ..., number: _Optional[int] = ..., of: _Optional[int] = ..., counts: _Optional[_Iterable[int]] = ..., backward: _Optional[bool] = ...) -> None: ...
+    has_stem: bool
+    def __init__(self, sitting: _Optional[int] = ..., update: _Optional[int] = ..., number: _Optional[int] = ..., of: _Optional[int] = ..., counts: _Optional[_Iterable[int]] = ..., backward: _Optional[bool] = ..., has_stem: _Optional[bool] = ...) -> None: ...
 
 class Lesson(_message.Message):
     __slots__ = ("setup", "part", "text", "labels", "adjustment", "save", "pace")

@@ -5,7 +5,7 @@ only take down what they would be called with.
 """
 
 import copy
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
@@ -16,9 +16,10 @@ from transformers.pytorch_utils import Conv1D
 from din.execution.experts import is_gated_experts
 from din.execution.model import Model
 from din.execution.stage import Absent, compute_buffers
-from din.execution.tuning.attention import ATTENTION_NAME, Spans
+from din.execution.tuning.attention import ATTENTION_NAME, Spans, positions
 from din.execution.tuning.frozen import Bench, Experts, Matrix, Projection, Table
 from din.spec.layers import LayerRange
+from din.transport.din_pb2 import Exercise
 
 Layer = Callable[[Tensor], Tensor]
 
@@ -56,7 +57,7 @@ class Body:
         for index, path in enumerate(parts.layers):
             model.set_submodule(path, _Slot(index))
 
-    def enter(self, inputs: Tensor, counts: Sequence[int]) -> tuple[Tensor, list[Layer]]:
+    def enter(self, inputs: Tensor, exercise: Exercise) -> tuple[Tensor, list[Layer]]:
         """From token ids or activations, to the first layer's [1, tokens, hidden] and each layer's call."""
         entry, calls = inputs[None], []
 
@@ -65,16 +66,16 @@ class Body:
             if index == self._layers.start == 0:
                 entry = hidden
             if index in self.modules:
-                kwargs["din"] = Spans(counts, self._source.architecture.window(index))
+                kwargs["din"] = Spans(exercise, self._source.architecture.window(index))
                 calls.append(partial(_call, self.modules[index], args, kwargs))
             if index == self._layers.end:
                 raise _Enough
             return hidden
 
-        positions = torch.cat([torch.arange(count) for count in counts]).to(inputs.device)
+        places = positions(exercise).to(inputs.device)
         given = {"inputs_embeds" if self._layers.start else "input_ids": entry}
         try:
-            self._model(**given, position_ids=positions[None], use_cache=False, din=take_down)
+            self._model(**given, position_ids=places[None], use_cache=False, din=take_down)
         except _Enough:
             return entry, list(calls)
         raise AssertionError("the model did not call its layers")
@@ -82,9 +83,9 @@ class Body:
     def logits(self, rows: Tensor) -> Tensor:
         """From some of the last layer's output."""
         hidden = rows[None]
-        positions = torch.zeros(hidden.shape[:2], dtype=torch.int64, device=rows.device)
+        places = torch.zeros(hidden.shape[:2], dtype=torch.int64, device=rows.device)
         output = self._model(
-            inputs_embeds=hidden.detach(), position_ids=positions, use_cache=False, din=lambda *_: hidden
+            inputs_embeds=hidden.detach(), position_ids=places, use_cache=False, din=lambda *_: hidden
         )
         logits: Tensor = output.logits.squeeze(0)
         return logits

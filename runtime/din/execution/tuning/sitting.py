@@ -123,7 +123,7 @@ class Sitting:
         )
 
     def _forward(self, exercise: Exercise, inputs: Tensor) -> None:
-        output, self._tapes[exercise.number] = self._trainer.forward(inputs, exercise.counts)
+        output, self._tapes[exercise.number] = self._trainer.forward(inputs, exercise)
         if self._trainer.is_last:
             loss, gradient = self._trainer.judge(output, self._labels.pop(exercise.number))
             self._loss += loss

@@ -1,6 +1,6 @@
 """A stage's forward and backward passes. It knows nothing of executors or links."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import torch
@@ -17,7 +17,7 @@ from din.execution.tuning.layer_state import COPIES, LayerState, size_of
 from din.execution.tuning.room import VALUE_BYTES, Room
 from din.spec.choices import DType
 from din.spec.layers import LayerRange
-from din.transport.din_pb2 import Labels, Setup
+from din.transport.din_pb2 import Exercise, Labels, Setup
 
 
 @dataclass(frozen=True)
@@ -67,14 +67,14 @@ class Trainer:
             for within, factors in self.states[index].factors.items():
                 vars(module.get_submodule(within))["factors"] = factors
 
-    def forward(self, inputs: Tensor, counts: Sequence[int]) -> tuple[Tensor, Tape]:
+    def forward(self, inputs: Tensor, exercise: Exercise) -> tuple[Tensor, Tape]:
         """From token ids or activations, to activations [tokens, hidden]."""
         tokens, tape = len(inputs), []
         if not (keeps := self.room.can_keep_graphs(tokens)):
             self.room.require(
                 self.room.least_for(tokens), f"training on {tokens} tokens", "shorten the examples"
             )
-        hidden, layers = self._body.enter(inputs.to(self._device), counts)
+        hidden, layers = self._body.enter(inputs.to(self._device), exercise)
         for layer in layers:
             entry = hidden.detach().requires_grad_()
             with torch.set_grad_enabled(keeps):

@@ -8,6 +8,7 @@ import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager
 from pathlib import Path
+from typing import Any
 
 from din.errors import DinError
 from din.scheduling.tuning.checkpoints import Checkpoints
@@ -46,7 +47,7 @@ class _Teacher:
         self._course, self._checkpoints, self._on_update = course, checkpoints, on_update
         self._furthest = 0
         self._fruitless = 0
-        self._disk: asyncio.Future[object] | None = None
+        self._disk: asyncio.Future[Any] | None = None
 
     async def finish(self, seat: Seating) -> None:
         while self._checkpoints.updates < self._course.updates:
