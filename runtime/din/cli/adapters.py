@@ -48,19 +48,22 @@ class AdapterKeeper:
         self.catalogue = Catalogue(names, storage, wait_seconds)
         self.calls = AdapterCalls(self.catalogue, self._fetch)
         self._options, self._storage, self._service = options, storage, service
-        self._has_storage = asyncio.Event()
+        self._leads, self._has_storage = asyncio.Event(), asyncio.Event()
         self._running: asyncio.Task[None] | None = None
         self._threads = ThreadPoolExecutor(FETCHES)  # a slow Hub must not hold those that renew the Lease
         self.catalogue.on_change.append(self._describe)
         if options == AdapterOptions():
             self.catalogue.declare({})
 
-    def start(self, network: Network, identify_weights: Callable[[], str]) -> None:
-        """When the scheduler begins to lead."""
-        self.catalogue.open = network.adapters.open
-        self.calls.largest = network.profile.adapter_room + SLACK_BYTES
+    def start(self, identify_weights: Callable[[], str]) -> None:
+        """When the model is open. That may need the Hub, on which a takeover should not depend."""
         self._running = asyncio.create_task(self._run(identify_weights))
         self._running.add_done_callback(lambda task: task.cancelled() or task.result())  # logs a crash
+
+    def lead(self, network: Network) -> None:
+        self.catalogue.open = network.adapters.open
+        self.calls.largest = network.profile.adapter_room + SLACK_BYTES
+        self._leads.set()
 
     def stop(self) -> None:
         if self._running:
@@ -73,6 +76,7 @@ class AdapterKeeper:
             if self._storage.root:
                 await self._choose_folder(identify_weights)
                 await self._has_storage.wait()
+            await self._leads.wait()
             self._storage.open()
             await self.catalogue.load()
             while self._storage.problem:
@@ -81,6 +85,7 @@ class AdapterKeeper:
                 self._describe()
 
     async def _follow(self, declared: Declared) -> None:
+        await self._leads.wait()
         options, followed = self._options, None
         paths = [path for path in (options.file, options.manifest) if path]
         try:

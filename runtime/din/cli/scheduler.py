@@ -142,6 +142,7 @@ class Scheduler:
 
     async def _lead(self, lease: "Lease | None") -> None:
         model, tokenizer = await self._open_model()
+        self._adapters.start(model.checkpoint.identify_weights)
         gc.freeze()  # a full collection over the imported modules would stall every stream
         if lease:
             self.service.stand_by(f"another scheduler holds the Lease {self._options.lease}")
@@ -154,7 +155,7 @@ class Scheduler:
         for engine in network.engines.values() if self._api.tracing else ():
             keep_timelines(engine)
         self._api.model = ServedModel(network, tokenizer)
-        self._adapters.start(network, model.checkpoint.identify_weights)  # which opens the storage
+        self._adapters.lead(network)  # which opens the storage
         self._tuning.start(network, tokenizer)
         self._reporter.follow(network, self._api.model.metrics)
         if self._larger:

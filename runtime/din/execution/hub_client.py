@@ -34,7 +34,7 @@ def download_bounded(repository: str, files: list[str], revision: str | None, li
         planned = snapshot_download(
             repository, revision=revision, allow_patterns=files, dry_run=True, tqdm_class=_HiddenBar
         )
-        size = sum(each.file_size for each in planned)
+        size = sum(each.file_size or 0 for each in planned)
     if size > limit:
         raise DinError(f"{repository} has {format_memory(size)}, and the limit is {format_memory(limit)}")
     return download_files(repository, files, revision)
