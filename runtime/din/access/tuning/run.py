@@ -43,7 +43,7 @@ class Workshop:
         while (entry := self.catalogue.entry(name)) and entry.is_loading:
             await asyncio.sleep(LOOK_SECONDS)
         adapter = self.catalogue.find(name)
-        return adapter and adapter.version
+        return adapter.version if adapter else None
 
 
 class JobFails(Exception):
@@ -58,7 +58,7 @@ class Run:
         self._thread = ThreadPoolExecutor(1)  # so that what a cancelled task began to write is not the last
         self._is_ending = job.trained is not None
         self._ending: asyncio.Future[None] | None = None
-        self.task = asyncio.create_task(self._run([each.task for each in earlier]))
+        self.task: asyncio.Task[None] = asyncio.create_task(self._run([each.task for each in earlier]))
 
     async def cancel(self) -> None:
         """It is too late once the adapter is being published."""
@@ -77,7 +77,8 @@ class Run:
         try:
             await self._publish(self.job.trained or await self._train(earlier))
         except Exception as error:
-            await self._end("failed", _failure(error))
+            if not self._ending:  # which would be waiting for this task
+                await self._end("failed", _failure(error))
         else:
             await self._end("succeeded")
 
@@ -95,6 +96,8 @@ class Run:
             self.journal.say(f"Training on {len(examples):,} examples")
         await self._save(status="running")
         network, job = self._shop.network, self.job
+        if missing := network.missing():
+            self.journal.say(f"Waiting for executors: {missing}")
         folder = await network.tuner.tune(examples, job.recipe, self._work / "course", self.journal.note)
         version = valid_loss = None
         try:

@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from datetime import timedelta
 from statistics import fmean
 
-from rich.console import Console, Group
+from rich.console import Console
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
+from rich.table import Table
 from rich.text import Text
 
 from din.cli.terminal import plain_text
@@ -53,9 +54,12 @@ class Progress:
         """`finish` is when the job is expected to end."""
         self._finish = finish
         if self._live:
+            rows = Table.grid()
             bar = [ProgressBar(self._total, self._step, width=self._width() + 10)] if self._total else []
             status = self._status() if activity == "running" and self._total else activity.replace("_", " ")
-            self._live.update(Group(*self._chart(), *bar, Spinner("line", Text(plain_text(status)))))
+            for row in (*self._chart(), *bar, Spinner("line", Text(plain_text(status)))):
+                rows.add_row(row)
+            self._live.update(rows)
             self._live.start()
 
     def note(self, step: int, total: int, loss: float | None) -> None:
