@@ -82,6 +82,7 @@ bench: setup $(VALKEY)
 	$(BIN)/python -m benchmarks.draft
 	$(BIN)/python -m benchmarks.adapters
 	$(BIN)/python -m benchmarks.tuning
+	$(BIN)/python -m benchmarks.learning
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/din bench parallel
 	$(BIN)/din bench overhead

@@ -590,6 +590,61 @@ spec:
                   rule: has(self.url) || !(has(self.model) || has(self.keySecret))
                 description: A larger model, which gets the requests that this one is unsure of. Their prompts leave
                   the network.
+              learning:
+                properties:
+                  retentionHours:
+                    default: 720
+                    description: How long an example is kept. When an API key's last one has gone, its adapters
+                      go too.
+                    maximum: 87600
+                    minimum: 1
+                    type: integer
+                  maxExamples:
+                    default: 2000
+                    description: How many examples are kept for each API key. The oldest go first, and corrections
+                      last.
+                    maximum: 20000
+                    minimum: 100
+                    type: integer
+                  maxTokens:
+                    default: 1024
+                    description: An example with more tokens, in its prompt and answer together, is not kept.
+                    maximum: 32768
+                    minimum: 16
+                    type: integer
+                  roundAfter:
+                    default: 200
+                    description: How many new examples of one API key start a round. With 0, only a call does.
+                    maximum: 20000
+                    minimum: 0
+                    type: integer
+                  spotChecks:
+                    default: 0.05
+                    description: The share of the requests that the small model is sure of which is passed on all
+                      the same. Without them, nothing shows where it is sure and wrong.
+                    maximum: 1
+                    minimum: 0
+                    type: number
+                  minAgreement:
+                    default: 0.8
+                    description: How well the answers that a candidate would keep must agree with the held-out ones,
+                      on average.
+                    maximum: 0.99
+                    minimum: 0
+                    type: number
+                  epochs:
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                    description: Passes over the examples in a round. By default as in a fine-tuning job.
+                  learningRate:
+                    maximum: 1
+                    minimum: 1.0e-06
+                    type: number
+                    description: The peak of the learning rate. By default as in a fine-tuning job.
+                type: object
+                description: Tunes this model, for each API key apart, on what its cascade passed on. It stores
+                  prompts and answers in `storage`, and is off by default. `{}` turns it on.
               sites:
                 description: Groups of nodes with slow links between them. Nodes that match none are one more site,
                   which is not trusted. The scheduler runs at the first trusted site, or else at the first.
@@ -990,6 +1045,10 @@ spec:
                 == 0) && (!has(self.prefill) || self.prefill.replicas == 1))'
             - message: autoscaling.prefill needs prefill
               rule: '!has(self.autoscaling) || !has(self.autoscaling.prefill) || has(self.prefill)'
+            - message: learning needs a cascade
+              rule: '!has(self.learning) || has(self.cascade)'
+            - message: learning needs storage, for its examples
+              rule: '!has(self.learning) || has(self.storage)'
           status:
             properties:
               observedGeneration:

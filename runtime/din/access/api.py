@@ -1,8 +1,8 @@
 """The HTTP routes."""
 
 import time
-from collections.abc import Awaitable, Callable
-from contextlib import aclosing, suppress
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import aclosing, contextmanager, suppress
 from functools import partial
 
 from fastapi import FastAPI, Request, Response
@@ -19,7 +19,7 @@ from din.access.bodies import Body, ChatBody, CompletionBody, DetokenizeBody, To
 from din.access.errors import ApiError
 from din.access.exchange import Exchange
 from din.access.guard import Guard
-from din.access.keys import Keyring
+from din.access.keys import Caller, Keyring
 from din.access.ledger import Ledger
 from din.access.messages import Json
 from din.access.openapi import describe_api
@@ -87,6 +87,16 @@ class Api:
         if self.await_model:
             await self.await_model()
         return self._open_model()
+
+    @contextmanager
+    def admitted(self, caller: Caller) -> Iterator[None]:
+        """Counts an added route's call against the key's limits, and holds its place in the queue."""
+        visit = Visit(self._queue, caller, Lineage.of(()))
+        try:
+            visit.begin()
+            yield
+        finally:
+            visit.end()
 
     async def _route(self, scope: Scope, receive: Receive, send: Send) -> None:
         """The POSTs pass the framework by. In a flood, its layers are much of what a refusal costs."""

@@ -1,6 +1,6 @@
 """The requests that the API takes. A parameter that is not understood is refused, never ignored."""
 
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, StrictBool, StrictInt, field_validator, model_validator
 
@@ -90,6 +90,7 @@ class GenerationBody(Body, Draws):
     ignore_eos: StrictBool = False
     response_format: ResponseFormat = ResponseFormat(type="text")
     priority: Annotated[StrictInt, Field(ge=-(2**31), lt=2**31)] | None = None
+    store: Literal[False] | None = None  # it is not to be kept for learning
     stream: StrictBool = False
     stream_options: StreamOptions = StreamOptions()
 

@@ -40,7 +40,7 @@ class Reply:
         self._body, self._visit, self._spell = body, visit, spell
         self._begun: set[int] = set()
         self._head = {
-            "id": f"{'chatcmpl' if chat else 'cmpl'}-{visit.id}",
+            "id": reply_id(body, visit),
             "object": "chat.completion.chunk" if chat else "text_completion",
             "created": int(time.time()),
             "model": model,
@@ -127,6 +127,10 @@ class Reply:
             "total_tokens": usage.prompt_tokens + usage.completion_tokens,
             "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
         }
+
+
+def reply_id(body: ChatBody | CompletionBody, visit: Visit) -> str:
+    return f"{'chatcmpl' if isinstance(body, ChatBody) else 'cmpl'}-{visit.id}"
 
 
 def event(data: Json) -> bytes:

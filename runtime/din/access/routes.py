@@ -60,8 +60,8 @@ async def body_chunks(request: Request, limit: int = MAX_BODY_BYTES) -> AsyncIte
     raise ApiError(413, f"the body is larger than {limit // 2**20} MiB")
 
 
-async def read_json[B: BaseModel](request: Request, kind: type[B]) -> B:
-    data = b"".join([chunk async for chunk in body_chunks(request)])
+async def read_json[B: BaseModel](request: Request, kind: type[B], limit: int = MAX_BODY_BYTES) -> B:
+    data = b"".join([chunk async for chunk in body_chunks(request, limit)])
     try:
         return kind.model_validate_json(data.removeprefix(b"\xef\xbb\xbf"))
     except ValidationError as error:

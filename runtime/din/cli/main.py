@@ -103,6 +103,9 @@ def serve(
     cascade_threshold: Annotated[
         float | None, Option(min=0, max=1, help="The confidence below which a request is passed on.")
     ] = None,
+    learn: Annotated[
+        bool, Option("--learn", help="Store the requests that are passed on, and tune this model on them.")
+    ] = False,
     draft: Annotated[
         str | None, Option(help="A small model with the same vocabulary, to guess tokens on this machine.")
     ] = None,
@@ -153,7 +156,7 @@ def serve(
     ] = None,
 ) -> None:
     """Run a scheduler and its executors on this machine. The API key, if any, is read from DIN_API_KEY."""
-    from din.cli.network_options import network_from, with_cascade
+    from din.cli.network_options import network_from, with_cascade, with_learning
     from din.cli.serve import Serve
     from din.cli.serve_adapters import scheduler_options
     from din.cli.sites import with_scheduler_at
@@ -164,7 +167,7 @@ def serve(
         site = site or spec.scheduler_site or "home"  # the others must not be taken for its neighbours
         _check_gateway(gateway, machines)
     spec = with_scheduler_at(spec, site, trusted)
-    spec = with_cascade(spec, cascade, cascade_model, cascade_threshold)
+    spec = with_learning(with_cascade(spec, cascade, cascade_model, cascade_threshold), learn)
     if spec.tls_secret and not tls_certificate:
         raise DinError(f"{file} asks for HTTPS: outside a cluster, give --tls-certificate and --tls-key")
     if (valkey := spec.state.valkey) and valkey.password_secret and not os.environ.get(PASSWORD_VARIABLE):

@@ -8,6 +8,7 @@ import typer
 from din.cli.serve_adapters import parse_adapter
 from din.errors import DinError
 from din.spec.cascade import KEY_VARIABLE
+from din.spec.learning import LearningSettings
 from din.spec.manifest import load_network, parse_cascade, parse_spec
 from din.spec.quantity import parse_memory
 from din.spec.resources import NetworkSpec
@@ -61,6 +62,14 @@ def with_cascade(
     given = {"url": url, "model": model, "threshold": threshold}
     fields |= {name: value for name, value in given.items() if value is not None}
     return spec.model_copy(update={"cascade": parse_cascade(fields)})
+
+
+def with_learning(spec: NetworkSpec, is_wanted: bool) -> NetworkSpec:
+    if not is_wanted or spec.learning:
+        return spec
+    if not spec.cascade:
+        raise DinError("--learn needs --cascade")
+    return spec.model_copy(update={"learning": LearningSettings()})
 
 
 def _replicas(text: str, stages: int | None) -> dict[str, object]:

@@ -13,6 +13,7 @@ import uvloop
 from din.access.api import Api
 from din.access.cascade.cascade import Cascade
 from din.access.cascade.larger import Larger
+from din.access.learning.wiring import CascadeLearning
 from din.access.ledger import Ledger
 from din.access.page.serving import WithPage
 from din.access.served import ServedModel
@@ -100,6 +101,7 @@ class Scheduler:
         self._close_metrics = exposition.listen(options.http.host, port) if port else None
         self._reporter = Reporter(self.service, options.settings.scheduler_site, self._missing)
         self._api.add_routes(self._reporter.route)
+        self._learning = CascadeLearning(options.settings.learning, self.storage, self._api, self.http.keys)
         if options.lease:
             self._api.await_model = self.service.until_leading
 
@@ -117,6 +119,7 @@ class Scheduler:
             await self._tuning.stop()
             self._adapters.stop()
             self._reporter.close()
+            await self._learning.stop()
             if self._drafting:
                 self._drafting.cancel()
             if lease and self.service.leading:
@@ -158,8 +161,10 @@ class Scheduler:
         self._adapters.lead(network)  # which opens the storage
         self._tuning.start(network, tokenizer)
         self._reporter.follow(network, self._api.model.metrics)
-        if self._larger:
-            self._api.answer_instead = Cascade(self._larger, self._api.model, self._options.model).answer
+        cascade = Cascade(self._larger, self._api.model, self._options.model) if self._larger else None
+        if cascade:
+            self._api.answer_instead = cascade.answer
+        self._learning.start(network, self._api.model, cascade)
         self._start_draft(network, tokenizer)
         if self._joining:
             await self._joining.run(network)

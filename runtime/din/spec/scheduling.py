@@ -8,6 +8,7 @@ from din.spec.autoscaling import Autoscaling
 from din.spec.cascade import CascadeSettings
 from din.spec.choices import Speculation, Transport
 from din.spec.draft import DraftSpec
+from din.spec.learning import NEEDS_CASCADE, LearningSettings
 from din.spec.resilience import Resilience
 from din.spec.sites import LinkSettings, Site
 from din.spec.state import StateSettings
@@ -32,6 +33,9 @@ class SchedulerSettings(Resilience):
     """Follows the traffic, in place of `replicas` and `prefill.replicas`. By default they hold."""
     cascade: CascadeSettings | None = None
     """A larger model, which gets the requests that this one is unsure of. Their prompts leave the network."""
+    learning: LearningSettings | None = None
+    """Tunes this model, for each API key apart, on what its cascade passed on. It stores prompts and answers
+    in `storage`, and is off by default. `{}` turns it on."""
     sites: list[Site] = Field(
         default=[],
         max_length=16,
@@ -47,6 +51,12 @@ class SchedulerSettings(Resilience):
         names = [site.name for site in self.sites]
         if twice := next((name for name in names if names.count(name) > 1), None):
             raise ValueError(f"sites has {twice} more than once")
+        return self
+
+    @model_validator(mode="after")
+    def _has_a_model_to_learn_from(self) -> Self:
+        if self.learning and not self.cascade:
+            raise ValueError(NEEDS_CASCADE)
         return self
 
     @property

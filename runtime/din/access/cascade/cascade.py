@@ -11,6 +11,7 @@ from din.access.cascade import tally, via
 from din.access.cascade.chunks import CHARACTERS_PER_TOKEN, Answer
 from din.access.cascade.confidence import MOST_WINDOWS, confidence, is_enough
 from din.access.cascade.larger import Larger
+from din.access.cascade.listener import Attendant, Listener, unattended
 from din.access.cascade.tally import Outcome, Ruling, Tally
 from din.access.cascade.upstream import Failure
 from din.access.choice import Choice, Piece
@@ -21,6 +22,7 @@ from din.access.served import ServedModel
 from din.scheduling.request import Scoring
 
 TOO_LONG = "the request is too long for the small model"
+SPOT_CHECK = "it is a spot check, for learning"
 
 Body = ChatBody | CompletionBody
 
@@ -30,20 +32,24 @@ class Cascade:
         """`name` is the small model's."""
         self.larger, self.small, self.name = larger, small, name
         self.tally = Tally(small.metrics.registry)
+        self.attendant: Attendant = unattended
         self._via = via.Via()
 
     async def answer(self, exchange: Exchange, body: Body) -> None:
         onward = self._via.onward(exchange.header(via.HEADER)) | exchange.visit.lineage.onward()
-        await _Passage(self, exchange, body, onward).run()
+        await _Passage(self, exchange, body, onward, await self.attendant(exchange, body)).run()
 
 
 class _Passage:
     """One request on its way through the cascade."""
 
-    def __init__(self, cascade: Cascade, exchange: Exchange, body: Body, onward: dict[str, str]) -> None:
+    def __init__(
+        self, cascade: Cascade, exchange: Exchange, body: Body, onward: dict[str, str], listener: Listener
+    ) -> None:
         self._cascade, self._small, self._larger = cascade, cascade.small, cascade.larger
         self._exchange, self._visit, self._body, self._onward = exchange, exchange.visit, body, onward
-        self._key = exchange.visit.caller.name
+        self._key, self._listener = exchange.visit.caller.name, listener
+        self._reason: str | None = None  # why it is passed on, if not for doubt
         self._confidence: float | None = None
 
     async def run(self) -> None:
@@ -61,7 +67,7 @@ class _Passage:
         prompt_tokens = sum(choice.prompt_length for choice in self._visit.choices[:: self._body.n])
         if await self._try_here():
             return
-        if failure := await self._pass_on(prompt_tokens, None):
+        if failure := await self._pass_on(prompt_tokens, self._reason):
             # It was stopped so as not to compute in vain. The prefix cache still has its prompt.
             self._visit.choices = await self._small.choices(self._body, self._visit)
             await self._answer_here(Outcome.FALLBACK, failure)
@@ -81,6 +87,9 @@ class _Passage:
                     break
             self._confidence = self._judge(choices)
             if self._confidence >= settings.threshold:
+                if self._listener.spot_check and not self._larger.why_not_now(self._key):
+                    self._reason = SPOT_CHECK
+                    return False
                 await self._send(Outcome.KEPT, None, _chained(held, pieces))
             elif reason := self._larger.why_not_now(self._key):
                 await self._send(Outcome.FALLBACK, reason, _chained(held, pieces))
@@ -147,7 +156,7 @@ class _Passage:
         finally:
             if usage := visit.elsewhere or visit.discarded:
                 self._cascade.tally.count_tokens(usage)
-        # Streamed or not, every passed request is here once, beside the larger model's whole answer.
+        self._listener.hear(answer)
         if reply:
             await self._exchange.end_stream(reply.last_chunks())
         else:

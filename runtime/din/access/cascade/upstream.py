@@ -47,7 +47,7 @@ class Failure(Exception):
 
 def request_for(body: ChatBody | CompletionBody, model: str | None) -> Json:
     """What the caller gave, so that the larger model's own defaults hold for the rest."""
-    ours = {"model", "priority", "stream", "stream_options"}
+    ours = {"model", "priority", "store", "stream", "stream_options"}
     fields = body.model_dump(by_alias=True, exclude_unset=True, exclude_none=True, exclude=ours)
     if "max_completion_tokens" in fields:
         del fields["max_tokens"]

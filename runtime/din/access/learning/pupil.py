@@ -1,0 +1,30 @@
+"""What a round needs of the model that learns. An adapter is a PEFT folder, or None for the bare model."""
+
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+from din.scheduling.tuning.course import Example, Update
+
+
+class Attempt(NamedTuple):
+    answer: Sequence[int]  # greedy
+    is_kept: bool  # whether a caller would have been given it
+
+
+class Pupil(Protocol):
+    longest: int  # the most tokens of an example
+
+    async def tune(
+        self, examples: Sequence[Example], folder: Path, on_update: Callable[[Update], None]
+    ) -> Path:
+        """Returns the adapter, which is within `folder`. It resumes from what it finds there."""
+
+    async def losses(self, tenant: str, adapter: Path | None, examples: Sequence[Example]) -> list[float]:
+        """For each, the mean over the tokens of its last answer."""
+
+    async def attempts(self, tenant: str, adapter: Path | None, examples: Sequence[Example]) -> list[Attempt]:
+        """Its own answers in place of the last ones, and not much longer than those."""
+
+    async def use(self, tenant: str, adapter: Path | None) -> None:
+        """For the tenant's requests from now on. Open ones end as they began."""

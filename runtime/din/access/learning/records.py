@@ -1,0 +1,58 @@
+"""Learning's files, which only their owner may read. All of this blocks."""
+
+import shutil
+from contextlib import suppress
+from pathlib import Path
+from typing import Self
+
+from pydantic import BaseModel, ValidationError
+
+from din.access.errors import ApiError
+from din.errors import DinError
+from din.state.durable import write_file
+
+FORMAT = 1
+
+
+class Damaged(DinError):
+    pass
+
+
+class _Any(BaseModel):
+    format: int = FORMAT
+
+
+class Record(_Any):
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        data = path.read_bytes()
+        try:
+            if (found := _Any.model_validate_json(data).format) > FORMAT:
+                raise DinError(f"{path} has the format {found}, and this release reads up to {FORMAT}")
+            return cls.model_validate_json(data)
+        except ValidationError:  # whose text quotes the file
+            raise Damaged(f"{path} is damaged") from None
+
+    def write(self, path: Path) -> None:
+        make_folder(path.parent)
+        write_file(path, self.model_dump_json(by_alias=True, exclude_none=True).encode())
+
+
+def make_folder(folder: Path) -> None:
+    for each in reversed([each for each in (folder, *folder.parents) if not each.exists()]):
+        each.mkdir(0o700, exist_ok=True)
+
+
+def remove(path: Path) -> None:
+    with suppress(FileNotFoundError):
+        if path.is_dir():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+def explain(error: Exception) -> str:
+    """Another error's message may quote a prompt."""
+    if isinstance(error, OSError):
+        return f"the storage fails: {error.strerror}"
+    return str(error if isinstance(error, DinError) else ApiError.unexpected(error))

@@ -1,0 +1,125 @@
+"""One round: tune a candidate, examine it beside the incumbent, and promote it or not."""
+
+import asyncio
+import logging
+import shutil
+import time
+from contextlib import suppress
+from pathlib import Path
+
+from din.access.errors import ApiError
+from din.access.learning.exam import Exam, Result
+from din.access.learning.history import Plan, Round, State
+from din.access.learning.meters import Meters
+from din.access.learning.pupil import Pupil
+from din.access.learning.records import explain, remove
+from din.access.learning.tenant import ADAPTER, PLAN, Tenant
+from din.access.tokenizer import Tokenizer
+from din.errors import DinError
+from din.scheduling.tuning.course import Example
+from din.spec.learning import LearningSettings
+from din.state.durable import put_in_place
+
+LEAST_EXAMPLES = 10  # on each side of the split
+MOST_HELD_OUT = 200
+RETRY_SECONDS = 10
+
+log = logging.getLogger(__name__)
+
+
+class Rounds:
+    def __init__(
+        self, pupil: Pupil, tokenizer: Tokenizer, settings: LearningSettings, meters: Meters
+    ) -> None:
+        self._pupil, self._tokenizer, self._settings, self._meters = pupil, tokenizer, settings, meters
+
+    async def start_if_due(self, tenant: Tenant) -> None:
+        """Or resumes one that a restart has cut short. This and `start` need the tenant's lock."""
+        history, wanted = tenant.history, self._settings.round_after
+        if history and (running := history.running):
+            if not tenant.is_studying:
+                tenant.run(self._run(tenant, running))
+        elif wanted and await tenant.count_new() >= wanted:
+            with suppress(TooFew):
+                await self.start(tenant)
+
+    async def start(self, tenant: Tenant) -> None:
+        training, held_out = await asyncio.to_thread(tenant.cases.split)
+        _check_enough(len(training), len(held_out))
+        assert tenant.history
+        plan = Plan(training=training, held_out=held_out[:MOST_HELD_OUT])
+        number = 1 + max((each.number for each in tenant.history.rounds), default=0)
+        round = Round(
+            number=number, started=time.time(), trained_on=len(training), held_out=len(plan.held_out)
+        )
+        await asyncio.to_thread(plan.write, tenant.round_folder(number) / PLAN)
+        await tenant.record(round)
+        tenant.run(self._run(tenant, round))
+
+    async def _run(self, tenant: Tenant, round: Round) -> None:
+        try:
+            result = await self._study(tenant, round)
+            state = State.REFUSED if result.objection else State.PROMOTED
+            outcome = {"state": state, "reason": result.objection}
+            scores = {"candidate": result.candidate, "incumbent": result.incumbent}
+            round = round.model_copy(update=outcome | scores)
+        except Exception as error:
+            round = round.model_copy(update={"state": State.FAILED, "reason": explain(error)})
+        round.ended, tenant.progress = time.time(), None
+        while True:
+            try:
+                async with tenant.lock:
+                    await tenant.record(round)
+                break
+            except OSError as error:
+                log.error("the end of a round cannot be recorded: %s", explain(error))
+                await asyncio.sleep(RETRY_SECONDS)
+        self._meters.rounds.labels(round.state).inc()
+        log.info("a round of learning has ended: %s", ", ".join(filter(None, [round.state, round.reason])))
+
+    async def _study(self, tenant: Tenant, round: Round) -> Result:
+        assert tenant.history
+        folder, name = tenant.round_folder(round.number), tenant.history.tenant
+        async with tenant.lock:
+            plan = await tenant.plan(round)
+            training = await asyncio.to_thread(self._examples, tenant, plan.training)
+            held_out = await asyncio.to_thread(self._examples, tenant, plan.held_out)
+            _check_enough(len(training), len(held_out))
+        tuned = await self._pupil.tune(
+            training, folder / "course", lambda update: setattr(tenant, "progress", update)
+        )
+        async with tenant.lock:
+            await asyncio.to_thread(_copy, tuned, folder / ADAPTER)
+        exam = Exam(self._pupil, name, held_out)
+        return await exam.compare(folder / ADAPTER, tenant.adapter(), self._settings.min_agreement)
+
+    def _examples(self, tenant: Tenant, ids: list[str]) -> list[Example]:
+        """After a restart some may have expired, or be too long for new settings."""
+        examples = []
+        for id in filter(tenant.cases.index.__contains__, ids):
+            with suppress(ApiError, FileNotFoundError):
+                examples.append(tenant.cases.read(id).to_example(self._tokenizer))
+        longest = min(self._settings.max_tokens, self._pupil.longest)
+        return [each for each in examples if len(each.tokens) <= longest]
+
+
+class TooFew(DinError):
+    pass
+
+
+def _check_enough(training: int, held_out: int) -> None:
+    if min(training, held_out) < LEAST_EXAMPLES:
+        raise TooFew(
+            f"a round needs {LEAST_EXAMPLES} different prompts to train on and as many held out, "
+            f"and there are {training} and {held_out}"
+        )
+
+
+def _copy(tuned: Path, adapter: Path) -> None:
+    """The course stays whole until the round has ended, so that a restart need not train again."""
+    for each in (adapter, draft := adapter.with_name("draft")):
+        remove(each)
+    shutil.copytree(tuned, draft)
+    for each in (draft, *draft.rglob("*")):
+        each.chmod(0o700 if each.is_dir() else 0o600)
+    put_in_place(draft, adapter)

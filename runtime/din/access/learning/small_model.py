@@ -1,0 +1,106 @@
+"""A cascade's small model as a pupil. It is scored by ordinary requests, which all others go before."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from itertools import batched
+from pathlib import Path
+from statistics import fmean
+
+from din.access.cascade.confidence import confidence
+from din.access.learning.pupil import Attempt
+from din.errors import DinError
+from din.scheduling.adapters.adapter import Adapter
+from din.scheduling.network import Network
+from din.scheduling.request import Ending, Request, Scoring
+from din.scheduling.tuning.course import Example, Recipe, Update, longest_example
+from din.spec.cascade import CascadeSettings
+
+LAST_PRIORITY = 2**31
+AT_ONCE = 4  # they share steps with callers' requests, and lengthen those
+OUTAGE_PAUSE_SECONDS = 1
+
+
+class SmallModel:
+    def __init__(
+        self, network: Network, stop_tokens: frozenset[int], cascade: CascadeSettings, recipe: Recipe
+    ) -> None:
+        self.longest = longest_example(network.profile) - 1  # scoring draws one more
+        self.adapters: dict[str, Adapter | None] = {}  # by tenant
+        self._network, self._stop_tokens, self._cascade, self._recipe = network, stop_tokens, cascade, recipe
+        self._turn = asyncio.Lock()
+
+    async def tune(
+        self, examples: Sequence[Example], folder: Path, on_update: Callable[[Update], None]
+    ) -> Path:
+        return await self._network.tuner.tune(examples, self._recipe, folder, on_update)
+
+    async def losses(self, tenant: str, adapter: Path | None, examples: Sequence[Example]) -> list[float]:
+        asks = [(each.tokens, each.answers[-1].start, 1) for each in examples]
+        losses = []
+        for request, each in zip(await self._ask(tenant, adapter, asks), examples, strict=True):
+            assert request.scoring
+            losses.append(-fmean(score.logprob for score in request.scoring.scores[: len(each.answers[-1])]))
+        return losses
+
+    async def attempts(self, tenant: str, adapter: Path | None, examples: Sequence[Example]) -> list[Attempt]:
+        window = self._cascade.window
+        asks = [
+            (each.tokens[: answer.start], answer.start, max(window, len(answer)))
+            for each in examples
+            for answer in each.answers[-1:]
+        ]
+        return [self._judge(request) for request in await self._ask(tenant, adapter, asks)]
+
+    async def use(self, tenant: str, adapter: Path | None) -> None:
+        opened = None
+        try:
+            opened = await self._network.adapters.open(adapter) if adapter else None
+        finally:  # the former one may have been deleted
+            self.adapters[tenant] = opened
+
+    def _judge(self, request: Request) -> Attempt:
+        assert request.scoring
+        answer = request.tokens[request.scoring.first :]
+        judged = max(1, len(answer) - (request.ending is Ending.STOP))
+        likeliest = [score.likeliest for score in request.scoring.scores[:judged]]
+        return Attempt(answer, confidence(likeliest, self._cascade.window) >= self._cascade.threshold)
+
+    async def _ask(
+        self, tenant: str, folder: Path | None, asks: Sequence[tuple[Sequence[int], int, int]]
+    ) -> list[Request]:
+        """Each has tokens, the position from which they are scored, and how many more to draw."""
+        adapter = await self._network.adapters.open(folder) if folder else None
+
+        async def ask(tokens: Sequence[int], first: int, more: int) -> Request:
+            while True:
+                request = Request(
+                    list(tokens),
+                    min(len(tokens) + more, self.longest + 1),
+                    stop_tokens=self._stop_tokens,
+                    tenant=tenant,
+                    priority=LAST_PRIORITY,
+                    scoring=Scoring(first, 0),
+                    adapter=adapter,
+                )
+                if await self._run(request) is not Ending.UNAVAILABLE:
+                    return request
+                await asyncio.sleep(OUTAGE_PAUSE_SECONDS)
+
+        requests = []
+        for some in batched(asks, AT_ONCE):
+            async with self._turn:
+                requests += await asyncio.gather(*(ask(*each) for each in some))
+            if failed := next((each for each in requests[-len(some) :] if each.error), None):
+                raise DinError(f"a held-out example cannot be scored: {failed.error}")
+        return requests
+
+    async def _run(self, request: Request) -> Ending:
+        changed = asyncio.Event()
+        self._network.engine.submit(request, changed)
+        try:
+            while not request.ending:
+                await changed.wait()
+                changed.clear()
+            return request.ending
+        finally:
+            self._network.engine.cancel(request)

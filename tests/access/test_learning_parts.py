@@ -1,0 +1,110 @@
+"""Which examples are used, and which candidates are promoted."""
+
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from din.access.learning.case import Case
+from din.access.learning.cases import Cases
+from din.access.learning.history import MOST_ADAPTERS, MOST_ROUNDS, History, Round, State
+from din.access.learning.verdict import Mark, Rarity, foils, objection
+from din.errors import DinError
+
+RIGHT, WRONG, UNSURE = Mark(0.5, True, 1), Mark(0.5, True, 0), Mark(0.5, False, 0)
+BASE = [Mark(3, False, 0)] * 20
+FITS = [True] * 20
+
+
+def case(id, prompt, at=1, source="model-labelled"):
+    answer = {"role": "assistant", "content": id}
+    return Case(id=id, asked=prompt, answer=answer, source=source, created=at, changed=at)
+
+
+def earlier(*marks):
+    return [each._replace(loss=1) for each in marks]
+
+
+@pytest.mark.parametrize(
+    ("candidate", "incumbent", "fits", "why"),
+    [
+        ([RIGHT] * 20, BASE, FITS, None),
+        ([RIGHT] * 10 + [UNSURE] * 10, BASE, FITS, None),
+        ([RIGHT] * 20, BASE, [], None),  # every answer is the same
+        ([RIGHT] * 20, [RIGHT] * 20, FITS, "loss"),
+        ([RIGHT._replace(loss=float("nan"))] * 20, BASE, FITS, "loss"),
+        ([RIGHT] * 18 + [WRONG] * 2, BASE, [True, False] * 10, "fit their own prompt"),
+        ([UNSURE] * 20, BASE, FITS, "keep none"),
+        ([RIGHT, WRONG] * 10, BASE, FITS, "agreement of 0.50"),
+        ([RIGHT] * 18 + [WRONG] * 2, earlier(*[RIGHT] * 15, *[UNSURE] * 5), FITS, "no more good answers"),
+        ([WRONG] + [RIGHT] * 19, earlier(*[RIGHT] * 3, *[UNSURE] * 17), FITS, "where the incumbent is sure"),
+    ],
+)
+def test_a_candidate_must_be_right_where_it_is_sure(candidate, incumbent, fits, why):
+    found = objection(candidate, incumbent, fits, 0.8)
+    assert found is None if why is None else why in found
+
+
+def test_a_model_that_ignores_its_prompts_seldom_seems_to_fit_them():
+    chance = random.Random(0)
+    tosses = ([chance.random() < 0.5 for _ in range(20)] for _ in range(400))
+    assert sum(objection([RIGHT] * 20, BASE, fits, 0.8) is None for fits in tosses) <= 16
+
+
+def test_the_form_that_all_answers_share_earns_no_agreement():
+    answers = [[*range(10), city, 99] for city in range(20, 40)]
+    rarity = Rarity(answers)
+    assert rarity.agreement(answers[0], answers[0]) == 1
+    assert rarity.agreement(answers[0], answers[1]) < 0.2
+    assert rarity.agreement([20, 21], [21, 20]) == pytest.approx(0.5)
+
+
+@given(st.lists(st.lists(st.integers(0, 1), min_size=1, max_size=2), min_size=1, max_size=9))
+def test_a_foil_has_another_answer(answers):
+    pairs = foils(answers)
+    assert all(answers[own] != answers[other] for own, other in pairs)
+    assert len(pairs) == (len(answers) if any(each != answers[0] for each in answers) else 0)
+
+
+@settings(max_examples=10)
+@given(st.lists(st.tuples(st.integers(0, 12), st.booleans(), st.booleans()), max_size=25))
+def test_a_prompt_is_used_once_on_one_side_and_its_correction_wins(tmp_path_factory, stored):
+    cases, best, sides = Cases(tmp_path_factory.mktemp("cases")), {}, {}
+    for at, (number, shouts, corrects) in enumerate(stored):
+        prompt = f" ASK\n{number}" if shouts else f"ask {number}"
+        cases.put(case(str(at), prompt, at, "correction" if corrects else "model-labelled"))
+        best[number] = max(best.get(number, ()), (corrects, at))
+        training, held_out = cases.split()
+        assert sorted(map(int, training + held_out)) == sorted(at for _, at in best.values())
+        is_held_out = str(best[number][1]) in held_out
+        assert sides.setdefault(number, is_held_out) == is_held_out
+
+
+def test_the_old_go_first_and_corrections_last(tmp_path):
+    cases = Cases(tmp_path)
+    for at in range(1, 7):
+        cases.put(case(str(at), f"ask {at}", at, "correction" if at < 3 else "model-labelled"))
+    cases.prune(1, 3)
+    assert (sorted(cases.index), len(list(tmp_path.iterdir()))) == (["2", "5", "6"], 3)
+    cases.put(case("again", "ask 2", 9))
+    assert cases.count_new(5) == 1
+
+
+def test_a_damaged_example_is_dropped_and_a_newer_format_refused(tmp_path):
+    Cases(tmp_path).put(case("whole", "ask"))
+    (tmp_path / "torn.json").write_text('{"asked": "a secr')
+    (cases := Cases(tmp_path)).load()
+    assert (list(cases.index), len(list(tmp_path.iterdir()))) == (["whole"], 1)
+    (tmp_path / "newer.json").write_text('{"format": 2}')
+    with pytest.raises(DinError, match=r"newer\.json has the format 2"):
+        cases.load()
+
+
+def test_history_is_bounded_but_keeps_the_adapters_to_roll_back_to():
+    history = History(tenant="a", seal="")
+    for number in range(1, 100):
+        state = State.PROMOTED if number <= 10 else State.REFUSED
+        history = history.with_rounds(Round(number=number, state=state, started=0, trained_on=1, held_out=1))
+    assert [each.number for each in history.promoted] == [7, 8, 9, 10]
+    assert (history.in_use, len(history.rounds)) == (10, MOST_ROUNDS + MOST_ADAPTERS)
