@@ -1,5 +1,6 @@
 """The API server as a user's kubeconfig reaches it, for the commands that look at a cluster."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from pathlib import Path
@@ -13,11 +14,16 @@ from din_operator.api import Api
 
 
 @asynccontextmanager
-async def connect(file: Path | None = None, context: str | None = None) -> AsyncIterator[tuple[Api, str]]:
+async def connect(
+    file: Path | None = None, context: str | None = None, seconds: float = 120
+) -> AsyncIterator[tuple[Api, str]]:
     """With the context's namespace."""
     configuration = Configuration()
     try:
-        loader = await load_kube_config(file and str(file), context, configuration, persist_config=False)
+        async with asyncio.timeout(seconds):  # a credential plugin may wait for its user
+            loader = await load_kube_config(file and str(file), context, configuration, persist_config=False)
+    except TimeoutError:
+        raise DinError(f"the kubeconfig gave no credentials in {seconds:g} s; log in with kubectl") from None
     except (ConfigException, OSError, yaml.YAMLError) as error:
         raise DinError(f"kubectl has no current cluster: {error}") from None
     async with ApiClient(configuration) as client:

@@ -65,7 +65,7 @@ def visit_cluster(target: Target, file: Path | None, seconds: float) -> list[Fin
     from din_operator.kubeconfig import connect
 
     async def look() -> list[Finding]:
-        async with connect(target.kubeconfig, target.context) as (api, home):
+        async with connect(target.kubeconfig, target.context, seconds) as (api, home):
             question = Question(home, target.namespace, target.name, manifest)
             return await diagnose(Looker(api, seconds), question, partial(_open, seconds))
 
