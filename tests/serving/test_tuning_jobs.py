@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import threading
+from contextlib import contextmanager
 
 import openai
 import pytest
@@ -60,12 +61,13 @@ def upload(network, data=DATA):
 
 
 def create(network, name, hyperparameters=QUICK, data=DATA, **more):
-    file = upload(network, data)
-    job = network.client.fine_tuning.jobs.create(
-        model="alias", training_file=file, suffix=name, hyperparameters=hyperparameters, **more
+    return network.client.fine_tuning.jobs.create(
+        model="alias",
+        training_file=upload(network, data),
+        suffix=name,
+        hyperparameters=hyperparameters,
+        **more,
     )
-    network.client.files.delete(file)
-    return job
 
 
 def finished(network, job):
@@ -95,25 +97,40 @@ def leftovers(network):
     return [*network.storage.rglob("work"), *network.storage.rglob(".unfinished-*")]
 
 
+def uploads(network):
+    return [each.id for each in network.client.files.list(purpose="fine-tune", order="asc")]
+
+
+@contextmanager
+def stalled(network):
+    """No job can finish meanwhile."""
+    network.remove("stage1")
+    try:
+        yield
+    finally:
+        network.add("stage1", 2, 3)
+
+
 def restart(network):
     network.stop_scheduler()
     network.start_scheduler()
 
 
 def test_din_tune_gives_an_adapter_that_outlives_a_restart_and_loads_in_peft(network, tune, tmp_path):
+    before = uploads(network)
     settings = "--epochs 15 --learning-rate 0.02 --seed 1 --validation data.jsonl --output out"
     result = tune(f"data.jsonl --name rule {settings}")
     assert result.exit_code == 0, (result.output, result.exception)
     assert "step 15/15, loss" in result.stderr and "█" in result.stderr and "\x1b" not in result.stderr
     assert '"model": "rule"' in result.stdout
     assert answer(network, "rule") == "t7 t8" != answer(network, "alias")
-    assert not leftovers(network) and not network.client.files.list(purpose="fine-tune").data
+    assert not leftovers(network) and uploads(network) == before
 
     for name in list(network.executors):
         network.remove(name)
     restart(network)
-    network.add("first", 0, 0)
-    network.add("second", 1, 3)
+    network.add("stage0", 0, 1)
+    network.add("stage1", 2, 3)
     assert answer(network, "rule") == "t7 t8"
 
     model = PeftModel.from_pretrained(load_reference(network.name), tmp_path / "out")
@@ -134,7 +151,7 @@ def test_files(network):
     assert client.files.wait_for_processing(first.id) == first
     assert client.files.content(second).content == b"\r\n--\x00" * 300_000
     listed = client.files.list(purpose="fine-tune", limit=1, order="asc")
-    assert [each.id for each in listed] == [first.id, second]
+    assert [each.id for each in listed][-2:] == [first.id, second]
     assert client.files.delete(first.id).deleted and client.files.delete(second).deleted
     with pytest.raises(openai.NotFoundError):
         client.files.content(first.id)
@@ -207,17 +224,16 @@ def test_only_an_admin_may_call(network):
 
 def test_jobs_take_turns_and_are_checked_and_cancelled_meanwhile(network):
     jobs = network.client.fine_tuning.jobs
-    network.remove(last := list(network.ready())[-1])  # so that none can finish
-    try:
+    with stalled(network):
         made = [create(network, "turns", data=data) for data in (DATA, DATA, DATA + b"{}", DATA, DATA)]
         running, waiting, bad, *others = made
+        for each in made:
+            network.client.files.delete(each.training_file)
         error = finished(network, bad).error
         assert (error.code, error.param) == ("invalid_training_file", "training_file")
         assert "line 5: " in error.message
         eventually(lambda: jobs.retrieve(waiting.id).status == "queued")
         assert [jobs.cancel(each.id).status for each in (waiting, running, running)] == ["cancelled"] * 3
-    finally:
-        network.add(last, max(end for _, end in network.ready().values()) + 1, 3)
     assert [finished(network, each).status for each in others] == ["succeeded"] * 2
     assert [each.id for each in jobs.list(limit=2)][:5] == [each.id for each in reversed(made)]
     assert not leftovers(network)
@@ -298,19 +314,19 @@ def test_din_tune_rides_out_a_restart(network, tune, monkeypatch):
 
     monkeypatch.setattr(calls.Calls, "__init__", init)
     monkeypatch.setattr(calls.Calls, "create", lambda *args: (create_job(*args), network.stop_scheduler())[0])
+    before = uploads(network)
     result = tune("data.jsonl --name patient --epochs 2")
     starting.join()
     assert result.exit_code == 0, (result.output, result.exception)
     assert "trying again" in result.stderr and result.stderr.count("step 1/2") == 1
-    assert not network.client.files.list(purpose="fine-tune").data
+    assert uploads(network) == before
 
 
 def test_ctrl_c_says_how_to_follow_and_cancel(network, tune, monkeypatch):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    network.remove(last := list(network.ready())[-1])
-    try:
+    with stalled(network):
         with monkeypatch.context() as patch:
             patch.setattr(calls.Calls, "events_since", interrupt)
             result = tune("data.jsonl --name left")
@@ -319,8 +335,6 @@ def test_ctrl_c_says_how_to_follow_and_cancel(network, tune, monkeypatch):
         assert f"din tune --follow {job} --url {network.url}" in result.stderr
         assert tune(f"--cancel {job}").exit_code == 0
         assert "was cancelled" in str(tune(f"--follow {job}").exception)
-    finally:
-        network.add(last, max(end for _, end in network.ready().values()) + 1, 3)
 
 
 def test_din_tune_names_the_cause_of_a_failure(network, tune, tmp_path, monkeypatch):
