@@ -7,6 +7,7 @@ import pytest
 from prometheus_client import CollectorRegistry
 from prometheus_client.parser import text_string_to_metric_families
 
+from din.access.learning.meters import Meters
 from din.access.server import HttpOptions
 from din.cli.scheduler import Scheduler, SchedulerOptions
 from din.transport.channels import LOOPBACK, reserve_port
@@ -88,6 +89,7 @@ def test_all_that_is_named_is_exported_and_all_that_is_exported_is_documented(ch
         eventually(lambda: ("din_cascade_requests_total", "kept") in network.metrics())
         promtool("check", "metrics", stdin=(text := call(f"{network.url}/metrics").text))
     metered_passes(None, registry := CollectorRegistry())
+    Meters(registry, tenants=list)
     endings = {
         "counter": ["_total"],
         "gauge": [""],
