@@ -50,6 +50,7 @@ class Intake:
         if not learning.adapters_loaded.is_set():
             with suppress(TimeoutError):
                 await asyncio.wait_for(learning.adapters_loaded.wait(), LOADING_SECONDS)
+            learning.adapters_loaded.set()  # or a volume that hangs would hold up every request
         if not learning.archive:
             return Listener()
         if (tenant := learning.archive.find(visit.caller.name)) and not tenant.is_of(visit.caller):
