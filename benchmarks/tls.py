@@ -19,7 +19,7 @@ from queue import SimpleQueue
 import grpc
 
 from din.bench.figures import percentile, print_table
-from din.cli.bench import DEFAULT_MODEL
+from din.cli.commands.bench import DEFAULT_MODEL
 from din.transport import channels, lines
 from din.transport.channels import LOOPBACK, join_address
 from din.transport.din_pb2 import Frame, Receipt

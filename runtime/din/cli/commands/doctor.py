@@ -1,4 +1,4 @@
-"""The options of `din doctor`. `din --help` imports this, so it is light."""
+"""The options of `din doctor`."""
 
 from pathlib import Path
 from typing import Annotated

@@ -8,6 +8,7 @@ import typer
 from typer import Argument, Option
 from typer.core import TyperGroup
 
+from din.cli.commands.options import Model
 from din.errors import DinError
 
 
@@ -22,7 +23,6 @@ app = typer.Typer(
     help="Measure speed, links, a cascade, or what a split costs. `din bench URL` is `din bench speed URL`.",
 )
 
-Model = Annotated[str, Argument(help="A Hub id, or a folder with a safetensors checkpoint.")]
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 

@@ -1,4 +1,4 @@
-"""The options of `din tune`. `din --help` imports this, so it is light."""
+"""The options of `din tune`."""
 
 from contextlib import closing
 from pathlib import Path

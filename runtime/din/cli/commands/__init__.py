@@ -1,0 +1,1 @@
+"""The commands' options. Each imports its work only when it runs, so that --help is quick."""
