@@ -6,6 +6,7 @@ import random
 import statistics
 import tempfile
 import time
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -135,6 +136,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--requests", type=int, default=12, help="in a round")
     options = parser.parse_args()
+    warnings.filterwarnings("ignore", "deprecated$")  # as the openai client calls its fine-tuning API
     model, processors = download(options.model), set().union(*first_cores(options.cores))
     seen = dict(orders(SEEN))
     unseen = dict([each for each in orders(10 * SEEN) if each[0] not in seen][: options.unseen])
