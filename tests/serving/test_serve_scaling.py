@@ -45,7 +45,8 @@ def test_decoding_sleeps_and_wakes_and_a_lost_prefill_executor_is_replaced(manif
         processes = sorted(line["process"].partition(".")[0] for line in trail)
         assert processes == ["scheduler", "scheduler", "stage0", "stage1"]
         assert server.output.count("Scaling decode from 1 to 0") == 2
-        assert not any(word in server.output for word in ("is out", "is lost", "replacing", "Traceback"))
+        unplanned = "".join(line for line in server.lines if "is out: it was asked to stop" not in line)
+        assert not any(word in unplanned for word in ("is out", "is lost", "replacing", "Traceback"))
 
         faults.kill(faults.executors(server)["prefill0.0"])
         server.await_line("prefill0.0-1: prefill of layers 0-3 ready")
