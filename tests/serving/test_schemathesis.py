@@ -19,6 +19,7 @@ def test_no_request_fails_or_hangs(tmp_path):
             "--header=Authorization: Bearer sesame", f"--checks={CHECKS}", "--phases=fuzzing", "--seed=1",
             "--max-examples=40", "--request-timeout=120", "--suppress-health-check=all",
             "--generation-database=none",
+            "--exclude-path-regex=^/v1/(files|fine_tuning)",  # with no storage, these give only one refusal
         ]  # fmt: skip
         run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
         assert run.returncode == 0, run.stdout + run.stderr

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from datetime import timedelta
 from statistics import fmean
 
-from rich.console import Console
+from rich.console import Console, RenderableType
 from rich.live import Live
 from rich.progress_bar import ProgressBar
 from rich.spinner import Spinner
@@ -57,7 +57,8 @@ class Progress:
             rows = Table.grid()
             bar = [ProgressBar(self._total, self._step, width=self._width() + 10)] if self._total else []
             status = self._status() if activity == "running" and self._total else activity.replace("_", " ")
-            for row in (*self._chart(), *bar, Spinner("line", Text(plain_text(status)))):
+            parts: list[RenderableType] = [*self._chart(), *bar, Spinner("line", Text(plain_text(status)))]
+            for row in parts:
                 rows.add_row(row)
             self._live.update(rows)
             self._live.start()
