@@ -76,3 +76,15 @@ def test_the_network_serves_whatever_becomes_of_its_draft(state, error, reason):
     world.settle()
     assert (world.condition().reason, world.condition("Serving").status) == (reason, "True")
     assert error in world.condition().message
+
+
+def test_a_draft_that_learns_requests_more_and_takes_its_learning_along_if_it_is_refused():
+    storage = {"persistentVolumeClaim": {"claimName": "store"}}
+    world = World(draft={"model": SMALL | {"tokenSecret": {"name": "hub"}}}, learning={}, storage=storage)
+    world.settle()
+    assert "learning" not in json.loads(option(world.schedulers[0], "settings"))
+    before = parse_memory(container_of(world)["resources"]["requests"]["memory"])
+    world.put(secret("hub", {"token": b"hf_abc"}))
+    world.settle()
+    assert json.loads(option(world.schedulers[0], "settings"))["draft"]["memory"] == "3Gi"
+    assert parse_memory(container_of(world)["resources"]["requests"]["memory"]) == before + 3 * GIB

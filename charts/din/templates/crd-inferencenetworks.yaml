@@ -406,8 +406,8 @@ spec:
                     maxLength: 20
                     pattern: ^([0-9]+(?:\.[0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$
                     type: string
-                    description: What it may use for weights, cache and its own running. By default `2Gi` in a cluster,
-                      and elsewhere what it needs.
+                    description: What it may use for weights, cache, learning and its own running. By default `2Gi`
+                      in a cluster, or `3Gi` if it learns, and elsewhere what it needs.
                 required:
                 - model
                 type: object
@@ -621,14 +621,14 @@ spec:
                   spotChecks:
                     default: 0.05
                     description: The share of the requests that the small model is sure of which is passed on all
-                      the same. Without them, nothing shows where it is sure and wrong.
+                      the same. Without them, nothing shows where it is sure and wrong. For a cascade only.
                     maximum: 1
                     minimum: 0
                     type: number
                   minAgreement:
                     default: 0.8
                     description: How well the answers that a candidate would keep must agree with the held-out ones,
-                      on average.
+                      on average. For a cascade only.
                     maximum: 0.99
                     minimum: 0
                     type: number
@@ -643,8 +643,9 @@ spec:
                     type: number
                     description: The peak of the learning rate. By default as in a fine-tuning job.
                 type: object
-                description: Tunes this model, for each API key apart, on what its cascade passed on. It stores
-                  prompts and answers in `storage`, and is off by default. `{}` turns it on.
+                description: Tunes this model, for each API key apart, on what its cascade passed on. With no cascade,
+                  it tunes the draft on this model's answers. It stores prompts and answers in `storage`, and is
+                  off by default. `{}` turns it on.
               sites:
                 description: Groups of nodes with slow links between them. Nodes that match none are one more site,
                   which is not trusted. The scheduler runs at the first trusted site, or else at the first.
@@ -1045,8 +1046,8 @@ spec:
                 == 0) && (!has(self.prefill) || self.prefill.replicas == 1))'
             - message: autoscaling.prefill needs prefill
               rule: '!has(self.autoscaling) || !has(self.autoscaling.prefill) || has(self.prefill)'
-            - message: learning needs a cascade
-              rule: '!has(self.learning) || has(self.cascade)'
+            - message: learning needs a cascade or a draft
+              rule: '!has(self.learning) || has(self.cascade) || has(self.draft)'
             - message: learning needs storage, for its examples
               rule: '!has(self.learning) || has(self.storage)'
           status:

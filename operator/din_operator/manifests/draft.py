@@ -7,12 +7,13 @@ from din_operator.kinds import Body
 from din_operator.manifests.runtime_pod import model_volume, token_variable
 
 # Enough for half a billion parameters in int8. The pod is made before any process has read the model.
-DEFAULT_MEMORY = "2Gi"
+DEFAULT_MEMORY, DEFAULT_LEARNING_MEMORY = "2Gi", "3Gi"
 
 
 def draft_for_scheduler(spec: NetworkSpec) -> DraftSpec | None:
     """Held to the memory that its pod requests."""
-    return spec.draft and spec.draft.model_copy(update={"memory": spec.draft.memory or DEFAULT_MEMORY})
+    default = DEFAULT_LEARNING_MEMORY if spec.draft_learning else DEFAULT_MEMORY
+    return spec.draft and spec.draft.model_copy(update={"memory": spec.draft.memory or default})
 
 
 def with_draft(pod: Body, draft: DraftSpec | None) -> Body:

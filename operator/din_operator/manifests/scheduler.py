@@ -140,7 +140,7 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     preferences = [{"weight": 100, "podAffinityTerm": apart}]
     tolerations = [toleration.to_json() for toleration in spec.tolerations]
     pod = runtime_pod_spec(container, options, scheduler.source, volumes, tolerations, scheduler.settings)
-    pod = with_draft(pod, spec.draft) | {
+    pod = with_draft(pod, told.draft) | {
         "serviceAccountName": lease,
         "automountServiceAccountToken": True,
         "affinity": {"podAntiAffinity": {"preferredDuringSchedulingIgnoredDuringExecution": preferences}}

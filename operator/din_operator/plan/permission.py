@@ -72,7 +72,8 @@ def without_refused_draft(scheduler: Scheduler) -> Scheduler:
     network = scheduler.network
     if not _draft(network.spec.draft, scheduler.source, scheduler.secrets, scheduler.settings):
         return scheduler
-    spec = network.spec.model_copy(update={"draft": None})
+    learning = None if network.spec.draft_learning else network.spec.learning  # it would have no pupil
+    spec = network.spec.model_copy(update={"draft": None, "learning": learning})
     return replace(scheduler, network=network.model_copy(update={"spec": spec}))
 
 

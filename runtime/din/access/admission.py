@@ -73,6 +73,7 @@ class Visit:
         self.caller = caller
         self.arrived = time.monotonic()
         self.adapter: Adapter | None = None
+        self.has_own_draft = False  # what the draft has learned from its tenant may guess for it
         self.choices: list[Choice] = []
         self.cascade: str | None = None  # its outcome
         self.elsewhere: Usage | None = None  # of another model, which answers in place of the choices

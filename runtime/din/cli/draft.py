@@ -3,6 +3,7 @@
 import gc
 import os
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 
@@ -12,12 +13,13 @@ import torch
 from din.access.tokenizer import Tokenizer
 from din.errors import DinError
 from din.execution import hardware
+from din.execution.draft_calls import DraftCalls
 from din.execution.failures import log_failure, summary
 from din.execution.model import open_model
 from din.execution.small_model import SmallModel, difference
 from din.spec.quantity import parse_memory
-from din.transport.din_pb2 import Step
-from din.transport.drafts import LENGTH_BYTES, DraftDescription, DraftTerms, framed
+from din.transport.din_pb2 import DraftCall, DraftReply
+from din.transport.drafts import LENGTH_BYTES, PROFILE, DraftDescription, DraftTerms, framed
 
 # An executor on the same core gets nine tenths of it: a guess is worth less than the step that it delays.
 NICENESS = 10
@@ -35,6 +37,7 @@ def run_draft(descriptor: int) -> None:
 
 def serve_draft(connection: socket.socket, on_loaded: Callable[[], None] = lambda: None) -> None:
     """Until the scheduler hangs up, or has been told why this draft cannot be used."""
+    sending = threading.Lock()
     with suppress(ConnectionError), connection, connection.makefile("rb") as stream:
 
         def receive() -> bytes:
@@ -43,18 +46,28 @@ def serve_draft(connection: socket.socket, on_loaded: Callable[[], None] = lambd
                 raise ConnectionError
             return message
 
+        def send(message: bytes) -> None:
+            with sending, suppress(OSError):  # `receive` finds that the scheduler has gone
+                connection.sendall(framed(message))
+
         def say(description: DraftDescription) -> None:
-            connection.sendall(framed(description.model_dump_json().encode()))
+            send(description.model_dump_json().encode())
+
+        def reply(message: DraftReply) -> None:
+            send(message.SerializeToString())
 
         if small := _load(DraftTerms.model_validate_json(receive()), say):
             on_loaded()
-            while step := Step.FromString(receive()):
-                try:
-                    result = small.step(step)
-                except Exception as error:
-                    log_failure("the draft's step", error)
-                    return
-                connection.sendall(framed(result.SerializeToString()))
+            send(PROFILE.dump_json(small.profile))
+            calls = DraftCalls(small, reply)
+            try:
+                while True:
+                    calls.take(DraftCall.FromString(receive()))
+            except ConnectionError:
+                pass
+            except Exception as error:
+                log_failure("the draft's step", error)
+            calls.leave()
 
 
 def _load(terms: DraftTerms, say: Callable[[DraftDescription], None]) -> SmallModel | None:
@@ -69,7 +82,8 @@ def _load(terms: DraftTerms, say: Callable[[DraftDescription], None]) -> SmallMo
             )
             say(DraftDescription(model=name, state="refused", error=error))
             return None
-        small = SmallModel(model, terms.vocabulary, parse_memory(spec.memory) if spec.memory else None)
+        memory = parse_memory(spec.memory) if spec.memory else None
+        small = SmallModel(model, terms.vocabulary, memory, terms.schooling)
         said = DraftDescription(
             model=name,
             state="loading",

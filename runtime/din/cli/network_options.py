@@ -67,8 +67,8 @@ def with_cascade(
 def with_learning(spec: NetworkSpec, is_wanted: bool) -> NetworkSpec:
     if not is_wanted or spec.learning:
         return spec
-    if not spec.cascade:
-        raise DinError("--learn needs --cascade")
+    if not (spec.cascade or spec.draft):
+        raise DinError("--learn needs --cascade or --draft")
     return spec.model_copy(update={"learning": LearningSettings()})
 
 

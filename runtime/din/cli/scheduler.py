@@ -13,7 +13,7 @@ import uvloop
 from din.access.api import Api
 from din.access.cascade.cascade import Cascade
 from din.access.cascade.larger import Larger
-from din.access.learning.wiring import CascadeLearning
+from din.access.learning.wiring import LearningService
 from din.access.ledger import Ledger
 from din.access.page.serving import WithPage
 from din.access.served import ServedModel
@@ -25,6 +25,7 @@ from din.cli.adapters import AdapterKeeper, AdapterOptions
 from din.cli.process import exit_now, tell
 from din.errors import DinError
 from din.scheduling.drafting.keeper import DraftKeeper
+from din.scheduling.drafting.school import schooling_for
 from din.scheduling.following.timeline import keep_timelines
 from din.scheduling.following.trail import leave_trails
 from din.scheduling.joining import JoiningService
@@ -101,7 +102,7 @@ class Scheduler:
         self._close_metrics = exposition.listen(options.http.host, port) if port else None
         self._reporter = Reporter(self.service, options.settings.scheduler_site, self._missing)
         self._api.add_routes(self._reporter.route)
-        self._learning = CascadeLearning(options.settings.learning, self.storage, self._api, self.http.keys)
+        self._learning = LearningService(options.settings, self.storage, self._api, self.http.keys)
         if options.lease:
             self._api.await_model = self.service.until_leading
 
@@ -164,14 +165,14 @@ class Scheduler:
         cascade = Cascade(self._larger, self._api.model, self._options.model) if self._larger else None
         if cascade:
             self._api.answer_instead = cascade.answer
-        self._learning.start(network, self._api.model, cascade)
-        self._start_draft(network, tokenizer)
+        draft = self._start_draft(network, tokenizer)
+        self._learning.start(network, self._api.model, self._options.model, cascade, draft)
         if self._joining:
             await self._joining.run(network)
         await (lease.keep() if lease else asyncio.Future())
         raise DinError(f"another scheduler has taken the Lease {self._options.lease}")
 
-    def _start_draft(self, network: Network, tokenizer: Tokenizer) -> None:
+    def _start_draft(self, network: Network, tokenizer: Tokenizer) -> DraftKeeper | None:
         if spec := (settings := self._options.settings).draft:
             terms = DraftTerms(
                 spec=spec,
@@ -179,9 +180,12 @@ class Scheduler:
                 pieces=tokenizer.pieces(),
                 vocabulary=network.profile.vocabulary,
                 keeps_prefixes=settings.prefix_cache_tokens != 0,
+                schooling=settings.draft_learning and schooling_for(settings.draft_learning),
             )
             keeper = DraftKeeper(network.engine, terms, self.service.describe_draft)
             self._drafting = asyncio.create_task(keeper.run())
+            return keeper
+        return None
 
     async def _open_model(self) -> tuple["Model", Tokenizer]:
         """Keeps trying: the Hub may come back, or the files may arrive."""

@@ -90,6 +90,7 @@ class Request:
     grammar: Grammar | None = None
     allowed: bytes | None = b""  # the grammar's mask for the next token; None while that is worked out
     adapter: Adapter | None = None  # which it keeps alive, whatever becomes of the adapter's name
+    has_own_draft: bool = False  # what the draft has learned from its tenant may guess for it
     draws: bool = True  # otherwise only its KV is wanted, and it stops short of its last token
     route: list[Holding] = field(default_factory=list)  # in layer order; has gaps while it waits
     ahead: int = 0  # tokens in flight

@@ -22,5 +22,5 @@ class DraftSpec(Schema):
     """Whole cores for it: a CPU request and its thread count. By default it has one thread, and requests
     nothing."""
     memory: Annotated[str, Field(max_length=20, pattern=MEMORY_PATTERN)] | None = None
-    """What it may use for weights, cache and its own running. By default `2Gi` in a cluster, and elsewhere
-    what it needs."""
+    """What it may use for weights, cache, learning and its own running. By default `2Gi` in a cluster, or
+    `3Gi` if it learns, and elsewhere what it needs."""

@@ -1,4 +1,4 @@
-"""How a cascade's small model learns from the requests that it passed on."""
+"""How a cascade's small model, or else a draft, learns from a larger model's answers."""
 
 from typing import Annotated
 
@@ -6,7 +6,7 @@ from pydantic import Field, StrictInt
 
 from din.spec.schema import Schema
 
-NEEDS_CASCADE = "learning needs a cascade"
+NEEDS_PUPIL = "learning needs a cascade or a draft"
 
 
 class LearningSettings(Schema):
@@ -20,9 +20,10 @@ class LearningSettings(Schema):
     """How many new examples of one API key start a round. With 0, only a call does."""
     spot_checks: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of the requests that the small model is sure of which is passed on all the same. Without
-    them, nothing shows where it is sure and wrong."""
+    them, nothing shows where it is sure and wrong. For a cascade only."""
     min_agreement: Annotated[float, Field(ge=0, le=0.99)] = 0.8
-    """How well the answers that a candidate would keep must agree with the held-out ones, on average."""
+    """How well the answers that a candidate would keep must agree with the held-out ones, on average.
+    For a cascade only."""
     epochs: Annotated[StrictInt, Field(ge=1, le=100)] | None = None
     """Passes over the examples in a round. By default as in a fine-tuning job."""
     learning_rate: Annotated[float, Field(ge=0.000001, le=1)] | None = None

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field, StrictInt, model_validator
 from din.spec.adapters import AdapterSpecs, StorageSpec
 from din.spec.choices import Device, DType, Quantization, Role
 from din.spec.layers import LayerRange
-from din.spec.learning import NEEDS_CASCADE
+from din.spec.learning import NEEDS_PUPIL
 from din.spec.model import ModelSpec, WeightCache
 from din.spec.quantity import MEMORY_PATTERN
 from din.spec.scheduling import SchedulerSettings
@@ -153,7 +153,7 @@ class NetworkSpec(SchedulerSettings, ExecutorSettings):
                 "!has(self.autoscaling) || !has(self.autoscaling.prefill) || has(self.prefill)",
                 _NOTHING_TO_SCALE,
             ),
-            ("!has(self.learning) || has(self.cascade)", NEEDS_CASCADE),
+            ("!has(self.learning) || has(self.cascade) || has(self.draft)", NEEDS_PUPIL),
             ("!has(self.learning) || has(self.storage)", "learning needs storage, for its examples"),
         )
     )

@@ -8,7 +8,7 @@ from din.spec.autoscaling import Autoscaling
 from din.spec.cascade import CascadeSettings
 from din.spec.choices import Speculation, Transport
 from din.spec.draft import DraftSpec
-from din.spec.learning import NEEDS_CASCADE, LearningSettings
+from din.spec.learning import NEEDS_PUPIL, LearningSettings
 from din.spec.resilience import Resilience
 from din.spec.sites import LinkSettings, Site
 from din.spec.state import StateSettings
@@ -34,8 +34,9 @@ class SchedulerSettings(Resilience):
     cascade: CascadeSettings | None = None
     """A larger model, which gets the requests that this one is unsure of. Their prompts leave the network."""
     learning: LearningSettings | None = None
-    """Tunes this model, for each API key apart, on what its cascade passed on. It stores prompts and answers
-    in `storage`, and is off by default. `{}` turns it on."""
+    """Tunes this model, for each API key apart, on what its cascade passed on. With no cascade, it tunes the
+    draft on this model's answers. It stores prompts and answers in `storage`, and is off by default.
+    `{}` turns it on."""
     sites: list[Site] = Field(
         default=[],
         max_length=16,
@@ -55,9 +56,14 @@ class SchedulerSettings(Resilience):
 
     @model_validator(mode="after")
     def _has_a_model_to_learn_from(self) -> Self:
-        if self.learning and not self.cascade:
-            raise ValueError(NEEDS_CASCADE)
+        if self.learning and not (self.cascade or self.draft):
+            raise ValueError(NEEDS_PUPIL)
         return self
+
+    @property
+    def draft_learning(self) -> LearningSettings | None:
+        """If it is the draft that learns."""
+        return None if self.cascade else self.learning
 
     @property
     def scheduler_site(self) -> str:

@@ -701,6 +701,34 @@ class Marks(_message.Message):
     loss: float
     def __init__(self, gradient_squares: _Optional[float] = ..., loss: _Optional[float] = ...) -> None: ...
 
+class DraftCall(_message.Message):
+    __slots__ = ("id", "step", "lesson", "leave", "load", "drop")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    STEP_FIELD_NUMBER: _ClassVar[int]
+    LESSON_FIELD_NUMBER: _ClassVar[int]
+    LEAVE_FIELD_NUMBER: _ClassVar[int]
+    LOAD_FIELD_NUMBER: _ClassVar[int]
+    DROP_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    step: Step
+    lesson: Lesson
+    leave: bool
+    load: bytes
+    drop: str
+    def __init__(self, id: _Optional[int] = ..., step: _Optional[_Union[Step, _Mapping]] = ..., lesson: _Optional[_Union[Lesson, _Mapping]] = ..., leave: _Optional[bool] = ..., load: _Optional[bytes] = ..., drop: _Optional[str] = ...) -> None: ...
+
+class DraftReply(_message.Message):
+    __slots__ = ("id", "result", "note", "error")
+    ID_FIELD_NUMBER: _ClassVar[int]
+    RESULT_FIELD_NUMBER: _ClassVar[int]
+    NOTE_FIELD_NUMBER: _ClassVar[int]
+    ERROR_FIELD_NUMBER: _ClassVar[int]
+    id: int
+    result: Result
+    note: Note
+    error: str
+    def __init__(self, id: _Optional[int] = ..., result: _Optional[_Union[Result, _Mapping]] = ..., note: _Optional[_Union[Note, _Mapping]] = ..., error: _Optional[str] = ...) -> None: ...
+
 class Greeting(_message.Message):
     __slots__ = ("peer", "rank", "ranks", "fingerprint", "layers", "device", "memory", "memory_domain")
     PEER_FIELD_NUMBER: _ClassVar[int]

@@ -81,10 +81,16 @@ class Archive:
         return [each.name for each in self._folder.iterdir() if each.is_dir()]
 
 
-def expire_elsewhere(root: Path, home: Path) -> None:
-    """What was stored while the network served another model. Blocks."""
-    for path in root.glob(f"*/{FOLDER}/{LIMITS}"):
-        if not path.is_relative_to(home):
+def last_used(home: Path) -> str:
+    """Of the pupils' folders. Blocks."""
+    limits = max(home.glob(f"{FOLDER}*/{LIMITS}"), key=lambda each: each.stat().st_mtime, default=None)
+    return limits.parent.name if limits else FOLDER
+
+
+def expire_elsewhere(root: Path, current: Path) -> None:
+    """What was stored while the network served another model, or had another pupil. Blocks."""
+    for path in root.glob(f"*/{FOLDER}*/{LIMITS}"):
+        if path.parent != current:
             with suppress(OSError, DinError):
                 limits = Limits.read(path)
                 for history in path.parent.glob(f"*/{HISTORY}"):

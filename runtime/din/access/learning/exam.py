@@ -3,24 +3,17 @@
 import asyncio
 from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
 
-from din.access.learning.pupil import Attempt, Pupil
-from din.access.learning.verdict import Mark, Rarity, Scores, foils, objection
+from din.access.learning.pupil import Attempt, Examinee
+from din.access.learning.verdict import Mark, Rarity, Result, Scores, foils, objection
 from din.scheduling.tuning.course import Example
 
 # Of an answer, as many as are scored.
 ANSWER_TOKENS = 128
 
 
-class Result(NamedTuple):
-    candidate: Scores
-    incumbent: Scores
-    objection: str | None
-
-
 class Exam:
-    def __init__(self, pupil: Pupil, tenant: str, held_out: Sequence[Example]) -> None:
+    def __init__(self, pupil: Examinee, tenant: str, held_out: Sequence[Example]) -> None:
         self._pupil, self._tenant = pupil, tenant
         self._prompts = [each.tokens[: each.answers[-1].start] for each in held_out]
         self._answers = [each.tokens[each.answers[-1].start :][:ANSWER_TOKENS] for each in held_out]

@@ -5,7 +5,7 @@ from enum import StrEnum
 from pydantic import BaseModel, Field
 
 from din.access.learning.records import Record
-from din.access.learning.verdict import Scores
+from din.access.learning.verdict import DraftScores, Scores
 
 MOST_ROUNDS = 50
 MOST_ADAPTERS = 4  # the one in use, and those to roll back to
@@ -30,8 +30,8 @@ class Round(BaseModel):
     ended: float | None = None
     trained_on: int
     held_out: int
-    candidate: Scores | None = None
-    incumbent: Scores | None = None
+    candidate: Scores | DraftScores | None = None
+    incumbent: Scores | DraftScores | None = None
 
     @property
     def has_files(self) -> bool:

@@ -1,4 +1,4 @@
-"""Where learning meets a cascade's requests. Nothing here waits for the disk, or fails a request."""
+"""Where learning meets requests. Nothing here waits for the disk, or fails a request."""
 
 import asyncio
 import logging
@@ -17,8 +17,8 @@ from din.access.exchange import Exchange
 from din.access.keys import Caller
 from din.access.learning.case import Case, as_asked
 from din.access.learning.learning import Learning
+from din.access.learning.pupil import Pupil
 from din.access.learning.records import explain
-from din.access.learning.small_model import SmallModel
 from din.access.messages import Json
 from din.access.replies import reply_id
 from din.spec.learning import LearningSettings
@@ -36,7 +36,7 @@ log = logging.getLogger(__name__)
 
 
 class Intake:
-    def __init__(self, learning: Learning, pupil: SmallModel, settings: LearningSettings) -> None:
+    def __init__(self, learning: Learning, pupil: Pupil, settings: LearningSettings) -> None:
         self._learning, self._pupil, self._settings = learning, pupil, settings
         self._writes: set[asyncio.Task[None]] = set()
         self._unwritten: Counter[str] = Counter()
@@ -55,7 +55,7 @@ class Intake:
             return Listener()
         if (tenant := learning.archive.find(visit.caller.name)) and not tenant.is_of(visit.caller):
             return Listener()
-        visit.adapter = self._pupil.adapters.get(visit.caller.name)
+        self._pupil.assign(visit)
         if body.store is False or (tenant and tenant.problem) or not _is_one_prompt(body):
             return Listener()
         hear = partial(self._offer, visit.caller, reply_id(body, visit), body)
@@ -107,7 +107,8 @@ def _is_one_prompt(body: Body) -> bool:
     """And one that an example can be made of, token for token."""
     if isinstance(body, ChatBody):
         return body.add_generation_prompt
-    return len(body.prompt) == 1 and body.add_special_tokens
+    is_text = isinstance(body.prompt[0], str) and not body.echo
+    return len(body.prompt) == 1 and body.add_special_tokens and is_text
 
 
 def _case(id: str, body: Body, answer: Answer) -> Case | None:

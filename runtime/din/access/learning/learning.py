@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from din.access.errors import ApiError
 from din.access.keys import Caller
-from din.access.learning.archive import FOLDER, LIMITS, Archive, Limits, expire_elsewhere
+from din.access.learning.archive import FOLDER, LIMITS, Archive, Limits, expire_elsewhere, last_used
 from din.access.learning.case import Case
 from din.access.learning.meters import Meters
 from din.access.learning.pupil import Pupil
@@ -24,13 +24,13 @@ log = logging.getLogger(__name__)
 
 
 class Learning:
-    def __init__(self, settings: LearningSettings | None, storage: Storage) -> None:
+    def __init__(self, settings: LearningSettings | None, storage: Storage, folder: str = FOLDER) -> None:
         """With no settings it is off. What was stored still expires, and can be listed and deleted."""
         self.settings = settings
         self.archive: Archive | None = None
         self.rounds: Rounds | None = None
         self.adapters_loaded, self.loaded = asyncio.Event(), asyncio.Event()
-        self._storage = storage
+        self._storage, self._folder = storage, folder
         self._problem = OFF
 
     async def run(self, model: ServedModel, pupil: Pupil | None) -> None:
@@ -87,15 +87,17 @@ class Learning:
                 async with tenant.lock:
                     await self.rounds.start_if_due(tenant)
         if self._storage.root and self._storage.home:
-            await asyncio.to_thread(expire_elsewhere, self._storage.root, self._storage.home)
+            await asyncio.to_thread(expire_elsewhere, self._storage.root, self._storage.home / self._folder)
 
     def _find_archive(self) -> Archive | None:
         if settings := self.settings:
-            folder = self._storage.folder(FOLDER)
+            folder = self._storage.folder(self._folder)
             limits = Limits(retention_hours=settings.retention_hours, max_examples=settings.max_examples)
             limits.write(folder / LIMITS)
             return Archive(folder, limits, self._pupil)
-        if former := self._storage.existing(FOLDER):
+        if home := self._storage.home:
+            self._folder = last_used(home)
+        if former := self._storage.existing(self._folder):
             with suppress(FileNotFoundError):
                 return Archive(former, Limits.read(former / LIMITS), None)
         return None

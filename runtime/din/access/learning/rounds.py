@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 
 from din.access.errors import ApiError
-from din.access.learning.exam import Exam, Result
 from din.access.learning.history import Plan, Round, State
 from din.access.learning.meters import Meters
 from din.access.learning.pupil import Pupil
 from din.access.learning.records import explain, remove
 from din.access.learning.tenant import ADAPTER, PLAN, Tenant
+from din.access.learning.verdict import Result
 from din.access.tokenizer import Tokenizer
 from din.errors import DinError
 from din.scheduling.tuning.course import Example
@@ -90,8 +90,7 @@ class Rounds:
         )
         async with tenant.lock:
             await asyncio.to_thread(_copy, tuned, folder / ADAPTER)
-        exam = Exam(self._pupil, name, held_out)
-        return await exam.compare(folder / ADAPTER, tenant.adapter(), self._settings.min_agreement)
+        return await self._pupil.examine(name, held_out, folder / ADAPTER, tenant.adapter())
 
     def _examples(self, tenant: Tenant, ids: list[str]) -> list[Example]:
         """After a restart some may have expired, or be too long for new settings."""

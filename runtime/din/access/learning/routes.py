@@ -21,7 +21,9 @@ MOST_FEEDBACK_BYTES = 2**20  # it is parsed on the event loop
 
 
 class Routes:
-    def __init__(self, learning: Learning, api: Api, keys: Keyring) -> None:
+    def __init__(self, learning: Learning, api: Api, keys: Keyring, no_corrections: str = "") -> None:
+        """`no_corrections` is the reason, if they are refused."""
+        self._no_corrections = no_corrections
         self._learning, self._api, self._keys = learning, api, keys
         api.add_routes(
             Route("POST", "/v1/feedback", self._correct, admin=False, body=Feedback),
@@ -41,6 +43,8 @@ class Routes:
             raise ApiError(403, "feedback is taken only from the key that made the request", "tenant")
         if not self._learning.settings:
             raise ApiError(409, OFF, code="learning_off")
+        if self._no_corrections:
+            raise ApiError(409, self._no_corrections, code="corrections_unused")
         with self._api.admitted(caller):
             data = await read_json(request, Feedback, MOST_FEEDBACK_BYTES)
             async with self._tenant(request) as tenant:

@@ -6,8 +6,11 @@ from itertools import batched
 from pathlib import Path
 from statistics import fmean
 
+from din.access.admission import Visit
 from din.access.cascade.confidence import confidence
+from din.access.learning.exam import Exam
 from din.access.learning.pupil import Attempt
+from din.access.learning.verdict import Result
 from din.errors import DinError
 from din.scheduling.adapters.adapter import Adapter
 from din.scheduling.network import Network
@@ -22,17 +25,28 @@ OUTAGE_PAUSE_SECONDS = 1
 
 class SmallModel:
     def __init__(
-        self, network: Network, stop_tokens: frozenset[int], cascade: CascadeSettings, recipe: Recipe
+        self,
+        network: Network,
+        stop_tokens: frozenset[int],
+        cascade: CascadeSettings,
+        recipe: Recipe,
+        min_agreement: float,
     ) -> None:
         self.longest = longest_example(network.profile) - 1  # scoring draws one more
         self.adapters: dict[str, Adapter | None] = {}  # by tenant
         self._network, self._stop_tokens, self._cascade, self._recipe = network, stop_tokens, cascade, recipe
+        self._min_agreement = min_agreement
         self._turn = asyncio.Lock()
 
     async def tune(
         self, examples: Sequence[Example], folder: Path, on_update: Callable[[Update], None]
     ) -> Path:
         return await self._network.tuner.tune(examples, self._recipe, folder, on_update)
+
+    async def examine(
+        self, tenant: str, held_out: Sequence[Example], candidate: Path, incumbent: Path | None
+    ) -> Result:
+        return await Exam(self, tenant, held_out).compare(candidate, incumbent, self._min_agreement)
 
     async def losses(self, tenant: str, adapter: Path | None, examples: Sequence[Example]) -> list[float]:
         asks = [(each.tokens, each.answers[-1].start, 1) for each in examples]
@@ -57,6 +71,9 @@ class SmallModel:
             opened = await self._network.adapters.open(adapter) if adapter else None
         finally:  # the former one may have been deleted
             self.adapters[tenant] = opened
+
+    def assign(self, visit: Visit) -> None:
+        visit.adapter = self.adapters.get(visit.caller.name)
 
     def _judge(self, request: Request) -> Attempt:
         assert request.scoring

@@ -39,6 +39,16 @@ class Scores(BaseModel):
         return cls(loss=loss, kept=len(kept) / len(marks), agreement=fmean(kept) if kept else None)
 
 
+class DraftScores(BaseModel):
+    guessed: float  # the share of the answers' tokens
+
+
+class Result(NamedTuple):
+    candidate: Scores | DraftScores
+    incumbent: Scores | DraftScores
+    objection: str | None
+
+
 class Rarity:
     """Weighs tokens by how few of the right answers have them, so that a shared form earns little."""
 

@@ -65,7 +65,7 @@ def serve(
         float | None, Option(min=0, max=1, help="The confidence below which a request is passed on.")
     ] = None,
     learn: Annotated[
-        bool, Option("--learn", help="Store the requests that are passed on, and tune this model on them.")
+        bool, Option("--learn", help="Store requests, and tune on them a cascade's model or else the draft.")
     ] = False,
     draft: Annotated[
         str | None, Option(help="A small model with the same vocabulary, to guess tokens on this machine.")

@@ -1,5 +1,7 @@
 """What training takes of memory, against what is free at the moment. Serving's own needs come first."""
 
+import sys
+
 import torch
 
 from din import machine
@@ -15,7 +17,11 @@ GRAPHS_SHARE = 1 / 4  # of what is free; other stages may share the machine, and
 
 
 class Room:
-    def __init__(self, source: Model, layers: LayerRange, device: torch.device) -> None:
+    def __init__(
+        self, source: Model, layers: LayerRange, device: torch.device, limit: int | None = None
+    ) -> None:
+        """On a CPU, `limit` is what was set aside for training, however much more is free."""
+        self._limit = limit or sys.maxsize
         self._device, self._layers, profile = device, layers, source.profile
         config = source.architecture.config
         sizes = ("intermediate_size", "shared_expert_intermediate_size", "moe_intermediate_size")
@@ -68,6 +74,6 @@ class Room:
 
     def _spare(self) -> int:
         if self._device.type == "cpu":
-            return max(0, machine.spare_memory() - self._reserved)
+            return max(0, min(self._limit, machine.spare_memory() - self._reserved))
         cached = torch.cuda.memory_reserved(self._device) - torch.cuda.memory_allocated(self._device)
         return max(0, int(torch.cuda.mem_get_info(self._device)[0]) + cached - self._reserved)

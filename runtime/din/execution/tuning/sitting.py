@@ -26,7 +26,10 @@ class Links(Protocol):
 
 
 class Sitting:
-    def __init__(self, source: Model, layers: LayerRange, device: torch.device, links: Links) -> None:
+    def __init__(
+        self, source: Model, layers: LayerRange, device: torch.device, links: Links, limit: int | None = None
+    ) -> None:
+        self._limit = limit  # of its memory
         self._source, self._layers, self._device, self._links = source, layers, device, links
         self._stream = torch.cuda.Stream(device) if device.type == "cuda" else None  # or steps would queue
         settle: Callable[[], None] = self._stream.synchronize if self._stream else lambda: None
@@ -93,7 +96,9 @@ class Sitting:
     def _follow(self, lesson: Lesson) -> None:
         match lesson.WhichOneof("kind"):
             case "setup":
-                self._trainer = Trainer(self._source, self._layers, self._device, lesson.setup, self._breathe)
+                self._trainer = Trainer(
+                    self._source, self._layers, self._device, lesson.setup, self._breathe, self._limit
+                )
                 self._update = lesson.setup.updates + 1
                 if not lesson.setup.updates:
                     self._links.tell(Note(ready=True))

@@ -37,6 +37,12 @@ def trained_targets(source: Model) -> dict[str, Target]:
     return {path: target for path, target in find_targets(parts).items() if target.within.startswith(within)}
 
 
+def state_bytes(targets: Iterable[Target], layers: LayerRange, rank: int) -> int:
+    """Twice, for a checkpoint on its way."""
+    values = sum(size_of(each, rank) for each in targets if each.layer in layers.indices)
+    return 2 * COPIES * VALUE_BYTES * values
+
+
 class Trainer:
     def __init__(
         self,
@@ -45,16 +51,14 @@ class Trainer:
         device: torch.device,
         setup: Setup,
         breathe: Callable[[], None],
+        limit: int | None = None,
     ) -> None:
         self._device = device
-        self.room = room = Room(source, layers, device)
+        self.room = room = Room(source, layers, device, limit)
         targets = trained_targets(source)
         _check_size(targets.values(), setup.rank, source.profile.adapter_room)
-        held = sum(size_of(each, setup.rank) for each in targets.values() if each.layer in layers.indices)
-        # Twice, for a checkpoint on its way.
-        room.require(
-            2 * COPIES * VALUE_BYTES * held, f"an adapter of rank {setup.rank}", "choose a lower rank"
-        )
+        held = state_bytes(targets.values(), layers, setup.rank)
+        room.require(held, f"an adapter of rank {setup.rank}", "choose a lower rank")
         # Most CPUs are slow in bfloat16, and gradients underflow in float16.
         is_narrow = device.type == "cuda" and source.profile.dtype == DType.BFLOAT16
         bench = Bench(device, torch.bfloat16 if is_narrow else torch.float32, breathe, room.can_keep)

@@ -4,6 +4,7 @@ from bisect import bisect_right
 from itertools import accumulate
 from operator import mul
 
+from din.scheduling.pages import extend_names
 from din.scheduling.replica import Holding
 from din.scheduling.request import Request
 from din.transport import din_pb2
@@ -19,13 +20,15 @@ MOST_GUESSES = 4 * MAX_GUESSES
 
 
 class Draft:
-    def __init__(self, request: Request, holding: Holding, context: int) -> None:
+    def __init__(self, request: Request, holding: Holding, context: int, adapter: str = "") -> None:
         self.request = request
+        self.adapter = adapter  # the version of the small model's own
         self.holding = holding  # counts only known tokens, whose pages others may share
         self.guesses: list[int] = []
         self.filled = 0  # tokens and guesses whose KV is there, or will be before the next call
         self.is_followed = False  # the guesses that are in flight are these
         self._context = context
+        self._names: list[bytes] = []
         self._probabilities: list[float] = []
         self._known = len(request.tokens)
         self._hits, self._trials = [0.0] * (len(CLASSES) + 1), [0.0] * (len(CLASSES) + 1)
@@ -70,11 +73,11 @@ class Draft:
                     self.guesses, self._probabilities = [], []
                     self.filled = min(self.filled, self._known)
             self._known += 1
-        self.holding.advance(min(self.filled, self._known), self.request.page_names)
+        self.holding.advance(min(self.filled, self._known), self._page_names())
 
     def reuse_pages(self) -> None:
         if not self.guesses:
-            self.holding.reuse(self.request.page_names, self._known - 1, 0)
+            self.holding.reuse(self._page_names(), self._known - 1, 0)
             self.filled = max(self.filled, self.holding.computed)
 
     def grow(self) -> None:
@@ -93,6 +96,7 @@ class Draft:
             draw = call.draws.add(sequence=len(call.starts), alternatives=0, **vars(request.sampling))
             if request.steering:
                 request.steering.write(draw.steering, self.guesses)
+        call.adapters.append(self.adapter)
         call.starts.append(start)
         call.counts.append(len(tokens))
         call.token_ids.extend(tokens)
@@ -103,6 +107,13 @@ class Draft:
         if self.filled == self.length:
             self.guesses.append(token)
             self._probabilities.append(probability)
+
+    def _page_names(self) -> list[bytes]:
+        """KV that was computed with another adapter is of no use."""
+        if not self.adapter:
+            return self.request.page_names
+        extend_names(self._names, self.request.tokens, self.request.tenant, self.adapter)
+        return self._names
 
     def _chance(self, probability: float) -> float:
         kind, prior = bisect_right(CLASSES, probability), LEAST_CHANCE + (1 - LEAST_CHANCE) * probability

@@ -34,6 +34,7 @@ class Drafter(Speculator):
         self, batcher: Batcher, small: Replica, context: int, send: Callable[[din_pb2.Step, float], None]
     ) -> None:
         """`send` gets each call with the seconds that it should take, or 0 if that is not known."""
+        self.adapters: dict[str, str] = {}  # the small model's versions, by tenant
         self._batcher = batcher
         self._small = small
         self._context = context
@@ -55,7 +56,8 @@ class Drafter(Speculator):
             if request in self._batcher.running:
                 draft.catch_up()
                 draft.grow()
-            if request not in self._batcher.running or len(request.tokens) > draft.room:
+            is_outdated = draft.adapter != self._adapter_for(request)  # it is then taken on afresh
+            if request not in self._batcher.running or len(request.tokens) > draft.room or is_outdated:
                 self._drafts.pop(request).holding.release()
         if not self._call_tokens and self._batcher.running:
             self._make_call(self._wanting())
@@ -139,6 +141,9 @@ class Drafter(Speculator):
         saved = sum(max(0, chance * seconds / (caution * expected) - each) for chance in coming)
         return counts, saved > self._awaited_call.seconds(self._call_tokens)
 
+    def _adapter_for(self, request: Request) -> str:
+        return self.adapters.get(request.tenant, "") if request.has_own_draft else ""
+
     def _steps_of(self, request: Request) -> int:
         return sum(step.entries[0].request is request for step in self._batcher.in_flight.live())
 
@@ -174,7 +179,9 @@ class Drafter(Speculator):
             and not request.grammar
             and len(self._drafts) < MAX_STEP_SEQUENCES
         ):
-            self._drafts[request] = Draft(request, Holding(self._small), self._context)
+            self._drafts[request] = Draft(
+                request, Holding(self._small), self._context, self._adapter_for(request)
+            )
             self._drafts[request].grow()
 
     def _make_call(self, drafts: list[Draft]) -> None:

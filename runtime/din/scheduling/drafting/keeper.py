@@ -15,20 +15,21 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from din.scheduling.drafting.drafter import Drafter
+from din.scheduling.drafting.line import HUNG_SECONDS, Line
 from din.scheduling.engine import Engine
+from din.scheduling.hooks import Hook
 from din.scheduling.pages import PagePool
 from din.scheduling.replica import Replica
 from din.scheduling.speculation import Speculator
 from din.spec.draft import TOKEN_VARIABLE
 from din.spec.layers import LayerRange
 from din.transport import din_pb2
-from din.transport.drafts import LENGTH_BYTES, DraftDescription, DraftTerms, framed
+from din.transport.drafts import LENGTH_BYTES, PROFILE, DraftDescription, DraftTerms, framed
 
 # A prompt's chunk is this short, since other requests' guesses are made in the same call.
 CHUNK_TOKENS = 48
 # Steps stop waiting for a call that takes this many times as long as expected, and this much more.
 PATIENCE, PATIENCE_SECONDS = 2, 0.01
-HUNG_SECONDS = 60.0
 FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS = 1.0, 300.0
 
 log = logging.getLogger(__name__)
@@ -58,10 +59,13 @@ class DraftKeeper:
     def __init__(
         self, engine: Engine, terms: DraftTerms, announce: Callable[[DraftDescription], None]
     ) -> None:
+        self.name = terms.spec.model.source
+        self.line: Line | None = None  # while the draft is ready
+        self.refusal = ""
+        self.on_ready = Hook[[]]()
         self._engine = engine
         self._terms = terms
         self._announce = announce
-        self._name = terms.spec.model.source
         self._retry_seconds = FIRST_RETRY_SECONDS
 
     async def run(self) -> None:
@@ -71,11 +75,12 @@ class DraftKeeper:
             try:
                 end = await self._run_once()
             except (OSError, EOFError):
-                reason = f"the draft {self._name} has stopped, or does not answer; it may lack memory"
-                end = DraftDescription(model=self._name, state="failed", error=reason)
+                reason = f"the draft {self.name} has stopped, or does not answer; it may lack memory"
+                end = DraftDescription(model=self.name, state="failed", error=reason)
             log.info("%s", end.error)
             self._announce(end)
             if end.state == "refused":
+                self.refusal = end.error
                 return
             if time.monotonic() - began > LAST_RETRY_SECONDS:
                 self._retry_seconds = FIRST_RETRY_SECONDS
@@ -91,7 +96,7 @@ class DraftKeeper:
                 while not (said := DraftDescription.model_validate_json(await _receive(reader))).error:
                     self._announce(said)
                     if said.state == "ready":
-                        log.info("the draft %s is ready", self._name)
+                        log.info("the draft %s is ready", self.name)
                         await self._guess_with(said, reader, writer)
                 return said
             finally:
@@ -107,7 +112,7 @@ class DraftKeeper:
         def send(call: din_pb2.Step, seconds: float) -> None:
             nonlocal sent_at
             sent_at = time.monotonic()
-            writer.write(framed(call.SerializeToString()))
+            line.send(din_pb2.DraftCall(step=call))
             timers.append(loop.call_later(PATIENCE * seconds + PATIENCE_SECONDS, stop_waiting))
             timers.append(loop.call_later(HUNG_SECONDS, writer.transport.abort))
 
@@ -119,18 +124,25 @@ class DraftKeeper:
             while timers:
                 timers.pop().cancel()
 
+        profile = PROFILE.validate_json(await _receive(reader))
         pool = PagePool(said.kv_pages, said.kv_pages if self._terms.keeps_prefixes else 0)
-        small = Replica(self._name, "", LayerRange(0, 0), CHUNK_TOKENS, pool)
+        small = Replica(self.name, "", LayerRange(0, 0), CHUNK_TOKENS, pool)
         engine.batcher.guessing.speculator = drafter = Drafter(engine.batcher, small, said.context, send)
         engine.batcher.hooks.scheduling.append(drafter.review)
         engine.on_result.append(drafter.observe)
+        self.line = line = Line(writer, profile, small, drafter.adapters)
         try:
+            self.on_ready()
             while True:
-                result = din_pb2.Result.FromString(await _receive(reader))
+                if (reply := din_pb2.DraftReply.FromString(await _receive(reader))).id:
+                    line.hear(reply)
+                    continue
                 stop_timers()
-                drafter.answered(result, time.monotonic() - sent_at)
+                drafter.answered(reply.result, time.monotonic() - sent_at)
                 engine.wake()
         finally:
+            self.line = None
+            line.close()
             stop_timers()
             stop_waiting()
             engine.batcher.guessing.speculator = Speculator()
