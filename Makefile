@@ -83,6 +83,7 @@ bench: setup $(VALKEY)
 	$(BIN)/python -m benchmarks.adapters
 	$(BIN)/python -m benchmarks.tuning
 	$(BIN)/python -m benchmarks.learning
+	$(BIN)/python -m benchmarks.draft_learning
 	$(BIN)/python -m benchmarks.soak
 	$(BIN)/din bench parallel
 	$(BIN)/din bench overhead

@@ -30,10 +30,10 @@ def gain(trials, measure, window) -> str:
     return f"{100 * fmean(each.quality - each.at_random for each in points):.1f}"
 
 
-def serving(size: str, *options: str) -> Din:
+def serving(size: str, *options: str, memory: str = "2Gi") -> Din:
     """Two servers share the cores, so a thread that spins for its fellow would hold up the other's."""
     model, patient = f"HuggingFaceTB/SmolLM2-{size}-Instruct", {"OMP_WAIT_POLICY": "PASSIVE"}
-    return Din("serve", model, "--port=0", "--stages=1", "--memory=2Gi", *options, environment=patient)
+    return Din("serve", model, "--port=0", "--stages=1", f"--memory={memory}", *options, environment=patient)
 
 
 if __name__ == "__main__":
