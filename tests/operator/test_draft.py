@@ -4,6 +4,7 @@ import pytest
 
 from din.spec.quantity import GIB, parse_memory
 from din.transport.drafts import DraftDescription
+from tests.operator.test_adapters import add_claim, storage
 from tests.operator.world import PROFILE, World, option, secret
 
 SMALL = {"id": "org/small"}
@@ -79,9 +80,8 @@ def test_the_network_serves_whatever_becomes_of_its_draft(state, error, reason):
 
 
 def test_a_draft_that_learns_requests_more_and_takes_its_learning_along_if_it_is_refused():
-    storage = {"persistentVolumeClaim": {"claimName": "store"}}
-    world = World(draft={"model": SMALL | {"tokenSecret": {"name": "hub"}}}, learning={}, storage=storage)
-    world.settle()
+    world = World(draft={"model": SMALL | {"tokenSecret": {"name": "hub"}}}, learning={}, storage=storage())
+    add_claim(world)
     assert "learning" not in json.loads(option(world.schedulers[0], "settings"))
     before = parse_memory(container_of(world)["resources"]["requests"]["memory"])
     world.put(secret("hub", {"token": b"hf_abc"}))

@@ -96,7 +96,7 @@ class Line:
 
     @contextmanager
     def _listening(self) -> Iterator[tuple[int, asyncio.Queue[DraftReply]]]:
-        self._replies[id := next(self._ids)] = replies = asyncio.Queue()
+        self._replies[id := next(self._ids)] = replies = asyncio.Queue[DraftReply]()
         if self._is_closed:
             replies.shutdown()
         try:
