@@ -174,3 +174,19 @@ def test_a_course_wakes_the_network_gives_way_and_leaves_nothing(checkpoint, hol
         course.cancel()
         eventually(lambda: trainer() is None and not executor._attendance._thread.is_alive())
         eventually(lambda: wanted() == 0)
+
+
+def test_a_course_goes_round_a_link_that_stays_broken(checkpoint, undisturbed, tmp_path, monkeypatch):
+    first, send = [], Relays.send
+
+    def faulty(relays, address, parcel, *rest):
+        if parcel.step.HasField("exercise"):
+            first.append(address)
+            if address == first[0]:
+                return relays._on_broken(address)
+        return send(relays, address, parcel, *rest)
+
+    monkeypatch.setattr(Relays, "send", faulty)
+    with Network(checkpoint(), stages=2) as network:
+        network.add("other", 2, 3)
+        assert_alike(weights_in(tune(network, tmp_path).result(120)), undisturbed)

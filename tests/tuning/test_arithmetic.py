@@ -1,5 +1,8 @@
 """Stages that train together compute what PEFT computes in one process."""
 
+import errno
+from itertools import count
+
 import pytest
 
 from din import machine
@@ -7,6 +10,9 @@ from din.errors import DinError
 from din.execution.model import open_model
 from din.execution.tuning import frozen, room
 from din.execution.tuning.layer_state import LayerState
+from din.execution.tuning.trainer import Trainer
+from din.scheduling.tuning import teacher
+from din.scheduling.tuning.checkpoints import Checkpoints
 from din.scheduling.tuning.course import Recipe
 from din.spec.choices import DType
 from tests.support.models import VOCABULARY, load_reference, save_checkpoint
@@ -81,3 +87,33 @@ def test_it_takes_no_memory_that_is_not_free(course, spare, said, tmp_path, monk
     monkeypatch.setattr(machine, "spare_memory", lambda: source.profile.working_bytes + spare)
     with pytest.raises(DinError, match=f"layers 0-3 cannot be trained: .* free beside serving; {said}"):
         train_locally(source, 1, examples, recipe, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("owner", "method", "fault", "lasts"),
+    [
+        (Trainer, "gradient_squares", DinError("no memory"), False),
+        (Checkpoints, "commit", OSError(errno.EIO, "no disk"), False),
+        (Trainer, "gradient_squares", DinError("no memory"), True),
+    ],
+)
+def test_after_a_checkpoint_only_a_lasting_fault_ends_a_course(
+    course, owner, method, fault, lasts, tmp_path, monkeypatch
+):
+    source, examples, recipe, wanted = course
+    calls, original = count(), getattr(owner, method)
+
+    def faulty(*args):
+        if next(calls) in {1, 2, 3}:
+            raise fault
+        return original(*args)
+
+    monkeypatch.setattr(owner, method, faulty)
+    settings = {"CHECKPOINT_SECONDS": 0, "CHECKPOINT_SHARE": float("inf"), "PAUSE_SECONDS": 0}
+    for name, value in (settings | {"FRUITLESS_SITTINGS": 2}).items():
+        monkeypatch.setattr(teacher, name, value)
+    if lasts:
+        monkeypatch.setattr(teacher, "PATIENCE_SECONDS", 0)
+        with pytest.raises(DinError, match=r"keeps being interrupted.* no memory"):
+            train_locally(source, 1, examples, recipe, tmp_path)
+    assert_alike(weights_in(train_locally(source, 1, examples, recipe, tmp_path)[1]), wanted.weights)

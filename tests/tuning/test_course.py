@@ -4,19 +4,23 @@ import json
 from types import SimpleNamespace
 
 import pytest
+import safetensors.torch
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from din.errors import DinError
 from din.execution.tuning import breath
+from din.execution.tuning.attention import Spans, packed_attention
 from din.scheduling.tuning.checkpoints import Checkpoints
 from din.scheduling.tuning.course import Course, Example, Recipe
 from din.scheduling.tuning.exercises import MOST_TOKENS, cut
 from din.transport.din_pb2 import Part
+from din.transport.peft import tensor_name
 from din.transport.steps import PIECE_BYTES
-from tests.support.tuning import STEM, random_examples
+from tests.support.tuning import STEM, random_examples, weights_in
 
-PROFILE = SimpleNamespace(fingerprint="one", context=400, vocabulary=301)
+PROFILE = SimpleNamespace(layer_count=4, hidden_size=8, context=400, vocabulary=301)
 
 
 @settings(max_examples=25)
@@ -71,6 +75,9 @@ def test_only_a_whole_checkpoint_of_the_same_course_is_resumed(tmp_path):
     pieces = [part.piece for part in resumed.pieces(0)]
     assert (b"".join(pieces), max(map(len, pieces)), pieces[-1]) == (data, PIECE_BYTES, b"")
 
+    tomorrows = [Example([9, *tokens], answers) for tokens, answers in random_examples(2)]
+    assert Checkpoints(tmp_path, Course(tomorrows, Recipe(), PROFILE)).updates == 2
+
     record = tmp_path / "checkpoint-2" / "course.json"
     original = record.read_text()
     record.write_text(json.dumps({"format": 2}))
@@ -78,6 +85,34 @@ def test_only_a_whole_checkpoint_of_the_same_course_is_resumed(tmp_path):
         Checkpoints(tmp_path, course)
     record.write_text(original)
     assert Checkpoints(tmp_path, Course(random_examples(3), Recipe(), PROFILE)).updates == 0
+
+
+def test_a_layers_file_has_no_say_in_another_layer(tmp_path):
+    checkpoints = Checkpoints(tmp_path, Course(random_examples(2), Recipe(), PROFILE))
+    draft, names = (
+        checkpoints.draft(),
+        [tensor_name(f"model.layers.{layer}.up_proj", "A") for layer in (0, 1)],
+    )
+    for layer in (0, 1):
+        data = safetensors.torch.save({name: torch.tensor([layer]) for name in names})
+        checkpoints.add(draft, Part(layer=layer, piece=data))
+    checkpoints.commit(draft, 1)
+    assert weights_in(checkpoints.export("model")) == dict(zip(names, (0, 1), strict=True))
+
+
+def test_a_common_beginning_is_kept_once_for_the_gradient():
+    batch = [Example([5] * 300 + [first] * 4, [range(302, 304)]) for first in range(6, 38)]
+    [(text, _)], kept = cut(batch, 1, 0, 1), {}
+    query, key, value = (torch.zeros(1, 1, len(text.tokens), 8, requires_grad=True) for _ in range(3))
+
+    def keep(tensor):
+        if tensor.shape[-1] == 8:
+            kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor
+
+    with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
+        output, _ = packed_attention(None, query, key, value, None, din=Spans(text.exercise, 0))
+    assert sum(kept.values()) == 4 * output.nbytes
 
 
 @pytest.mark.parametrize("share", [1, 0.1, 0.02])

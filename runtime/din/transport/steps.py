@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from din.transport.din_pb2 import Frame, Step
+from din.transport.din_pb2 import Frame, Part, Step
 
 PAGE_TOKENS = 32
 MAX_STEP_TOKENS = 2048
@@ -98,3 +98,9 @@ def from_frames(frames: Iterable[Frame], width: int) -> Iterator[Parcel]:
             step = None
     if step is not None:
         raise BadFrame("the stream ended within a step")
+
+
+def parts_of(layer: int, data: bytes) -> list[Part]:
+    """A layer's checkpoint. An empty piece ends it."""
+    starts = [*range(0, len(data), PIECE_BYTES), len(data)]
+    return [Part(layer=layer, piece=data[start : start + PIECE_BYTES]) for start in starts]

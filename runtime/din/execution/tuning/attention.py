@@ -35,12 +35,21 @@ def packed_attention(
     scale = query.shape[-1] ** -0.5 if scaling is None else float(scaling)
     if not query.is_cpu or softcap:  # a GPU's frugal kernel for float32 knows no groups
         key, value = (each.repeat_interleave(query.shape[1] // each.shape[1], dim=1) for each in (key, value))
-    queries, *wholes = (list(each.split(list(din.exercise.counts), dim=2)) for each in (query, key, value))
-    for each in wholes if din.exercise.has_stem else ():
-        each[1:] = [torch.cat([each[0], own], dim=2) for own in each[1:]]
-    examples = zip(queries, *wholes, strict=True)
-    mixed = [_attend(q, k, v, scale, din.window, softcap).transpose(1, 2) for q, k, v in examples]
-    return torch.cat(mixed, dim=1), None
+    counts, window = list(din.exercise.counts), din.window
+    alone = counts[:1] if din.exercise.has_stem else counts
+    mixed, start = [], sum(alone)
+    for q, k, v in zip(
+        *(each[:, :, :start].split(alone, dim=2) for each in (query, key, value)), strict=True
+    ):
+        needs_mask = softcap or 0 < window < q.shape[2]
+        seen = _seen(torch.arange(q.shape[2], device=q.device), 0, window) if needs_mask else None
+        mixed.append(_attend(q, k, v, seen, scale, softcap))
+    if din.exercise.has_stem:  # all at once, or autograd would keep a copy of the stem for each example
+        owners = torch.repeat_interleave(torch.tensor(counts)).to(query.device)
+        seen = _seen(positions(din.exercise).to(query.device), start, window)
+        seen[:, start:] &= owners[start:, None] == owners[start:]
+        mixed.append(_attend(query[:, :, start:], key, value, seen, scale, softcap))
+    return torch.cat([each.transpose(1, 2) for each in mixed], dim=1), None
 
 
 def positions(exercise: Exercise) -> Tensor:
@@ -50,17 +59,18 @@ def positions(exercise: Exercise) -> Tensor:
     )
 
 
+def _seen(places: Tensor, start: int, window: int) -> Tensor:
+    """For each token from `start` on, those whose positions it can see."""
+    own = places[start:, None]
+    return (places <= own) & (places > own - (window or len(places)))
+
+
 def _attend(
-    query: Tensor, key: Tensor, value: Tensor, scale: float, window: int, cap: float | None
+    query: Tensor, key: Tensor, value: Tensor, seen: Tensor | None, scale: float, cap: float | None
 ) -> Tensor:
-    """The queries are those of the last tokens."""
-    rows, tokens, seen = query.shape[2], key.shape[2], None
-    if cap or rows < tokens or 0 < window < tokens:
-        seen = torch.ones(rows, tokens, dtype=torch.bool, device=query.device).tril_(tokens - rows)
-        seen.triu_(tokens - rows + 1 - (window or tokens))
-        if cap:
-            scores = (query @ key.mT * (scale / cap)).tanh() * cap
-            return scores.masked_fill(~seen, -torch.inf).softmax(dim=-1) @ value
+    if cap and seen is not None:
+        scores = (query @ key.mT * (scale / cap)).tanh() * cap
+        return scores.masked_fill(~seen, -torch.inf).softmax(dim=-1) @ value
     return scaled_dot_product_attention(
         query, key, value, seen, is_causal=seen is None, scale=scale, enable_gqa=query.is_cpu
     )

@@ -17,7 +17,7 @@ from din.execution.tuning.breath import Breath, Stopped
 from din.execution.tuning.trainer import Tape, Trainer
 from din.spec.layers import LayerRange
 from din.transport.din_pb2 import Exercise, Labels, Lesson, Marks, Note, Part, Setup, Step
-from din.transport.steps import PIECE_BYTES, Parcel
+from din.transport.steps import Parcel, parts_of
 
 
 class Links(Protocol):
@@ -151,9 +151,8 @@ class Sitting:
 
     def _save(self) -> None:
         for layer, state in self._trainer.states.items():
-            data = state.save()
-            for start in [*range(0, len(data), PIECE_BYTES), len(data)]:
-                self._links.tell(Note(part=Part(layer=layer, piece=data[start : start + PIECE_BYTES])))
+            for part in parts_of(layer, state.save()):
+                self._links.tell(Note(part=part))
             self._breathe()
 
     def _restore(self, part: Part) -> None:

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -13,7 +14,7 @@ from din.scheduling.tuning.course import Course
 from din.state.durable import UNFINISHED, put_in_place
 from din.transport.din_pb2 import Part
 from din.transport.peft import CONFIG_FILE, WEIGHTS_FILE, path_of
-from din.transport.steps import PIECE_BYTES
+from din.transport.steps import parts_of
 
 FORMAT = 1
 PREFIX = "checkpoint-"
@@ -33,16 +34,14 @@ class Checkpoints:
             record = json.loads(path.read_bytes())
             if record["format"] > FORMAT:
                 raise DinError(f"{path} has format {record['format']}, from a newer version of DIN")
-            if record["course"] == course.digest:
+            if record["course"] == course.identity:
                 self.updates = max(self.updates, record["updates"])
             else:
                 log.warning("%s is dropped: it is of another model, recipe or data", path.parent)
         self._tidy()
 
     def pieces(self, layer: int) -> list[Part]:
-        data = _layer_file(self._latest, layer).read_bytes()
-        starts = [*range(0, len(data), PIECE_BYTES), len(data)]
-        return [Part(layer=layer, piece=data[start : start + PIECE_BYTES]) for start in starts]
+        return parts_of(layer, _layer_file(self._latest, layer).read_bytes())
 
     def draft(self) -> Path:
         self._tidy()
@@ -53,7 +52,7 @@ class Checkpoints:
             file.write(part.piece)
 
     def commit(self, draft: Path, updates: int) -> None:
-        record = {"format": FORMAT, "course": self._course.digest, "updates": updates}
+        record = {"format": FORMAT, "course": self._course.identity, "updates": updates}
         (draft / RECORD).write_text(json.dumps(record))
         put_in_place(draft, self._folder / f"{PREFIX}{updates}")
         self.updates = updates
@@ -94,13 +93,18 @@ class Checkpoints:
             data = memoryview(path.read_bytes())
             body = LENGTH_BYTES + int.from_bytes(data[:LENGTH_BYTES], "little")
             for name, entry in json.loads(bytes(data[LENGTH_BYTES:body])).items():
-                if path_of(name):
+                if path == _layer_file(self._latest, _layer_of(name)):
                     yield name, entry, data[body:][slice(*entry["data_offsets"])]
 
     def _tidy(self) -> None:
         for path in {*self._folder.glob(f"{PREFIX}*"), *self._folder.glob(f"{UNFINISHED}{PREFIX}*")}:
             if path != self._latest:
                 shutil.rmtree(path, ignore_errors=True)
+
+
+def _layer_of(tensor: str) -> int:
+    """-1 for the optimizer's."""
+    return int(found[1]) if (found := re.search(r"\.(\d+)\.", f".{path_of(tensor)}")) else -1
 
 
 def _layer_file(folder: Path, layer: int) -> Path:

@@ -1,8 +1,6 @@
 """What an adapter is trained on, and how. Each update's examples follow from the seed and its number."""
 
-import hashlib
 import random
-from array import array
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -57,12 +55,12 @@ class Course:
         self._examples = examples
         self._epoch_updates = -(-len(examples) // recipe.batch_size)
         self.updates = recipe.epochs * self._epoch_updates
-        digest = hashlib.sha256(f"{profile.fingerprint} {recipe.model_dump_json()}".encode())
+        # Not the tokens, since a chat template may write today's date, nor the dtype in which it is served.
+        sizes = [len(examples), profile.layer_count, profile.hidden_size, profile.vocabulary]
+        self.identity = {"sizes": sizes, "recipe": recipe.model_dump()}
         for number, example in enumerate(examples, 1):
             if fault := _fault(example, profile):
                 raise DinError(f"example {number} {fault}")
-            digest.update(array("q", example.tokens).tobytes() + repr(list(example.answers)).encode())
-        self.digest = digest.hexdigest()
 
     def batch(self, update: int) -> list[Example]:
         epoch, place = divmod(update - 1, self._epoch_updates)

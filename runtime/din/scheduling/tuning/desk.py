@@ -15,20 +15,24 @@ class Interrupted(Exception):
     """The course can go on from its last checkpoint."""
 
 
+class StageFails(DinError):
+    """It may pass, as a lack of memory or a failed download does."""
+
+
 @dataclass(eq=False)
 class Desk:
     layers: LayerRange
     address: str = ""  # at which its neighbours reach it
     lessons: asyncio.Queue[Lesson] = field(default_factory=lambda: asyncio.Queue(QUEUED))
     answers: asyncio.Queue[Note] = field(default_factory=lambda: asyncio.Queue(QUEUED))
-    trouble: Interrupted | DinError | None = None
+    trouble: Interrupted | StageFails | None = None
     heard_at: float = field(default_factory=time.monotonic)
 
     async def hear(self, note: Note) -> None:
         self.heard_at = time.monotonic()
         match note.WhichOneof("kind"):
             case "failure":
-                self.trouble = DinError(f"layers {self.layers} cannot be trained: {note.failure}")
+                self.trouble = StageFails(f"layers {self.layers} cannot be trained: {note.failure}")
             case "interruption":
                 self.interrupt(note.interruption)
             case "ready" | "marks" | "part":

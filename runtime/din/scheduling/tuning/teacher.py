@@ -6,14 +6,14 @@ import math
 import secrets
 import time
 from collections.abc import Callable, Sequence
-from contextlib import AbstractAsyncContextManager
+from contextlib import AbstractAsyncContextManager, suppress
 from pathlib import Path
 from typing import Any
 
 from din.errors import DinError
 from din.scheduling.tuning.checkpoints import Checkpoints
 from din.scheduling.tuning.course import MAX_GRADIENT_NORM, Course, Update
-from din.scheduling.tuning.desk import Desk, Interrupted
+from din.scheduling.tuning.desk import Desk, Interrupted, StageFails
 from din.scheduling.tuning.exercises import cut
 from din.transport.din_pb2 import Adjustment, Lesson, Setup
 
@@ -21,8 +21,10 @@ CHECKPOINT_SECONDS = 15.0
 CHECKPOINT_SHARE = 0.05  # of the time, at the most
 WATCH_SECONDS = 0.1
 SILENCE_SECONDS = 60.0  # of all stages at once; longer with each sitting that gets no further
-FRUITLESS_SITTINGS = 10
-PAUSE_SECONDS = 0.1  # doubled by each of those
+FRUITLESS_SITTINGS = 10  # in a row, with no new checkpoint
+PATIENCE_SECONDS = 3600.0  # before a course that has a checkpoint is given up
+PAUSE_SECONDS = 0.1  # doubled by each fruitless sitting
+LONGEST_PAUSE_SECONDS = 30.0
 
 # Waits for stages that join up from the first layer to the last. They forget the course when it is left.
 Seating = Callable[[], AbstractAsyncContextManager[Sequence[Desk]]]
@@ -31,13 +33,20 @@ log = logging.getLogger(__name__)
 
 
 async def teach(
-    course: Course, seat: Seating, folder: Path, model: str, on_update: Callable[[Update], None]
+    course: Course,
+    seat: Seating,
+    folder: Path,
+    model: str,
+    on_update: Callable[[Update], None],
+    on_setback: Callable[[str], None] = lambda _: None,
 ) -> Path:
-    """Resumes from the checkpoint in `folder`, and returns the PEFT folder within it."""
+    """Resumes from the checkpoint in `folder`, and returns the PEFT folder within it.
+
+    The callbacks run in a thread, one at a time, so they may write to a disk.
+    """
     try:
         checkpoints = await asyncio.to_thread(Checkpoints, folder, course)
-        await _Teacher(course, checkpoints, on_update).finish(seat)
-        return await asyncio.to_thread(checkpoints.export, model)
+        return await _Teacher(course, checkpoints, on_update).finish(seat, model, on_setback)
     except OSError as error:
         raise DinError(f"cannot keep checkpoints in {folder}: {error.strerror or error}") from None
 
@@ -45,21 +54,28 @@ async def teach(
 class _Teacher:
     def __init__(self, course: Course, checkpoints: Checkpoints, on_update: Callable[[Update], None]) -> None:
         self._course, self._checkpoints, self._on_update = course, checkpoints, on_update
-        self._furthest = 0
-        self._fruitless = 0
+        self._setbacks: list[float] = []  # the time of each since the last checkpoint
         self._disk: asyncio.Future[Any] | None = None
 
-    async def finish(self, seat: Seating) -> None:
-        while self._checkpoints.updates < self._course.updates:
+    async def finish(self, seat: Seating, model: str, on_setback: Callable[[str], None]) -> Path:
+        while True:
             try:
-                async with seat() as desks:
-                    await self._supervise(desks)
-            except Interrupted as reason:
-                self._fruitless += 1
-                if self._fruitless >= FRUITLESS_SITTINGS:
-                    raise DinError(f"training keeps being interrupted, last by {reason}") from None
-                log.warning("training goes back to update %d: %s", self._checkpoints.updates, reason)
-                await asyncio.sleep(PAUSE_SECONDS * 2**self._fruitless)
+                if self._checkpoints.updates < self._course.updates:
+                    async with seat() as desks:
+                        await self._supervise(desks)
+                return await asyncio.to_thread(self._checkpoints.export, model)
+            except (Interrupted, StageFails, OSError) as error:
+                if not (self._checkpoints.updates or isinstance(error, Interrupted)):
+                    raise  # nothing is lost, and it is likely to last
+                reason = f"the storage fails: {error.strerror}" if isinstance(error, OSError) else str(error)
+            self._setbacks.append(now := time.monotonic())
+            patience = PATIENCE_SECONDS if self._checkpoints.updates else 0
+            if len(self._setbacks) >= FRUITLESS_SITTINGS and now - self._setbacks[0] >= patience:
+                raise DinError(f"training keeps being interrupted; the last time, {reason}")
+            log.warning("training goes back to update %d: %s", self._checkpoints.updates, reason)
+            with suppress(OSError):
+                await asyncio.to_thread(on_setback, f"Back to step {self._checkpoints.updates}: {reason}")
+            await asyncio.sleep(min(PAUSE_SECONDS * 2 ** len(self._setbacks), LONGEST_PAUSE_SECONDS))
 
     async def _supervise(self, desks: Sequence[Desk]) -> None:
         sitting = asyncio.create_task(self._sit(desks))
@@ -67,7 +83,7 @@ class _Teacher:
             while (await asyncio.wait([sitting], timeout=WATCH_SECONDS))[1]:
                 if troubles := [desk.trouble for desk in desks if desk.trouble]:
                     raise max(troubles, key=lambda each: isinstance(each, DinError))
-                patience = SILENCE_SECONDS * (1 + self._fruitless)
+                patience = SILENCE_SECONDS * (1 + len(self._setbacks))
                 if time.monotonic() - max(desk.heard_at for desk in desks) > patience:
                     raise Interrupted(f"no stage has done anything for {patience:.0f} s")
             sitting.result()
@@ -93,15 +109,13 @@ class _Teacher:
         due = time.monotonic() + CHECKPOINT_SECONDS
         for number in range(done + 1, self._course.updates + 1):
             update = await self._update(desks, sitting, number)
-            if number > self._furthest:
-                self._furthest, self._fruitless = number, 0
-            self._on_update(update)  # first, so that no checkpoint has an update that nobody was told of
+            await self._on_disk(self._on_update, update)  # first, so that no checkpoint is ahead of it
             if (began := time.monotonic()) >= due or number == self._course.updates:
                 await self._save(desks, number)
                 due = began + max(CHECKPOINT_SECONDS, (time.monotonic() - began) / CHECKPOINT_SHARE)
 
     async def _update(self, desks: Sequence[Desk], sitting: int, number: int) -> Update:
-        batch = self._course.batch(number)
+        batch = await asyncio.to_thread(self._course.batch, number)
         for text, labels in await asyncio.to_thread(cut, batch, len(desks), sitting, number):
             await desks[0].lessons.put(Lesson(text=text))
             await desks[-1].lessons.put(Lesson(labels=labels))
@@ -127,6 +141,7 @@ class _Teacher:
                     part.layer = layer  # a stage has no say in another's layers
                     await self._on_disk(self._checkpoints.add, draft, part)
         await self._on_disk(self._checkpoints.commit, draft, updates)
+        self._setbacks.clear()
 
     async def _on_disk[**P, T](self, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
         self._disk = doing = asyncio.ensure_future(asyncio.to_thread(work, *args, **kwargs))

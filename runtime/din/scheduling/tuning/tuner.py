@@ -3,6 +3,7 @@
 import asyncio
 import secrets
 import time
+from collections import Counter
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from itertools import pairwise
@@ -42,22 +43,26 @@ class Tuner:
         self._profile, self._batcher, self._links, self._send = profile, engine.batcher, links, send
         self._turn = asyncio.Lock()
         self._summoned: dict[int, Desk] = {}  # by ticket
+        self._sittings = Counter[Replica]()  # of this course; each one broke, so others are tried next
         self._arrival = asyncio.Event()
         engine.on_submit.append(lambda _: self._arrival.set())
 
     async def tune(
-        self, examples: Sequence[Example], recipe: Recipe, folder: Path, on_update: Callable[[Update], None]
+        self,
+        examples: Sequence[Example],
+        recipe: Recipe,
+        folder: Path,
+        on_update: Callable[[Update], None],
+        on_setback: Callable[[str], None] = lambda _: None,
     ) -> Path:
-        """Resumes from the checkpoint in `folder`, and returns the PEFT folder within it.
-
-        It waits for executors for as long as it takes. DinError says why it cannot be done.
-        """
+        """As `teach`. It waits for executors for as long as it takes. DinError says why it cannot be done."""
         self.courses += 1
         try:
             self.on_course()
             async with self._turn:
                 course = await asyncio.to_thread(Course, examples, recipe, self._profile)
-                return await teach(course, self._seat, folder, self.model, on_update)
+                self._sittings.clear()
+                return await teach(course, self._seat, folder, self.model, on_update, on_setback)
         finally:
             self.courses -= 1
 
@@ -69,6 +74,7 @@ class Tuner:
     async def _seat(self) -> AsyncIterator[Sequence[Desk]]:
         while not (route := self._route()):
             await asyncio.sleep(LOOK_SECONDS)
+        self._sittings.update(route)
         desks = {replica: Desk(replica.layers, replica.address) for replica in route}
         for replica, desk in desks.items():
             self._summoned[ticket := secrets.randbits(64)] = desk
@@ -86,7 +92,7 @@ class Tuner:
         return cheapest_route(
             (replica for replica in self._batcher.replicas if not replica.draining),
             self._profile.layer_count,
-            lambda replica: 1 + AVOIDED_COST * replica.avoided,
+            lambda replica: 1 + self._sittings[replica] + AVOIDED_COST * replica.avoided,
             lambda one, other: CROSSING_COST * bool(one and other and one.site != other.site),
         )
 
