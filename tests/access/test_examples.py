@@ -102,6 +102,32 @@ def test_calls_are_learned_as_serving_reads_them_and_their_results_are_not(spell
     assert learned(speller(template), messages[:2], [TOOL]) == [call]
 
 
+def test_a_call_is_learned_whole_where_turns_end_with_no_stop_token(speller):
+    tokenizer = speller(TAGGED.replace("<|end|>", "<|im_end|>"))
+    result = {"role": "tool", "tool_call_id": "1", "content": "2"}
+    messages = [user("Sum?"), assistant(None, tool_calls=[CALL]), result, assistant(None, tool_calls=[CALL])]
+    call = Chat(tokenizer).syntax.write("add", {"a": 1})
+    assert learned(tokenizer, messages, [TOOL]) == [call, f"{call}<|end|>"]
+    with pytest.raises(ApiError, match="where a tool call ends"):
+        to_example(messages, [TOOL], speller(TAGGED.replace("<|end|>", "\n")))
+
+
+@pytest.mark.parametrize(
+    ("opening", "answer", "right"),
+    [
+        ("<think>\n", assistant("<think>\nSo<|end|>\n</think>\n4"), "So<|end|>\n</think>\n4"),
+        ("<think>\n", assistant("4", reasoning_content="So"), "So\n</think>4"),
+        ("<think>\n", assistant("4"), "\n</think>4"),
+        ("", assistant("<think>So</think>4"), "<think>\nSo\n</think>4"),
+        ("", assistant("4"), "4"),
+    ],
+)
+def test_reasoning_is_learned_though_the_template_drops_it(speller, opening, answer, right):
+    template = PLAIN.replace("message.content", "message.content.split('</think>')[-1]")
+    tokenizer = speller(template.replace("assistant\n", f"assistant\n{opening}"))
+    assert learned(tokenizer, [user("2 + 2?"), answer]) == [f"{right}<|end|>"]
+
+
 def test_a_stop_token_is_added_where_the_template_writes_none(checkpoint):
     tokenizer = Tokenizer("x", checkpoint())
     messages = [user("t10"), assistant("t11 t12"), user("t13"), assistant("t14")]

@@ -157,6 +157,21 @@ def test_files(network):
         client.files.content(first.id)
 
 
+def test_files_are_deleted_while_they_are_listed(network):
+    for _ in range(3):
+        upload(network)
+    for file in network.client.files.list(purpose="fine-tune", limit=2):
+        network.client.files.delete(file.id)
+    assert not uploads(network)
+
+
+def test_a_validation_example_beyond_the_kv_cache_holds_up_no_job(network, monkeypatch):
+    monkeypatch.setattr(network.scheduler.service.network.engine.batcher, "longest", 7)
+    job = finished(network, create(network, "unscored", validation_file=upload(network)))
+    [warning] = (each for each in network.client.fine_tuning.jobs.list_events(job.id) if each.level == "warn")
+    assert (job.status, "8 tokens, and the KV cache holds 7" in warning.message) == ("succeeded", True)
+
+
 def test_bad_uploads_leave_nothing(network, monkeypatch):
     create_file, expiry = network.client.files.create, {"anchor": "created_at", "seconds": 3600}
     monkeypatch.setattr(files, "MAX_FILE_BYTES", 2**20)
@@ -290,6 +305,18 @@ def test_a_killed_scheduler_resumes_the_job(network, kill_at, moment):
     assert steps(network, job) == [1, 2, 3, 4]
     assert version(network, "resumed") == right
     assert not leftovers(network)
+
+
+def test_a_job_whose_events_cannot_be_written_holds_up_no_other(network, kill_at):
+    kept, revive = kill_at(1)
+    job = finished(network, create(network, "damaged"))
+    (events := next(kept.rglob(f"{job.id}/events.jsonl"))).unlink()
+    events.mkdir()
+    revive()
+    assert finished(network, create(network, "sound")).status == "succeeded"
+    with pytest.raises(openai.ConflictError, match="events that cannot be written"):
+        network.client.with_options(max_retries=0).fine_tuning.jobs.retrieve(job.id)
+    shutil.rmtree(next(network.storage.rglob(job.id)))
 
 
 def test_an_old_job_leaves_a_newer_adapter(network, kill_at):

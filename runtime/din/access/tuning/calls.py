@@ -57,9 +57,11 @@ async def _upload(office: Office, request: Request) -> Json:
 
 async def _list_files(office: Office, request: Request) -> Json:
     page = _asked(FilePage, dict(request.query_params))
-    files = [each for each in office.files.newest_first() if page.purpose in (None, each.purpose)]
-    files = files[:: -1 if page.order == "asc" else 1]
-    return _page(page, [each.id for each in files].index, files, lambda file: file.card())
+    files = {each.id: each for each in office.files.newest_first() if page.purpose in (None, each.purpose)}
+    times = office.files.times | {id: file.created_at for id, file in files.items()}
+    ids = sorted(times, key=times.__getitem__, reverse=page.order != "asc")
+    ids = [id for id in ids if id in files or id == page.after]
+    return _page(page, ids.index, ids, lambda id: files[id].card())
 
 
 async def _show_file(office: Office, request: Request) -> Json:

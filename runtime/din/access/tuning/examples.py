@@ -14,6 +14,8 @@ from din.access.tokenizer import Tokenizer
 from din.access.tuning.turns import TurnFinder
 from din.scheduling.tuning.course import Example
 
+THINK, THOUGHT = "<think>", "</think>"
+
 _finder = lru_cache(maxsize=4)(TurnFinder)
 
 
@@ -81,11 +83,11 @@ def of_lesson(lesson: Lesson, tokenizer: Tokenizer) -> Example:
     joint, ends = tokenizer.encode_with_ends(whole.text)
     [places_of_answer] = _as_tokens([span], joint, ends, tokenizer)
     answer = joint[places_of_answer.start : places_of_answer.stop]
-    if (
-        follows and joint[: len(tokens)] != tokens
-    ):  # one token has both the prompt's end and the answer's start
-        text = whole.text[span.start : ends[places_of_answer.stop - 1]]
-        answer = tokenizer.encode(text, add_special_tokens=False)
+    text = whole.text[span.start : ends[places_of_answer.stop - 1]]
+    lost = "" if THOUGHT in text else _reasoning(lesson.messages[last], prompt.text, tokenizer)
+    # One token may have both the prompt's end and the answer's start.
+    if lost or (follows and joint[: len(tokens)] != tokens):
+        answer = tokenizer.encode(lost + text, add_special_tokens=False)
     return _ended(tokens, earlier, answer, tokenizer)
 
 
@@ -95,6 +97,18 @@ def of_completion(prompt: str, completion: str, tokenizer: Tokenizer) -> Example
     follows = joint[: len(tokens)] == tokens
     answer = joint[len(tokens) :] if follows else tokenizer.encode(completion, add_special_tokens=False)
     return _ended(tokens, [], answer, tokenizer)
+
+
+def _reasoning(answer: Message, prompt: str, tokenizer: Tokenizer) -> str:
+    """What the model must write first, though a template such as DeepSeek-R1's takes it out of every turn."""
+    thought = (answer.content or "").rpartition(THOUGHT)[0].strip().removeprefix(THINK).strip()
+    if prompt.rstrip().endswith(THINK):
+        opening, thought = "", thought or answer.reasoning_content or ""
+    elif thought:
+        opening = f"{THINK}\n"
+    else:
+        return ""
+    return f"{opening}{tokenizer.literal.render(str, thought)}\n{THOUGHT}"
 
 
 def _as_tokens(

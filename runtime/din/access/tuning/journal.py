@@ -1,6 +1,5 @@
-"""A job's events, a line of JSON each. Its loss curve is among them."""
+"""A job's events, a line of JSON each. Its loss curve is among them. All of this blocks."""
 
-import asyncio
 import csv
 import os
 import time
@@ -29,7 +28,6 @@ def event_card(job: str, place: int, line: bytes) -> Json:
 
 class Journal:
     def __init__(self, path: Path) -> None:
-        """Reads what there is, so it is not for the event loop."""
         path.touch()
         self.lines: list[bytes] = []
         self.step = self.tokens = 0
@@ -37,7 +35,6 @@ class Journal:
         self.expected_end: int | None = None
         self._path = path
         self._first: tuple[int, float] | None = None  # this scheduler's first step, and when it ended
-        self._syncing: asyncio.Future[None] | None = None
         with suppress(ValueError):  # a power cut may leave anything at the end
             for line in read_lines(path):
                 self._take(line, from_json(line)["data"])
@@ -49,6 +46,8 @@ class Journal:
         line = to_json(event | {"type": "metrics" if data else "message", "data": data}, inf_nan_mode="null")
         with self._path.open("ab") as file:
             file.write(line + b"\n")
+            file.flush()
+            os.fsync(file)
         self._take(line, data)
 
     def note(self, update: Update) -> None:
@@ -61,8 +60,6 @@ class Journal:
             point = {"step": update.number, "total_steps": update.of, "train_loss": update.loss}
             message = f"Step {update.number}/{update.of}: training loss={update.loss:.4f}"
             self.say(message, data=point | {"tokens": update.tokens})
-            if not self._syncing or self._syncing.done():
-                self._syncing = asyncio.get_running_loop().run_in_executor(None, self._sync)
 
     def write_curve(self, path: Path, valid_loss: float | None) -> None:
         with path.open("w", encoding="utf-8", newline="") as file:
@@ -80,7 +77,3 @@ class Journal:
 
     def _points(self) -> Iterator[Json]:
         return (data for line in self.lines if (data := from_json(line)["data"]) and "train_loss" in data)
-
-    def _sync(self) -> None:
-        with suppress(OSError), self._path.open("rb") as file:
-            os.fsync(file)

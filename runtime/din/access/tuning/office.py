@@ -27,11 +27,15 @@ class Office:
         self._runs: dict[str, Run] = {}
         self._creating = asyncio.Lock()
         self._interrupted: list[tuple[Job, Journal]] = []
-        for job in self.jobs.records.values():
+        self._last_read: tuple[str, list[bytes]] | None = None  # a client asks for page after page
+        for job in list(self.jobs.records.values()):
             if job.finished_at:
                 shutil.rmtree(self.jobs.folder / job.id / WORK, ignore_errors=True)
-            else:
+                continue
+            try:
                 self._interrupted.append((job, self._journal(job)))
+            except OSError as error:
+                self.jobs.set_aside(job.id, f"has events that cannot be written to: {error.strerror}")
 
     def resume(self) -> None:
         while self._interrupted:
@@ -71,7 +75,9 @@ class Office:
     async def events(self, job: Job) -> list[bytes]:
         if run := self._runs.get(job.id):
             return run.journal.lines
-        return await asyncio.to_thread(read_lines, self.jobs.folder / job.id / EVENTS)
+        if not self._last_read or self._last_read[0] != job.id:
+            self._last_read = job.id, await asyncio.to_thread(read_lines, self.jobs.folder / job.id / EVENTS)
+        return self._last_read[1]
 
     def _add(self, job: Job) -> Journal:
         with self.jobs.draft() as draft:

@@ -40,6 +40,7 @@ class Cabinet[R: Record]:
         self.folder = folder
         self.records: dict[str, R] = {}  # oldest first
         self.unreadable: dict[str, str] = {}  # with the reason
+        self.times: dict[str, float] = {}  # of what was removed, since a page may begin after it
         folder.mkdir(exist_ok=True)
         for leftover in folder.glob(f"{UNFINISHED}*"):
             shutil.rmtree(leftover, ignore_errors=True)
@@ -70,7 +71,12 @@ class Cabinet[R: Record]:
     def remove(self, name: str) -> None:
         with self.draft() as bin_:
             (self.folder / name).rename(bin_ / name)
-            self.records.pop(name, None)
+            self.times[name] = self.records.pop(name).created_at
+
+    def set_aside(self, name: str, reason: str) -> None:
+        self.records.pop(name, None)
+        self.unreadable[name] = f"{name} {reason}"
+        log.warning("%s", self.unreadable[name])
 
     def newest_first(self) -> list[R]:
         return list(self.records.copy().values())[::-1]
@@ -84,6 +90,5 @@ class Cabinet[R: Record]:
             reason = f"has the format {fields['format']}, from a newer DIN; this one reads {FORMAT}"
         except (OSError, ValueError, LookupError, TypeError):
             reason = "has a record that is damaged or cannot be read"
-        self.unreadable[name] = f"{name} {reason}"
-        log.warning("%s", self.unreadable[name])
+        self.set_aside(name, reason)
         return None

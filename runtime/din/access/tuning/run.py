@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from zipfile import ZipFile
@@ -14,6 +14,7 @@ from zipfile import ZipFile
 from din.access.adapters.catalogue import Catalogue
 from din.access.adapters.shelf import FILES
 from din.access.errors import ApiError
+from din.access.messages import Json
 from din.access.tokenizer import Tokenizer
 from din.access.tuning.dataset import BadFile, Reader
 from din.access.tuning.files import Files
@@ -37,6 +38,7 @@ class Workshop:
     catalogue: Catalogue
     files: Files
     jobs: Cabinet[Job]
+    reading: asyncio.Lock = field(default_factory=asyncio.Lock)  # each reader takes its share of the time
 
     async def version_of(self, name: str) -> str | None:
         await self.catalogue.until_known()
@@ -87,25 +89,28 @@ class Run:
             if self.job.status == "validating_files":
                 await self._read()  # and dropped, or a long queue would fill the memory
                 await self._save(status="queued")
-                self.journal.say("The files are good; waiting for earlier jobs")
+                await self._say("The files are good; waiting for earlier jobs")
             await asyncio.wait(earlier)
         examples, *held_out = await self._read()
         if self.journal.step:
-            self.journal.say("Resuming after a restart")
+            await self._say("Resuming after a restart")
         else:
-            self.journal.say(f"Training on {len(examples):,} examples")
+            await self._say(f"Training on {len(examples):,} examples")
         await self._save(status="running")
         network, job = self._shop.network, self.job
         if missing := network.missing():
-            self.journal.say(f"Waiting for executors: {missing}")
-        folder = await network.tuner.tune(examples, job.recipe, self._work / "course", self.journal.note)
+            await self._say(f"Waiting for executors: {missing}")
+        warn = partial(self.journal.say, level="warn")
+        folder = await network.tuner.tune(
+            examples, job.recipe, self._work / "course", self.journal.note, warn
+        )
         version = valid_loss = None
         try:
             version = (adapter := await network.adapters.open(folder)).version
             if held_out:
                 valid_loss = await mean_loss(network.engine, adapter, held_out[0])
         except DinError as error:
-            self.journal.say(f"The adapter could not be tried: {error}", "warn")
+            await self._say(f"The adapter could not be tried: {error}", "warn")
         self._is_ending = True
         trained = Trained(
             folder=str(folder.relative_to(self._work)),
@@ -119,7 +124,7 @@ class Run:
         await self._save(trained=trained)
         if valid_loss is not None:
             data = {"step": trained.steps, "full_valid_loss": valid_loss}
-            self.journal.say(f"Validation loss={valid_loss:.4f}", data=data)
+            await self._say(f"Validation loss={valid_loss:.4f}", data=data)
         return trained
 
     async def _read(self) -> list[list[Example]]:
@@ -130,7 +135,8 @@ class Run:
         )
         for param in self.job.files:
             try:
-                sets.append(await self._do(partial(reader.read, self._work / param)))
+                async with self._shop.reading:
+                    sets.append(await self._do(partial(reader.read, self._work / param)))
             except BadFile as error:
                 message = f"the {param.replace('_', ' ')} cannot be used:\n{error}"
                 raise JobFails(f"invalid_{param}", message, param) from None
@@ -170,7 +176,7 @@ class Run:
                 await asyncio.wait([self.task])
             with suppress(OSError):
                 words = {"succeeded": f"The adapter is served as {job.name}", "cancelled": "Cancelled"}
-                self.journal.say(error.message if error else words[status], "error" if error else "info")
+                await self._say(error.message if error else words[status], "error" if error else "info")
             await self._do(partial(self._close, job))
 
         self._is_ending = True
@@ -182,14 +188,15 @@ class Run:
         try:
             jobs.save(job)
         except OSError:
-            if not jobs.folder.is_dir():  # another scheduler has taken over, and goes on with the job
-                return
             shutil.rmtree(self._work, ignore_errors=True)  # which may make room for the record
             jobs.records[job.id] = job
             with suppress(OSError):
                 jobs.save(job)
         shutil.rmtree(self._work, ignore_errors=True)
         self.job = job
+
+    async def _say(self, message: str, level: str = "info", data: Json | None = None) -> None:
+        await self._do(partial(self.journal.say, message, level, data))
 
     async def _save(self, **changes: object) -> None:
         self.job = await self._do(partial(self._shop.jobs.save, self.job.but(**changes)))

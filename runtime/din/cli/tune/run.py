@@ -2,7 +2,6 @@
 
 import io
 import json
-import os
 import shlex
 import time
 from contextlib import suppress
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Self
 from zipfile import BadZipFile, ZipFile
 
+from din import machine
 from din.access.tuning.bodies import MAX_FILE_BYTES
 from din.cli.reach.connection import KEY_VARIABLE, Connection, NoAnswer, own_key
 from din.cli.reach.target import Target
@@ -40,12 +40,7 @@ def check_output(folder: Path | None) -> None:
     if folder is None:
         return
     try:
-        nearest = next(each for each in (folder, *folder.absolute().parents) if each.exists())
-        if (
-            nearest.is_dir()
-            and os.access(nearest, os.W_OK)
-            and not (nearest == folder and any(folder.iterdir()))
-        ):
+        if machine.is_writable(folder) and not (folder.exists() and any(folder.iterdir())):
             return
     except OSError:
         pass
