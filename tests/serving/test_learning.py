@@ -260,8 +260,9 @@ def test_only_its_tenant_corrects_a_request_and_an_admin_may_delete_it(network, 
     assert refusal(User(network, ADMIN, tenant="ann").correct, passed.id, "t7")[0] == 403
     assert refusal(ann.correct, passed.id, " ")[0] == refusal(ann.correct, "../history", "t7")[0] == 400
     assert refusal(ann.correct, passed.id, "t7 " * 64) == (400, "too_long")
-    ann.correct(passed.id, {"content": "t7"})
-    ann.ask(PROMPTS[0], extra_headers=own_id)
+    again = ann.ask(PROMPTS[2], extra_headers=own_id)
+    assert ann.correct(passed.id, {"content": "t7"})["messages"] == chat(PROMPTS[0])
+    ann.delete(f"/examples/{again.id}")
     assert [(each["source"], each["answer"]["content"]) for each in ann.examples()] == [("correction", "t7")]
     assert refusal(dots.correct, kept.id, "t8") == missing
     dots.correct(kept.id, "t8", messages=chat(PROMPTS[1]))
@@ -282,9 +283,11 @@ def test_deleting_everything_stops_a_round(network, ann, monkeypatch):
 def test_a_new_key_under_an_old_name_gets_nothing_until_it_is_handed_over(network, ann):
     first, heir = ann.ask(PROMPTS[0]), User(network, "heir-key")
     assert ann.examples()
+    of_open_request = network.scheduler.http.keys.find(b"ann-key")
     network.http.keys.write_text(KEYS.replace("ann-key", "heir-key"))
     try:
         eventually(lambda: network.scheduler.http.keys.find(b"heir-key"))
+        assert of_open_request.key.key == "ann-key"
         heir.ask(PROMPTS[1])
         assert refusal(heir.examples) == refusal(heir.correct, first.id, "t7") == (409, "earlier_key")
         assert refusal(heir.post, "hand-over") == (403, "not_admin")

@@ -40,8 +40,8 @@ def test_decoding_sleeps_and_wakes_and_a_lost_prefill_executor_is_replaced(manif
         reply = client.completions.create(model="chat", prompt=PROMPT, max_tokens=5, temperature=0)
         assert tokens_of(reply.choices[0].text) == expected(PROMPT, 5)
         eventually(lambda: list(faults.executors(server)) == ["prefill0.0"])
-        eventually(lambda: server.output.count(reply.id.removeprefix("cmpl-")) >= 4)
-        trail = [json.loads(line) for line in server.lines if reply.id.removeprefix("cmpl-") in line]
+        eventually(lambda: server.output.count(reply._request_id) >= 4)
+        trail = [json.loads(line) for line in server.lines if reply._request_id in line]
         processes = sorted(line["process"].partition(".")[0] for line in trail)
         assert processes == ["scheduler", "scheduler", "stage0", "stage1"]
         assert server.output.count("Scaling decode from 1 to 0") == 2

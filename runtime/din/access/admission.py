@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+import secrets
 import time
 from collections import Counter, defaultdict
 from collections.abc import Callable
@@ -69,6 +70,7 @@ class Visit:
 
     def __init__(self, queue: Queue, caller: Caller, lineage: Lineage) -> None:
         self.id = lineage.request_id  # its caller may have chosen it, so it need not be unique
+        self.unique_id = f"{secrets.token_hex(8)}-{self.id}"
         self.lineage, self.journey = lineage, Journey(self.id)
         self.caller = caller
         self.arrived = time.monotonic()

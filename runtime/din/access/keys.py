@@ -4,7 +4,7 @@ import hashlib
 import ipaddress
 import re
 import secrets
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from din.access.allowance import Allowance
@@ -46,9 +46,9 @@ class Usage:
             vars(self)[name] += times * count
 
 
-@dataclass(eq=False)
+@dataclass(eq=False, frozen=True)
 class Caller:
-    """Known by its name, so that a new key or limit forgives nothing."""
+    """A request keeps the key that it came with. Allowances go by name, so a new key forgives nothing."""
 
     key: ApiKey
     requests: Allowance = field(default_factory=Allowance)
@@ -101,8 +101,7 @@ class Keyring:
             ) from None
         check_distinct(keys)
         for key in keys:
-            caller = self._by_name.setdefault(key.name, Caller(key))
-            caller.key = key
+            caller = self._by_name[key.name] = replace(self._by_name.get(key.name, Caller(key)), key=key)
             caller.requests.per_minute = key.requests_per_minute
             caller.tokens.per_minute = key.tokens_per_minute
         return {hashlib.sha256(key.key.encode()).digest(): self._by_name[key.name] for key in keys}

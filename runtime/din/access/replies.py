@@ -130,7 +130,7 @@ class Reply:
 
 
 def reply_id(body: ChatBody | CompletionBody, visit: Visit) -> str:
-    return f"{'chatcmpl' if isinstance(body, ChatBody) else 'cmpl'}-{visit.id}"
+    return f"{'chatcmpl' if isinstance(body, ChatBody) else 'cmpl'}-{visit.unique_id}"
 
 
 def event(data: Json) -> bytes:

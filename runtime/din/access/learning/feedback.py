@@ -9,13 +9,12 @@ from din.access.bodies import Conversation
 from din.access.errors import ApiError
 from din.access.learning.case import Case, as_asked
 from din.access.messages import Message
-from din.logs import REQUEST_ID
 
 
 class Feedback(Conversation):
     """A request that is not stored, as one that the small model answered, comes again with its correction."""
 
-    id: Annotated[str, Field(pattern=rf"^(chat)?cmpl-{REQUEST_ID.pattern}$")]
+    id: Annotated[str, Field(pattern=r"^(chat)?cmpl-[A-Za-z0-9_.:-]{1,200}$")]
     correction: Message
     messages: Annotated[list[Message], Field(fail_fast=True)] = Field(default=[])
     prompt: str | None = None

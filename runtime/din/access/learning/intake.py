@@ -79,8 +79,8 @@ class Intake:
         try:
             tenant = (await self._learning.opened()).get(caller.name)
             async with tenant.lock:
-                earlier = tenant.cases.index.get(id)  # a caller may use a request id again
-                if tenant.problem or not tenant.is_of(caller) or (earlier and earlier.is_correction):
+                # A stream's correction may have come before its end.
+                if tenant.problem or not tenant.is_of(caller) or id in tenant.cases.index:
                     self._count("lost")
                 elif case := await asyncio.to_thread(_case, id, body, answer):
                     await self._learning.keep(tenant, caller, case)
