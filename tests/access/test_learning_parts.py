@@ -31,9 +31,8 @@ def earlier(*marks):
     [
         ([RIGHT] * 20, BASE, FITS, None),
         ([RIGHT] * 10 + [UNSURE] * 10, BASE, FITS, None),
-        ([RIGHT] * 20, BASE, [], None),  # every answer is the same
+        ([RIGHT] * 20, BASE, [], "may be chance"),  # every answer is the same
         ([RIGHT] * 20, [RIGHT] * 20, FITS, "loss"),
-        ([RIGHT._replace(loss=float("nan"))] * 20, BASE, FITS, "loss"),
         ([RIGHT] * 18 + [WRONG] * 2, BASE, [True, False] * 10, "fit their own prompt"),
         ([UNSURE] * 20, BASE, FITS, "keep none"),
         ([RIGHT, WRONG] * 10, BASE, FITS, "agreement of 0.50"),
@@ -46,10 +45,21 @@ def test_a_candidate_must_be_right_where_it_is_sure(candidate, incumbent, fits, 
     assert found is None if why is None else why in found
 
 
-def test_a_model_that_ignores_its_prompts_seldom_seems_to_fit_them():
-    chance = random.Random(0)
-    tosses = ([chance.random() < 0.5 for _ in range(20)] for _ in range(400))
-    assert sum(objection([RIGHT] * 20, BASE, fits, 0.8) is None for fits in tosses) <= 16
+@pytest.mark.parametrize("rare", [2, 10, 20, 100])
+def test_a_model_that_ignores_its_prompts_seldom_seems_to_fit_them(rare):
+    chance, answers, promoted = random.Random(0), [[1]] * (200 - rare) + [[2]] * rare, 0
+    for _ in range(200):
+        chance.shuffle(answers)
+        leaning = [chance.random() for _ in answers]  # of each prompt, to the greater answer
+        fits = [(leaning[a] > leaning[b]) == (answers[a] > answers[b]) for a, b in foils(answers)]
+        promoted += objection([RIGHT] * 20, BASE, fits, 0.8) is None
+    assert promoted <= 10
+
+
+@pytest.mark.parametrize("loss", ["nan", "inf"])
+def test_a_loss_that_could_not_be_recorded_fails_the_round(loss):
+    with pytest.raises(DinError, match=f"loss is {loss}"):
+        objection([RIGHT._replace(loss=float(loss))] * 20, BASE, FITS, 0.8)
 
 
 def test_the_form_that_all_answers_share_earns_no_agreement():
@@ -64,7 +74,8 @@ def test_the_form_that_all_answers_share_earns_no_agreement():
 def test_a_foil_has_another_answer(answers):
     pairs = foils(answers)
     assert all(answers[own] != answers[other] for own, other in pairs)
-    assert len(pairs) == (len(answers) if any(each != answers[0] for each in answers) else 0)
+    assert len(pairs) == min(len(answers) // 2, len(answers) - max(map(answers.count, answers)))
+    assert len({each for pair in pairs for each in pair}) == 2 * len(pairs)
 
 
 @settings(max_examples=10)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
+from itertools import batched
 from pathlib import Path
 
 from din.access.learning.pupil import Attempt, Examinee
@@ -20,13 +21,17 @@ class Exam:
 
     async def compare(self, candidate: Path, incumbent: Path | None, min_agreement: float) -> Result:
         new, old = await self._marks(candidate), await self._marks(incumbent)
-        mixed = await asyncio.to_thread(self._mixed)
-        losses = await self._pupil.losses(self._tenant, candidate, list(mixed.values()))
-        fits = [new[own].loss < loss for own, loss in zip(mixed, losses, strict=True)]
+        pairs = await asyncio.to_thread(self._pairs)
+        swapped = [self._with(*each) for one, other in pairs for each in ((one, other), (other, one))]
+        losses = batched(await self._pupil.losses(self._tenant, candidate, swapped), 2)
+        fits = [
+            new[one].loss + new[other].loss < sum(both)
+            for (one, other), both in zip(pairs, losses, strict=True)
+        ]
         return Result(Scores.of(new), Scores.of(old), objection(new, old, fits, min_agreement))
 
     async def _marks(self, adapter: Path | None) -> list[Mark]:
-        examples = list(map(_joined, self._prompts, self._answers))
+        examples = [self._with(each, each) for each in range(len(self._answers))]
         losses = await self._pupil.losses(self._tenant, adapter, examples)
         attempts = await self._pupil.attempts(self._tenant, adapter, examples)
         return await asyncio.to_thread(self._grade, losses, attempts)
@@ -38,13 +43,13 @@ class Exam:
             for loss, attempt, answer in zip(losses, attempts, self._answers, strict=True)
         ]
 
-    def _mixed(self) -> dict[int, Example]:
-        """Each answer after another's prompt."""
-        mixed = {
-            own: _joined(self._prompts[other], self._answers[own]) for own, other in foils(self._answers)
-        }
-        return {own: each for own, each in mixed.items() if len(each.tokens) <= self._pupil.longest}
+    def _pairs(self) -> list[tuple[int, int]]:
+        return [
+            pair
+            for pair in foils(self._answers)
+            if all(len(self._with(*each).tokens) <= self._pupil.longest for each in (pair, pair[::-1]))
+        ]
 
-
-def _joined(prompt: Sequence[int], answer: Sequence[int]) -> Example:
-    return Example([*prompt, *answer], [range(len(prompt), len(prompt) + len(answer))])
+    def _with(self, prompt: int, answer: int) -> Example:
+        tokens = [*self._prompts[prompt], *self._answers[answer]]
+        return Example(tokens, [range(len(self._prompts[prompt]), len(tokens))])

@@ -5,13 +5,15 @@ since a model that is sure and wrong passes nothing on.
 """
 
 import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from statistics import fmean
 from typing import NamedTuple
 
 from pydantic import BaseModel
+
+from din.errors import DinError
 
 # How often answers that have nothing to do with their prompts may seem to fit them.
 CHANCE = 0.025
@@ -35,7 +37,8 @@ class Scores(BaseModel):
     @classmethod
     def of(cls, marks: Sequence[Mark]) -> "Scores":
         kept = [mark.agreement for mark in marks if mark.is_kept]
-        loss = fmean(mark.loss for mark in marks)
+        if not math.isfinite(loss := fmean(mark.loss for mark in marks)):  # JSON could not hold it
+            raise DinError(f"a held-out loss is {loss}; a lower learningRate may help")
         return cls(loss=loss, kept=len(kept) / len(marks), agreement=fmean(kept) if kept else None)
 
 
@@ -67,27 +70,28 @@ class Rarity:
 
 
 def foils(answers: Sequence[Sequence[int]]) -> list[tuple[int, int]]:
-    """Pairs each example with the next that has another answer, if any has."""
-    count = len(answers)
-    others = (
-        (
-            own,
-            next((each % count for each in range(own, own + count) if answers[each % count] != answer), None),
-        )
-        for own, answer in enumerate(answers)
-    )
-    return [(own, other) for own, other in others if other is not None]
+    """As many pairs with different answers as can be. No two share an example, or they would not be
+    independent tosses."""
+    alike = defaultdict(list)
+    for own, answer in enumerate(answers):
+        alike[tuple(answer)].append(own)
+    groups = sorted(alike.values(), key=len, reverse=True)
+    order = [own for group in groups for own in group]
+    return list(zip(order, order[max(len(groups[0]), (len(order) + 1) // 2) :], strict=False))
 
 
 def objection(
     candidate: Sequence[Mark], incumbent: Sequence[Mark], fits: Sequence[bool], min_agreement: float
 ) -> str | None:
-    """Why the candidate is refused. `fits`: whether it finds each answer likelier after its own prompt."""
+    """Why the candidate is refused. `fits`: for each pair, whether swapping its answers raises the loss."""
     new, old = Scores.of(candidate), Scores.of(incumbent)
     if not new.loss < old.loss:
         return f"its held-out loss is {new.loss:.3g}, and the incumbent's {old.loss:.3g}"
-    if fits and _by_chance(sum(fits), len(fits)) > CHANCE:
-        return f"only {sum(fits)} of {len(fits)} held-out answers fit their own prompt better than another"
+    if _by_chance(sum(fits), len(fits)) > CHANCE:
+        return (
+            f"in {sum(fits)} of {len(fits)} held-out pairs with different answers, these fit their own "
+            "prompts better than each other's, which may be chance"
+        )
     if new.agreement is None:
         return "it would keep none of the held-out requests"
     if new.agreement <= min_agreement:
