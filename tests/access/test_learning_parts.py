@@ -1,14 +1,20 @@
 """Which examples are used, and which candidates are promoted."""
 
+import asyncio
 import random
+import time
+from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from din.access.keys import Keyring
+from din.access.learning.archive import Archive, Limits
 from din.access.learning.case import Case
 from din.access.learning.cases import Cases
 from din.access.learning.history import MOST_ADAPTERS, MOST_ROUNDS, History, Round, State
+from din.access.learning.tenant import folder_name
 from din.access.learning.verdict import Mark, Rarity, foils, objection
 from din.errors import DinError
 
@@ -119,3 +125,32 @@ def test_history_is_bounded_but_keeps_the_adapters_to_roll_back_to():
         history = history.with_rounds(Round(number=number, state=state, started=0, trained_on=1, held_out=1))
     assert [each.number for each in history.promoted] == [7, 8, 9, 10]
     assert (history.in_use, len(history.rounds)) == (10, MOST_ROUNDS + MOST_ADAPTERS)
+
+
+@pytest.mark.parametrize("call", ["read_bytes", "iterdir", "unlink"])
+def test_one_tenants_passing_error_costs_it_nothing_and_stops_no_other(tmp_path, monkeypatch, call):
+    limits, real = Limits(retention_hours=1, max_examples=9), getattr(Path, call)
+
+    def fails(path):
+        if folder_name("ann") in path.parts:
+            raise OSError(5, "Input/output error")
+        return real(path)
+
+    async def story():
+        archive = Archive(tmp_path, limits, None)
+        for tenant in map(archive.get, ["ann", "bob"]):
+            await tenant.claim(Keyring(None, None).anyone)
+            tenant.cases.put(case("old", "one"))
+            tenant.cases.put(case("new", "two", time.time()))
+        with monkeypatch.context() as patch:
+            patch.setattr(Path, call, fails)
+            archive = Archive(tmp_path, limits, None)
+            ann, bob = map(archive.get, ["ann", "bob"])
+            await archive.open()
+            await archive.load()
+            await archive.sweep(None)
+        assert list(bob.cases.index) == ["new"]
+        await archive.sweep(None)
+        assert (list(ann.cases.index), ann.problem) == (["new"], None)
+
+    asyncio.run(story())

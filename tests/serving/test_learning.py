@@ -8,6 +8,7 @@ import stat
 import threading
 import time
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import openai
 import pytest
@@ -313,6 +314,16 @@ def test_a_disk_that_hangs_or_is_full_holds_up_no_request(network, ann, monkeypa
         freed.set()
     assert ann.examples() == []
     assert network.metrics()[lost] == before + 2
+
+
+def test_examples_are_deleted_and_expire_on_a_full_disk(network, ann, monkeypatch):
+    first, _ = (ann.ask(each) for each in PROMPTS[:2])
+    monkeypatch.setattr(records, "write_file", Mock(side_effect=OSError(28, "No space left on device")))
+    assert len(ann.examples()) == 2
+    restart(network)
+    assert ann.delete(f"/examples/{first.id}")["deleted"]
+    hours_later(monkeypatch, network.settings.learning.retention_hours)
+    eventually(lambda: not stored(network))
 
 
 def test_examples_expire_when_idle_under_another_model_and_once_learning_is_off(network, ann, monkeypatch):

@@ -2,18 +2,20 @@
 
 import asyncio
 import logging
+import re
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 
 from din.access.learning.pupil import Pupil
-from din.access.learning.records import Record, explain, remove
+from din.access.learning.records import Record, entries, explain, remove
 from din.access.learning.tenant import EXAMPLES, HISTORY, Tenant, folder_name
 from din.errors import DinError
 from din.state.durable import UNFINISHED
 
 FOLDER, LIMITS = "learning", "limits.json"
+_TENANTS = re.compile("[0-9a-f]{32}")  # their folders
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +33,7 @@ class Archive:
     def __init__(self, folder: Path, limits: Limits, pupil: Pupil | None) -> None:
         self.tenants: dict[str, Tenant] = {}  # by folder
         self.limits = limits
-        self._folder, self._pupil = folder, pupil
+        self.folder, self._pupil = folder, pupil
 
     def find(self, name: str) -> Tenant | None:
         return self.tenants.get(folder_name(name))
@@ -41,28 +43,38 @@ class Archive:
 
     async def open(self) -> None:
         """As much as requests need, which is quick."""
-        for name in await asyncio.to_thread(self._list):
-            async with _noting_problems(self._add(name)) as tenant:
-                await tenant.open()
+        for path in await asyncio.to_thread(entries, self.folder):
+            if _TENANTS.fullmatch(path.name):
+                tenant = self._add(path.name)
+                async with _turn(tenant), _reading(tenant):
+                    await tenant.open()
 
     async def load(self) -> None:
         for tenant in [each for each in self.tenants.values() if each.history]:
-            async with _noting_problems(tenant):
+            async with _turn(tenant), _reading(tenant):
                 await asyncio.to_thread(tenant.cases.load)
 
-    async def sweep(self) -> None:
+    async def sweep(self, then: Callable[[Tenant], Awaitable[None]] | None) -> None:
+        """`then` is called for each tenant that has examples, under its lock."""
         for name, tenant in list(self.tenants.items()):
-            async with tenant.lock:
+            async with _turn(tenant):
                 if tenant.problem:
                     with suppress(OSError):
-                        await asyncio.to_thread(_expire_unread, self._folder / name, self.limits)
-                elif tenant.history:
+                        await asyncio.to_thread(_expire_unread, self.folder / name, self.limits)
+                    async with _reading(tenant):
+                        await tenant.open()
+                        await asyncio.to_thread(tenant.cases.load)
+                if not tenant.history:  # a round that was stopped may have been writing
+                    await asyncio.to_thread(remove, self.folder / name)
+                    continue
+                await self.prune(tenant)
+                if tenant.cases.index:
                     await asyncio.to_thread(tenant.tidy)
-                    await self.prune(tenant)
                     if tenant.unserved:
                         await tenant.serve()
-                else:  # a round that was stopped may have been writing
-                    await asyncio.to_thread(remove, self._folder / name)
+                    if then:
+                        await then(tenant)
+        await asyncio.to_thread(self._finish_deletions)
 
     async def prune(self, tenant: Tenant) -> None:
         """Needs its lock."""
@@ -71,14 +83,12 @@ class Archive:
             await tenant.erase()
 
     def _add(self, folder: str) -> Tenant:
-        return self.tenants.setdefault(folder, Tenant(self._folder / folder, self._pupil))
+        return self.tenants.setdefault(folder, Tenant(self.folder / folder, self._pupil))
 
-    def _list(self) -> list[str]:
-        """Also finishes deletions that a crash has cut short."""
-        for each in list(self._folder.iterdir()):
-            if each.name.startswith(UNFINISHED) or (each.is_dir() and not (each / HISTORY).exists()):
+    def _finish_deletions(self) -> None:
+        for each in self.folder.glob(f"{UNFINISHED}*"):
+            with suppress(OSError):
                 remove(each)
-        return [each.name for each in self._folder.iterdir() if each.is_dir()]
 
 
 def last_used(home: Path) -> str:
@@ -94,24 +104,36 @@ def expire_elsewhere(root: Path, current: Path) -> None:
             with suppress(OSError, DinError):
                 limits = Limits.read(path)
                 for history in path.parent.glob(f"*/{HISTORY}"):
-                    _expire_unread(history.parent, limits)
+                    with suppress(OSError):
+                        _expire_unread(history.parent, limits)
 
 
 def _expire_unread(folder: Path, limits: Limits) -> None:
     """By the files' times alone."""
-    for path in list(folder.glob(f"{EXAMPLES}/*")):
+    for path in entries(folder / EXAMPLES):
         if path.stat().st_mtime <= limits.horizon:
             remove(path)
-    if not any(folder.glob(f"{EXAMPLES}/*")) and (folder / HISTORY).stat().st_mtime <= limits.horizon:
+    if not entries(folder / EXAMPLES) and (folder / HISTORY).stat().st_mtime <= limits.horizon:
         remove(folder)
 
 
 @asynccontextmanager
-async def _noting_problems(tenant: Tenant) -> AsyncIterator[Tenant]:
-    """One tenant's files are no reason to stop the others."""
+async def _turn(tenant: Tenant) -> AsyncIterator[None]:
+    """One tenant's files are no reason to stop the others. The next sweep tries again."""
     async with tenant.lock:
+        earlier = tenant.problem
         try:
-            yield tenant
+            yield
         except Exception as error:
-            tenant.problem = explain(error)
-            log.error("one API key cannot learn: %s", tenant.problem)
+            if (problem := explain(error)) != earlier:
+                log.error("one API key's learning is held up: %s", problem)
+
+
+@asynccontextmanager
+async def _reading(tenant: Tenant) -> AsyncIterator[None]:
+    try:
+        yield
+    except Exception as error:
+        tenant.problem = explain(error)
+        raise
+    tenant.problem = None

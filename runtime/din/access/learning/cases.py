@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from din.access.learning.case import Case, is_held_out
-from din.access.learning.records import Damaged, remove
+from din.access.learning.records import Damaged, entries, remove
 from din.state.durable import UNFINISHED
 
 log = logging.getLogger(__name__)
@@ -27,7 +27,8 @@ class Cases:
         self._folder = folder
 
     def load(self) -> None:
-        for path in self._folder.glob("*"):
+        self.index = {}
+        for path in entries(self._folder):
             try:
                 if path.name.startswith(UNFINISHED):
                     remove(path)

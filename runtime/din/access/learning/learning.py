@@ -32,6 +32,7 @@ class Learning:
         self.adapters_loaded, self.loaded = asyncio.Event(), asyncio.Event()
         self._storage, self._folder = storage, folder
         self._problem = OFF
+        self._has_new_limits = settings is not None
 
     async def run(self, model: ServedModel, pupil: Pupil | None) -> None:
         """There is a pupil if there are settings."""
@@ -81,19 +82,17 @@ class Learning:
         if not self.archive and (archive := await asyncio.to_thread(self._find_archive)):
             await self._load(archive)
         if self.archive:
-            await self.archive.sweep()
-        for tenant in self.tenants():
-            if self.rounds and not tenant.problem:
-                async with tenant.lock:
-                    await self.rounds.start_if_due(tenant)
+            await self.archive.sweep(self.rounds.start_if_due if self.rounds else None)
         if self._storage.root and self._storage.home:
             await asyncio.to_thread(expire_elsewhere, self._storage.root, self._storage.home / self._folder)
+        if self.archive and self._has_new_limits:  # last, so that no deletion waits for room on the disk
+            await asyncio.to_thread(self.archive.limits.write, self.archive.folder / LIMITS)
+            self._has_new_limits = False
 
     def _find_archive(self) -> Archive | None:
         if settings := self.settings:
             folder = self._storage.folder(self._folder)
             limits = Limits(retention_hours=settings.retention_hours, max_examples=settings.max_examples)
-            limits.write(folder / LIMITS)
             return Archive(folder, limits, self._pupil)
         if home := self._storage.home:
             self._folder = last_used(home)

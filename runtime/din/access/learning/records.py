@@ -43,6 +43,14 @@ def make_folder(folder: Path) -> None:
         each.mkdir(0o700, exist_ok=True)
 
 
+def entries(folder: Path) -> list[Path]:
+    """Unlike `glob`, this does not take a folder that cannot be read for an empty one."""
+    try:
+        return list(folder.iterdir())
+    except FileNotFoundError:
+        return []
+
+
 def remove(path: Path) -> None:
     with suppress(FileNotFoundError):
         if path.is_dir():

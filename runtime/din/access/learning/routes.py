@@ -137,7 +137,10 @@ class Routes:
                 )
                 raise ApiError(409, message, code="earlier_key")
             if readable and tenant.problem:
-                raise ApiError(409, f"{tenant.problem}; DELETE /v1/learning starts afresh", code="unreadable")
+                message = (
+                    f"{tenant.problem}; it is read again each minute, or DELETE /v1/learning starts afresh"
+                )
+                raise ApiError(409, message, code="unreadable")
             yield tenant
 
     async def _status(self, request: Request, tenant: Tenant) -> Response:

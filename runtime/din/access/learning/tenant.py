@@ -6,6 +6,7 @@ import logging
 import secrets
 import time
 from collections.abc import Coroutine
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -68,8 +69,12 @@ class Tenant:
         )
 
     async def open(self) -> None:
-        self.history = await asyncio.to_thread(History.read, self._folder / HISTORY)
-        await self.serve()
+        try:
+            self.history = await asyncio.to_thread(History.read, self._folder / HISTORY)
+        except FileNotFoundError:  # it is written first, so nothing is stored
+            await self.erase()
+        else:
+            await self.serve()
 
     async def serve(self) -> None:
         assert self.history
@@ -124,13 +129,14 @@ class Tenant:
             plan = await self.plan(running)
             if ended or id in plan.training or id in plan.held_out:
                 ended += await self._interrupt(State.DELETED, "an example was deleted meanwhile")
-        await self.record(*ended)
+        if ended:  # or a full disk would keep the example
+            await self.record(*ended)
         await asyncio.to_thread(self.cases.delete, id)
 
     async def erase(self) -> None:
         await self.stop()
         doomed = self._folder.with_name(UNFINISHED + secrets.token_hex(8))
-        if await asyncio.to_thread(self._folder.exists):
+        with suppress(FileNotFoundError):
             await asyncio.to_thread(self._folder.rename, doomed)
         if self.history and self._pupil:
             await self._pupil.use(self.history.tenant, None)
