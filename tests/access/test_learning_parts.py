@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 from hypothesis import given, settings
@@ -11,12 +12,14 @@ from hypothesis import strategies as st
 
 from din.access.keys import Keyring
 from din.access.learning.archive import Archive, Limits
-from din.access.learning.case import Case
+from din.access.learning.case import Case, is_held_out
 from din.access.learning.cases import Cases
-from din.access.learning.history import MOST_ADAPTERS, MOST_ROUNDS, History, Round, State
-from din.access.learning.tenant import folder_name
+from din.access.learning.history import MOST_ADAPTERS, MOST_ROUNDS, History, Plan, Round, State
+from din.access.learning.rounds import Rounds
+from din.access.learning.tenant import PLAN, Tenant, folder_name
 from din.access.learning.verdict import Mark, Rarity, foils, objection
 from din.errors import DinError
+from din.spec.learning import LearningSettings
 
 RIGHT, WRONG, UNSURE = Mark(0.5, True, 1), Mark(0.5, True, 0), Mark(0.5, False, 0)
 BASE = [Mark(3, False, 0)] * 20
@@ -92,7 +95,7 @@ def test_a_prompt_is_used_once_on_one_side_and_its_correction_wins(tmp_path_fact
         prompt = f" ASK\n{number}" if shouts else f"ask {number}"
         cases.put(case(str(at), prompt, at, "correction" if corrects else "model-labelled"))
         best[number] = max(best.get(number, ()), (corrects, at))
-        training, held_out = cases.split()
+        training, held_out = ([each.id for each in side] for side in cases.split())
         assert sorted(map(int, training + held_out)) == sorted(at for _, at in best.values())
         is_held_out = str(best[number][1]) in held_out
         assert sides.setdefault(number, is_held_out) == is_held_out
@@ -152,5 +155,38 @@ def test_one_tenants_passing_error_costs_it_nothing_and_stops_no_other(tmp_path,
         assert list(bob.cases.index) == ["new"]
         await archive.sweep(None)
         assert (list(ann.cases.index), ann.problem) == (["new"], None)
+
+    asyncio.run(story())
+
+
+def test_a_question_is_on_one_side_whatever_comes_before_it():
+    chats = (
+        [{"role": "system", "content": f"day {day}"}, {"role": "user", "content": "why"}] for day in range(30)
+    )
+    topics = {case("a", {"messages": each}).topic for each in chats}
+    assert (len(topics), len(set(map(is_held_out, topics)))) == (30, 1)
+
+
+def test_an_example_that_has_expired_can_still_be_deleted_from_its_adapter(tmp_path):
+    async def story():
+        await (tenant := Tenant(tmp_path, None)).claim(Keyring(None, None).anyone)
+        Plan(training={"gone": 2**130}, held_out={}).write(tenant.round_folder(1) / PLAN)
+        await tenant.record(Round(number=1, state=State.PROMOTED, started=0, trained_on=1, held_out=1))
+        assert not await tenant.forget("another") and tenant.adapter()
+        assert await tenant.forget("gone") and not tenant.adapter()
+
+    asyncio.run(story())
+
+
+def test_a_store_smaller_than_round_after_still_starts_a_round(tmp_path):
+    async def story():
+        await (tenant := Tenant(tmp_path, None)).claim(Keyring(None, None).anyone)
+        for number in range(100):
+            tenant.cases.put(case(str(number), f"ask {number}"))
+        await Rounds(Mock(longest=64), Mock(), LearningSettings(max_examples=100), Mock()).start_if_due(
+            tenant
+        )
+        await tenant.stop()
+        assert tenant.history.running
 
     asyncio.run(story())

@@ -141,7 +141,8 @@ def test_a_draft_learns_for_one_key_through_its_death_and_a_restart(network, con
     eventually(lambda: network.ready() and network.describe().draft.state == "ready")
     check_that_only_ann_has_learned()
 
-    ann.post("rounds")  # on the same examples, so that it can be no better
+    assert refusal(ann.post, "rounds") == (409, "nothing_new")
+    User(network, ADMIN, tenant="ann").post("rounds")  # on the same examples, so that it can be no better
     round = ann.ended_round()
     assert (round["state"], round["candidate"]) == ("refused", round["incumbent"])
 

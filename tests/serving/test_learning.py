@@ -23,7 +23,12 @@ from tests.support.cloud import DONE, Cloud, says, streams
 from tests.support.network import Network, eventually
 
 ADMIN = "the-admins-key"
-KEYS = "- {name: ann, key: ann-key}\n- {name: bob, key: bob-key}\n- {name: '..', key: ..-key}\n"
+KEYS = """\
+- {name: ann, key: ann-key}
+- {name: bob, key: bob-key}
+- {name: cy, key: cy-key, requestsPerMinute: 1}
+- {name: '..', key: ..-key}
+"""
 ROUND = 24
 
 
@@ -209,7 +214,7 @@ def test_a_round_begins_by_itself_outlives_a_restart_and_serves_only_its_tenant(
     assert ann.knows_the_rule()
     ann.delete(f"/examples/{ann.examples()[0]['id']}")  # which was held out
     assert ann.ask(PROMPTS[0]).cascade["reason"] == "it is a spot check, for learning"
-    ann.delete(f"/examples/{ann.examples()[-1]['id']}")
+    ann.delete(f"/examples/{ann.examples()[0]['id']}")  # a later copy of a prompt that it has learned
     assert not ann.knows_the_rule() and ann.get()["rounds"][0]["state"] == "deleted"
     assert not [each for each in stored(network) if "rounds" in each.parts]
 
@@ -261,6 +266,8 @@ def test_only_its_tenant_corrects_a_request_and_an_admin_may_delete_it(network, 
     assert refusal(User(network, ADMIN, tenant="ann").correct, passed.id, "t7")[0] == 403
     assert refusal(ann.correct, passed.id, " ")[0] == refusal(ann.correct, "../history", "t7")[0] == 400
     assert refusal(ann.correct, passed.id, "t7 " * 64) == (400, "too_long")
+    padded = {"messages": chat("t9"), "chat_template_kwargs": {"unused": "x" * 10**4}}
+    assert refusal(ann.correct, passed.id, "t7", **padded) == (400, "too_long")
     again = ann.ask(PROMPTS[2], extra_headers=own_id)
     assert ann.correct(passed.id, {"content": "t7"})["messages"] == chat(PROMPTS[0])
     ann.delete(f"/examples/{again.id}")
@@ -271,6 +278,11 @@ def test_only_its_tenant_corrects_a_request_and_an_admin_may_delete_it(network, 
     assert {each["tenant"]: each["examples"] for each in listed} == {"ann": 1, "..": 1}
     User(network, ADMIN, tenant="..").delete(f"/examples/{kept.id}")
     assert (len(ann.examples()), dots.examples(), bob.examples()) == (1, [], [])
+
+
+def test_the_calls_count_against_a_keys_limit(network):
+    cy = User(network, "cy-key")
+    assert refusal(lambda: [cy.examples() for _ in range(9)]) == (429, "rate_limit_exceeded")
 
 
 def test_deleting_everything_stops_a_round(network, ann, monkeypatch):

@@ -614,7 +614,8 @@ spec:
                     type: integer
                   roundAfter:
                     default: 200
-                    description: How many new examples of one API key start a round. With 0, only a call does.
+                    description: How many new examples of one API key start a round, or half of `maxExamples` if
+                      that is less. With 0, only a call does.
                     maximum: 20000
                     minimum: 0
                     type: integer

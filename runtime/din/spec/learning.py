@@ -17,7 +17,8 @@ class LearningSettings(Schema):
     max_tokens: Annotated[StrictInt, Field(ge=16, le=32_768)] = 1024
     """An example with more tokens, in its prompt and answer together, is not kept."""
     round_after: Annotated[StrictInt, Field(ge=0, le=20_000)] = 200
-    """How many new examples of one API key start a round. With 0, only a call does."""
+    """How many new examples of one API key start a round, or half of `maxExamples` if that is less. With
+    0, only a call does."""
     spot_checks: Annotated[float, Field(ge=0, le=1)] = 0.05
     """The share of the requests that the small model is sure of which is passed on all the same. Without
     them, nothing shows where it is sure and wrong. For a cascade only."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from din.access.learning.case import Case, is_held_out
 from din.access.learning.records import Damaged, entries, remove
+from din.access.messages import Json
 from din.state.durable import UNFINISHED
 
 log = logging.getLogger(__name__)
@@ -41,11 +42,11 @@ class Cases:
     def read(self, id: str) -> Case:
         return Case.read(self._path(id))
 
-    def page(self, after: str | None, limit: int) -> tuple[list[Case], bool]:
+    def page(self, after: str | None, limit: int) -> tuple[list[Json], bool]:
         """The newest first, and whether there are more."""
         ids = [each.id for each in sorted(self.index.values(), key=attrgetter("created", "id"), reverse=True)]
         rest = ids[ids.index(after) + 1 :] if after else ids
-        return list(map(self.read, rest[:limit])), len(rest) > limit
+        return [self.read(id).shown() for id in rest[:limit]], len(rest) > limit
 
     def put(self, case: Case) -> None:
         case.write(self._path(case.id))
@@ -59,19 +60,15 @@ class Cases:
         for entry in [each for each in self.index.values() if each.changed <= changed_after]:
             self.delete(entry.id)
         if (excess := len(self.index) - most) > 0:
-            for entry in sorted(self.index.values(), key=attrgetter("is_correction", "changed"))[:excess]:
+            for entry in self._by_worth()[:excess]:
                 self.delete(entry.id)
 
-    def split(self) -> tuple[list[str], list[str]]:
-        """The ids to train on, and those held out. Of a prompt's, the last correction or else answer."""
-        best = {
-            each.topic: each.id
-            for each in sorted(self.index.values(), key=attrgetter("is_correction", "changed"))
-        }
-        topics = sorted(best)
+    def split(self) -> tuple[list[Entry], list[Entry]]:
+        """Those to train on, and those held out. Of a prompt's, the last correction or else answer."""
+        best = sorted({each.topic: each for each in self._by_worth()}.values(), key=attrgetter("topic"))
         return (
-            [best[topic] for topic in topics if not is_held_out(topic)],
-            [best[topic] for topic in topics if is_held_out(topic)],
+            [each for each in best if not is_held_out(each.topic)],
+            [each for each in best if is_held_out(each.topic)],
         )
 
     def count_new(self, since: float) -> int:
@@ -80,6 +77,9 @@ class Cases:
         known = {each.topic for each in entries if each.created <= since}
         corrected = {each.topic for each in entries if each.is_correction and each.changed > since}
         return len(({each.topic for each in entries} - known) | corrected)
+
+    def _by_worth(self) -> list[Entry]:
+        return sorted(self.index.values(), key=attrgetter("is_correction", "changed"))
 
     def _note(self, case: Case) -> None:
         is_correction = case.source == "correction"

@@ -39,10 +39,10 @@ class Round(BaseModel):
 
 
 class Plan(Record):
-    """A round's examples, by their ids."""
+    """A round's examples: the topic of each id. An example may be gone, or have another prompt by now."""
 
-    training: list[str]
-    held_out: list[str]
+    training: dict[str, int]
+    held_out: dict[str, int]
 
 
 class History(Record):

@@ -64,13 +64,9 @@ class Learning:
 
     async def keep(self, tenant: Tenant, caller: Caller, case: Case) -> None:
         """Needs the tenant's lock. An ApiError says why the example cannot be learned."""
-        if not (self.settings and self.archive and self.rounds and self._pupil):
+        if not (self.settings and self.archive and self.rounds):
             raise ApiError(409, OFF, code="learning_off")
-        count = len((await asyncio.to_thread(case.to_example, self._tokenizer)).tokens)
-        if count > (limit := min(self.settings.max_tokens, self._pupil.longest)):
-            raise ApiError(
-                400, f"the example has {count} tokens, and at most {limit} are learned", code="too_long"
-            )
+        await asyncio.to_thread(case.to_example, self._tokenizer, self.rounds.longest)
         if not tenant.history:
             await tenant.claim(caller)
         await asyncio.to_thread(tenant.cases.put, case)

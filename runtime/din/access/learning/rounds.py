@@ -31,15 +31,18 @@ class Rounds:
     def __init__(
         self, pupil: Pupil, tokenizer: Tokenizer, settings: LearningSettings, meters: Meters
     ) -> None:
-        self._pupil, self._tokenizer, self._settings, self._meters = pupil, tokenizer, settings, meters
+        self._pupil, self._tokenizer, self._meters = pupil, tokenizer, meters
+        self.longest = min(settings.max_tokens, pupil.longest)
+        # Corrections and copies take up some of `max_examples`, so more new ones may never be there.
+        self._due_at = min(settings.round_after, settings.max_examples // 2)
+        self._turn = asyncio.Lock()  # so only one holds examples and a candidate, and a job waits for one
 
     async def start_if_due(self, tenant: Tenant) -> None:
         """Or resumes one that a restart has cut short. This and `start` need the tenant's lock."""
-        history, wanted = tenant.history, self._settings.round_after
-        if history and (running := history.running):
+        if tenant.history and (running := tenant.history.running):
             if not tenant.is_studying:
                 tenant.run(self._run(tenant, running))
-        elif wanted and await tenant.count_new() >= wanted:
+        elif self._due_at and await tenant.count_new() >= self._due_at:
             with suppress(TooFew):
                 await self.start(tenant)
 
@@ -47,7 +50,10 @@ class Rounds:
         training, held_out = await asyncio.to_thread(tenant.cases.split)
         _check_enough(len(training), len(held_out))
         assert tenant.history
-        plan = Plan(training=training, held_out=held_out[:MOST_HELD_OUT])
+        plan = Plan(
+            training={each.id: each.topic for each in training},
+            held_out={each.id: each.topic for each in held_out[:MOST_HELD_OUT]},
+        )
         number = 1 + max((each.number for each in tenant.history.rounds), default=0)
         round = Round(
             number=number, started=time.time(), trained_on=len(training), held_out=len(plan.held_out)
@@ -58,7 +64,8 @@ class Rounds:
 
     async def _run(self, tenant: Tenant, round: Round) -> None:
         try:
-            result = await self._study(tenant, round)
+            async with self._turn:
+                result = await self._study(tenant, round)
             state = State.REFUSED if result.objection else State.PROMOTED
             outcome = {"state": state, "reason": result.objection}
             scores = {"candidate": result.candidate, "incumbent": result.incumbent}
@@ -92,14 +99,14 @@ class Rounds:
             await asyncio.to_thread(_copy, tuned, folder / ADAPTER)
         return await self._pupil.examine(name, held_out, folder / ADAPTER, tenant.adapter())
 
-    def _examples(self, tenant: Tenant, ids: list[str]) -> list[Example]:
-        """After a restart some may have expired, or be too long for new settings."""
+    def _examples(self, tenant: Tenant, topics: dict[str, int]) -> list[Example]:
+        """Some may have expired or changed since, or be too long for new settings."""
         examples = []
-        for id in filter(tenant.cases.index.__contains__, ids):
+        for id, topic in topics.items():
             with suppress(ApiError, FileNotFoundError):
-                examples.append(tenant.cases.read(id).to_example(self._tokenizer))
-        longest = min(self._settings.max_tokens, self._pupil.longest)
-        return [each for each in examples if len(each.tokens) <= longest]
+                if (case := tenant.cases.read(id)).topic == topic:
+                    examples.append(case.to_example(self._tokenizer, self.longest))
+        return examples
 
 
 class TooFew(DinError):

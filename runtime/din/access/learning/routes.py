@@ -1,8 +1,10 @@
 """The calls by which a tenant, or an admin for it, corrects, inspects, steers and deletes what is learned."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
+from dataclasses import replace
+from functools import partial
 
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -25,7 +27,7 @@ class Routes:
         """`no_corrections` is the reason, if they are refused."""
         self._no_corrections = no_corrections
         self._learning, self._api, self._keys = learning, api, keys
-        api.add_routes(
+        routes = (
             Route("POST", "/v1/feedback", self._correct, admin=False, body=Feedback),
             Route("GET", "/v1/learning", self._show, admin=False),
             Route("DELETE", "/v1/learning", self._erase, admin=False),
@@ -36,6 +38,11 @@ class Routes:
             Route("POST", "/v1/learning/hand-over", self._hand_over),
             Route("GET", "/admin/learning", self._list_tenants),
         )
+        api.add_routes(*(replace(each, endpoint=partial(self._admit, each.endpoint)) for each in routes))
+
+    async def _admit(self, endpoint: Callable[[Request], Awaitable[Response]], request: Request) -> Response:
+        with self._api.admitted(request.user):
+            return await endpoint(request)
 
     async def _correct(self, request: Request) -> Response:
         caller = request.user
@@ -45,12 +52,11 @@ class Routes:
             raise ApiError(409, OFF, code="learning_off")
         if self._no_corrections:
             raise ApiError(409, self._no_corrections, code="corrections_unused")
-        with self._api.admitted(caller):
-            data = await read_json(request, Feedback, MOST_FEEDBACK_BYTES)
-            async with self._tenant(request) as tenant:
-                known = data.id in tenant.cases.index
-                case = data.to_case(await asyncio.to_thread(tenant.cases.read, data.id) if known else None)
-                await self._learning.keep(tenant, caller, case)
+        data = await read_json(request, Feedback, MOST_FEEDBACK_BYTES)
+        async with self._tenant(request) as tenant:
+            known = data.id in tenant.cases.index
+            case = data.to_case(await asyncio.to_thread(tenant.cases.read, data.id) if known else None)
+            await self._learning.keep(tenant, caller, case)
         self._learning.meters.offered.labels("correction").inc()
         return JSONResponse(case.shown())
 
@@ -68,17 +74,15 @@ class Routes:
         if not (limit.isdecimal() and len(limit) < 9 and 1 <= int(limit) <= LARGEST_PAGE):
             raise ApiError(400, f"limit: give a number from 1 to {LARGEST_PAGE}", "limit")
         async with self._tenant(request) as tenant:
-            if after is not None:
-                _require(tenant, after)
-            cases, has_more = await asyncio.to_thread(tenant.cases.page, after, int(limit))
-        return JSONResponse(
-            {"object": "list", "data": [each.shown() for each in cases], "has_more": has_more}
-        )
+            if after is not None and after not in tenant.cases.index:
+                raise _unknown()
+            shown, has_more = await asyncio.to_thread(tenant.cases.page, after, int(limit))
+        return await asyncio.to_thread(JSONResponse, {"object": "list", "data": shown, "has_more": has_more})
 
     async def _delete_example(self, request: Request) -> Response:
         async with self._tenant(request) as tenant:
-            _require(tenant, id := request.path_params["id"])
-            await tenant.forget(id)
+            if not await tenant.forget(id := request.path_params["id"]):
+                raise _unknown()
         return JSONResponse({"id": id, "object": "learning.example", "deleted": True})
 
     async def _start_round(self, request: Request) -> Response:
@@ -87,6 +91,9 @@ class Routes:
                 raise ApiError(409, OFF, code="learning_off")
             if tenant.history and (running := tenant.history.running):
                 raise ApiError(409, f"round {running.number} has not ended", code="round_running")
+            if tenant.cases.index and not (request.user.key.admin or await tenant.count_new()):
+                message = "no example is new since the last round, and only an admin key may repeat one"
+                raise ApiError(409, message, code="nothing_new")
             await rounds.start(tenant)
             return await self._status(request, tenant)
 
@@ -163,6 +170,5 @@ def _name(request: Request) -> str:
     return str(request.query_params.get("tenant", request.user.name))
 
 
-def _require(tenant: Tenant, id: str) -> None:
-    if id not in tenant.cases.index:
-        raise ApiError(404, "no example has this id", code="example_not_found")
+def _unknown() -> ApiError:
+    return ApiError(404, "no example has this id", code="example_not_found")

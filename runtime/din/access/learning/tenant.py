@@ -118,20 +118,29 @@ class Tenant:
         last = self.history.promoted[-1].model_copy(update={"state": State.ROLLED_BACK})
         await self.record(last, *await self._interrupt(State.CANCELLED, "its incumbent was rolled back"))
 
-    async def forget(self, id: str) -> None:
-        """The example goes last, so that after a crash the call can be made again."""
-        assert self.history
-        ended, reason = [], "one of its examples was deleted"
-        for each in self.history.promoted:
-            if id in (await self.plan(each)).training:
-                ended.append(each.model_copy(update={"state": State.DELETED, "reason": reason}))
+    async def forget(self, id: str) -> bool:
+        """Whether anything had it. The example goes last, so after a crash the call can be made again."""
+        if not self.history:
+            return False
+        plans = {each.number: await self.plan(each) for each in self.history.rounds if each.has_files}
+        used = {number: plan.training for number, plan in plans.items()}
         if running := self.history.running:
-            plan = await self.plan(running)
-            if ended or id in plan.training or id in plan.held_out:
-                ended += await self._interrupt(State.DELETED, "an example was deleted meanwhile")
-        if ended:  # or a full disk would keep the example
-            await self.record(*ended)
-        await asyncio.to_thread(self.cases.delete, id)
+            used[running.number] |= plans[running.number].held_out
+        topics = {each[id] for each in used.values() if id in each}
+        if stored := self.cases.index.get(id):
+            topics.add(stored.topic)
+        tainted = {number for number, each in used.items() if not topics.isdisjoint(each.values())}
+        if tainted:
+            changes = {"state": State.DELETED, "reason": "one of its examples was deleted"}
+            ended = [
+                each.model_copy(update=changes) for each in self.history.promoted if each.number in tainted
+            ]
+            await self.record(
+                *ended, *await self._interrupt(State.DELETED, "an example was deleted meanwhile")
+            )
+        if stored:
+            await asyncio.to_thread(self.cases.delete, id)
+        return bool(topics)
 
     async def erase(self) -> None:
         await self.stop()
