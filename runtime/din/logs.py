@@ -11,6 +11,7 @@ from collections.abc import Mapping
 from datetime import UTC, datetime
 
 from din.errors import DinError
+from din.terminal import plain_line, plain_text
 
 FORMAT_VARIABLE = "DIN_LOG_FORMAT"
 TEXT_FORMAT = "%(asctime)s %(levelname)s %(message)s"
@@ -48,7 +49,9 @@ def as_json(line: str) -> str:
 
 def attributed(line: str, process: str) -> str:
     """A child's line, for its supervisor's log."""
-    return f'{as_json(line)[:-1]},"process":{json.dumps(process)}}}' if is_json() else f"{process}: {line}"
+    if is_json():
+        return f'{as_json(line)[:-1]},"process":{json.dumps(process)}}}'
+    return plain_text(f"{process}: {line}")
 
 
 def _extra(record: logging.LogRecord) -> dict[str, object]:
@@ -64,7 +67,11 @@ class JsonLines(logging.Formatter):
 
 
 class _Text(logging.Formatter):
+    """Names and errors come from other machines. Only a traceback has several lines."""
+
+    def format(self, record: logging.LogRecord) -> str:
+        return plain_text(super().format(record))
+
     def formatMessage(self, record: logging.LogRecord) -> str:
-        line, request_id = super().formatMessage(record), _extra(record).get("request_id")
-        first, newline, rest = line.partition("\n")
-        return f"{first} (request {request_id}){newline}{rest}" if request_id else line
+        line, request_id = plain_line(super().formatMessage(record)), _extra(record).get("request_id")
+        return f"{line} (request {request_id})" if request_id else line

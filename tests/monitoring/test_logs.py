@@ -27,6 +27,15 @@ def test_any_message_stays_one_line_of_json(text):
     )
 
 
+def test_text_from_another_machine_steers_no_terminal_and_forges_no_line(capsys):
+    fields = {"name": "din.x", "msg": "a\x1b[2J\nINFO b", "request_id": "r", "exc_text": "Trace\nError: \a"}
+    shown = logs._Text("%(message)s").format(logging.makeLogRecord(fields))
+    assert shown == "a\ufffd[2J INFO b (request r)\nTrace\nError: \ufffd"
+    assert logs.attributed("\x1b[2J", "stage0") == "stage0: \ufffd[2J"
+    Display().say("\x1b[2J")
+    assert capsys.readouterr().err == "\ufffd[2J\n"
+
+
 def test_a_supervisor_passes_json_on_and_wraps_the_rest(monkeypatch, capsys):
     monkeypatch.setenv(logs.FORMAT_VARIABLE, "json")
     display = Display()

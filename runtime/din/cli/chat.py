@@ -6,8 +6,8 @@ from contextlib import closing, suppress
 from typing import Any
 
 from din.cli.reach.connection import Connection
-from din.cli.terminal import plain_line, plain_text
 from din.errors import ERROR_PREFIX, DinError
+from din.terminal import plain_line, plain_text
 
 MOST_INPUT_BYTES = 8 * 2**20  # what the API takes
 HELP = "Ctrl-C stops an answer, /new starts afresh, and Ctrl-D leaves."

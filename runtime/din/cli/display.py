@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TaskID, TextColumn
 from din import logs
 from din.spec.choices import Role
 from din.spec.quantity import format_memory
+from din.terminal import plain_line, plain_text
 from din.transport.description import ExecutorDescription
 
 _WAITING = ""  # the spinner that is no executor's
@@ -32,7 +33,7 @@ class Display:
         if self._is_json:
             print(logs.as_json(line), file=sys.stderr)
         else:
-            self._console.print(line)
+            self._console.print(plain_text(line))
 
     def announce(self, line: str, waits: bool) -> None:
         """If it `waits`, a spinner turns until the next line, or until an executor has a bar."""
@@ -46,7 +47,7 @@ class Display:
             name, text = executor.node_id, _status(executor)
             done, total = executor.done, executor.total or 1
             if not executor.ready:
-                self._bars.update(self._bar(name), description=text, completed=done, total=total)
+                self._bars.update(self._bar(name), description=plain_line(text), completed=done, total=total)
                 self._drop(_WAITING)
             # A log gets a line for each activity, and for each tenth of a download.
             stage = (executor.activity, 10 * done // total if executor.activity == "downloading" else 0)

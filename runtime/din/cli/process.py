@@ -13,8 +13,8 @@ from queue import SimpleQueue
 from typing import NoReturn
 
 from din import logs
-from din.cli.terminal import plain_line
 from din.errors import ERROR_PREFIX
+from din.terminal import plain_line
 
 # The lines that `din serve` or `din join` writes to this process.
 orders: SimpleQueue[bytes] = SimpleQueue()

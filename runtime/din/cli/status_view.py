@@ -8,10 +8,10 @@ from rich.console import Group, RenderableType
 from rich.table import Column, Table
 from rich.text import Text
 
-from din.cli.terminal import plain_line
 from din.spec.choices import Role
 from din.spec.quantity import format_memory
 from din.spec.snapshot import Executor, Link, Recovery, Snapshot, Stage
+from din.terminal import plain_line
 
 RECOVERIES_SHOWN = 5
 _ESTIMATE = "~ is an even share of what the quickest recent step spent outside its stages."

@@ -7,8 +7,8 @@ from itertools import groupby
 
 from typer import echo, style
 
-from din.cli.terminal import plain_line
 from din.doctor.findings import Finding, Outcome
+from din.terminal import plain_line
 
 _COLOURS = {Outcome.OK: "green", Outcome.WARNING: "yellow", Outcome.PROBLEM: "red", Outcome.UNCHECKED: "cyan"}
 

@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from din.cli.terminal import plain_text
+from din.terminal import plain_text
 
 HEIGHT, WIDTH = 8, 60
 LINES = 20  # in a log, and one more for each minute between them

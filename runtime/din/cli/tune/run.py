@@ -13,10 +13,10 @@ from din import machine
 from din.access.tuning.bodies import MAX_FILE_BYTES
 from din.cli.reach.connection import KEY_VARIABLE, Connection, NoAnswer, own_key
 from din.cli.reach.target import Target
-from din.cli.terminal import plain_line
 from din.cli.tune.calls import Calls, Json, Upload
 from din.cli.tune.progress import Progress
 from din.errors import DinError
+from din.terminal import plain_line
 
 POLL_SECONDS = 0.5
 INTERRUPTED = 130
