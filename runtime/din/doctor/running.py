@@ -95,7 +95,7 @@ def links(network: Running) -> Notes:
         ]
     )
     if network.snapshot.links and all(link.one_way_ms is None for link in network.snapshot.links):
-        raise Unknown("no link has been timed yet", "Send a request, and check again.")
+        raise Unknown("no link has been timed yet", "Send a request while no other runs, and check again.")
 
 
 def memory(network: Running) -> Notes:

@@ -70,6 +70,11 @@ class Step:
     def tokens(self) -> int:
         return sum(entry.tokens for entry in self.entries)
 
+    @property
+    def prefills(self) -> bool:
+        """It has part of a prompt, or of what is computed again."""
+        return any(entry.need.goal - entry.need.start > 1 for entry in self.entries)
+
     def has(self, request: Request) -> bool:
         return any(entry.request is request for entry in self.entries)
 

@@ -1,4 +1,4 @@
-"""What the last steps tell of executors and links. A step costs one append, and the rest is on demand."""
+"""What the last steps tell of executors and links. A step is only noted, and the rest is on demand."""
 
 import statistics
 import time
@@ -27,8 +27,13 @@ class RecentSteps:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._steps: deque[tuple[float, Path, float, Sequence[float]]] = deque(maxlen=REMEMBERED)
+        self._outside_ms: deque[tuple[Path, float]] = deque(maxlen=REMEMBERED)
 
     def note(self, step: Step, trip_seconds: float, hops_ms: Sequence[float]) -> None:
+        # Any other step's trip has a wait for a busy stage, a prompt's bytes or a clock that started anew.
+        went_alone = not self._steps or self._steps[-1][0] <= step.sent_at
+        if went_alone and not (step.prefills or step.missed_deadlines):
+            self._outside_ms.append((step.path, 1000 * trip_seconds - sum(hops_ms)))
         self._steps.append((self._clock(), step.path, trip_seconds, hops_ms))
 
     def paces(self) -> dict[Replica, Pace]:
@@ -47,14 +52,10 @@ class RecentSteps:
         }
 
     def transits_ms(self, links: LinkMap) -> dict[Ends, float]:
-        """For links that are not probed. A step times only its whole trip, so they get even shares of it.
-
-        The quickest step counts, since the others also waited for a stage that was busy.
-        """
+        """For links that are not probed. A step times only its whole trip, so they get even shares of it."""
         least: dict[Path, float] = {}
-        for _, path, trip_seconds, hops_ms in self._steps:
-            if (outside := 1000 * trip_seconds - sum(hops_ms)) > 0:  # an overdue step's clock starts anew
-                least[path] = min(outside, least.get(path, outside))
+        for path, outside in self._outside_ms:
+            least[path] = min(outside, least.get(path, outside))
         transits: dict[Ends, float] = {}
         for path, outside in least.items():
             near = [

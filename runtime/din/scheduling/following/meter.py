@@ -50,11 +50,7 @@ class Meter:
             engine.on_failure.append(self._note_failure)
 
     def _note_step(self, step: Step, seconds: float, hop_ms: Sequence[float]) -> None:
-        phase = Phase.DECODE
-        for entry in step.entries:
-            if entry.need.goal - entry.need.start > 1:
-                phase = Phase.PREFILL
-                break
+        phase = Phase.PREFILL if step.prefills else Phase.DECODE
         self.trips[phase].observe(seconds)
         self.transits[phase].observe(max(0, seconds - sum(hop_ms) / 1000))
         by_replica = self.work[phase]
