@@ -15,7 +15,7 @@ from din_operator.api import Api
 from din_operator.cache import WATCHED, Cache, FamilyKey
 from din_operator.kinds import GROUP, Body, name_of
 from din_operator.listener import Listener
-from din_operator.metrics import metered_passes
+from din_operator.metrics import metered_passes, unstarted_counter
 from din_operator.names import METRICS_PORT
 from din_operator.reconcile import Reconciler, Target
 from din_operator.secret_reader import SecretReader
@@ -52,10 +52,12 @@ async def start(memo: kopf.Memo, **indexes: Any) -> None:
     listener = Listener(partial(enqueue_family, memo))
     reconciler = Reconciler(api, cache, listener, SecretReader(api), Surveyor(api, cache), runtime)
     memo.passes = metered_passes(reconciler.reconcile, registry := CollectorRegistry())
+    count_unstarted = unstarted_counter(cache, registry)
     start_http_server(METRICS_PORT, registry=registry)
 
     async def sweep(_: str) -> float:
         await cache.drop_vanished(api)
+        count_unstarted()
         return SWEEP_SECONDS
 
     memo.chores = WorkQueue(sweep)

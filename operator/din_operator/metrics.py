@@ -4,7 +4,9 @@ from collections.abc import Awaitable, Callable
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector
 
-from din_operator.kinds import GROUP, NETWORK
+from din_operator.cache import Cache, FamilyKey
+from din_operator.kinds import GROUP, NETWORK, POD, label
+from din_operator.names import COMPONENT_LABEL
 from din_operator.reconcile import Target
 from din_operator.work_queue import WorkQueue
 
@@ -35,3 +37,20 @@ def metered_passes(
     depth = Gauge("din_operator_queue_depth", "Objects whose pass is due or under way", registry=registry)
     depth.set_function(lambda: len(passes.unserved))
     return passes
+
+
+def unstarted_counter(cache: Cache, registry: CollectorRegistry) -> Callable[[], None]:
+    """To be called on the event loop, which changes the cache; scrapes are answered in another thread."""
+    gauge = Gauge(
+        "din_operator_unstarted_networks", "Networks with schedulers, of which none runs", registry=registry
+    )
+
+    def is_unstarted(key: FamilyKey) -> bool:
+        pods = [pod for pod in cache.members(key, POD) if label(pod, COMPONENT_LABEL) == "scheduler"]
+        return bool(pods) and not any(pod.get("status", {}).get("phase") == "Running" for pod in pods)
+
+    def count() -> None:
+        keys = (FamilyKey(each.metadata.namespace, each.metadata.name) for each in cache.networks())
+        gauge.set(sum(map(is_unstarted, keys)))
+
+    return count

@@ -13,11 +13,16 @@ RULES = {
     rule["alert"]: rule
     for rule in yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"][0]["rules"]
 }
+OPERATOR = 'up{job="din-operator"}'
 # For each alert, series by the minute that must raise it by minute 20, and nearly the same that must not.
 CASES = {
     "DinSchedulersDown": (
         {'up{job="din-scheduler",pod="a"}': "1 0x20", 'up{job="din-scheduler",pod="b"}': "0x20"},
         {'up{job="din-scheduler",pod="a"}': "1x20", 'up{job="din-scheduler",pod="b"}': "0x20"},
+    ),
+    "DinSchedulersDoNotStart": (
+        {"din_operator_unstarted_networks{}": "0 1x20"},
+        {"din_operator_unstarted_networks{}": "0x15 1x5"},
     ),
     "DinNotServing": (
         {'din_serving{pod="leader"}': "1 0x20", 'din_serving{pod="standby"}': "0x20"},
@@ -41,7 +46,7 @@ CASES = {
         {'din_link_degraded{sender="a",receiver="b"}': "0x10 1x10"},
         {'din_link_degraded{sender="a",receiver="b"}': "0x17 1x3"},
     ),
-    "DinOperatorDown": ({'up{job="din-operator"}': "1 0x20"}, {'up{job="din-operator"}': "1x17 0x3"}),
+    "DinOperatorDown": ({OPERATOR: "1 0x20"}, {OPERATOR: "1x17 0x3"}),
     "DinReconcilesFail": (
         {'din_operator_reconcile_errors_total{kind="ShardGroup"}': "0+2x20"},
         {'din_operator_reconcile_errors_total{kind="ShardGroup"}': "0x15 9x5"},
@@ -53,7 +58,7 @@ def test_each_alert_fires_for_its_trouble_alone_and_says_what_to_do(tmp_path):
     def case(series, firing):
         given = [
             {"series": name.replace("{", '{namespace="ml",network="chat",'), "values": values}
-            for name, values in series.items()
+            for name, values in ({OPERATOR: "1x20"} | series).items()
         ]
         samples = [{"labels": f'{{alertname="{name}"}}', "value": 1} for name in firing]
         check = {
@@ -66,6 +71,7 @@ def test_each_alert_fires_for_its_trouble_alone_and_says_what_to_do(tmp_path):
     assert CASES.keys() == RULES.keys()
     assert all(rule["annotations"].keys() == {"summary", "description"} for rule in RULES.values())
     tests = [each for name, (bad, fine) in CASES.items() for each in (case(bad, [name]), case(fine, []))]
+    tests += [case({OPERATOR: "1x9 stale"}, ["DinOperatorDown"]), case({OPERATOR: "1x16 stale _ 1x1"}, [])]
     (path := tmp_path / "tests.yaml").write_text(
         json.dumps({"rule_files": [str(MONITORING / "alerts.yaml")], "tests": tests})
     )

@@ -2,8 +2,8 @@ import asyncio
 
 from prometheus_client import CollectorRegistry
 
-from din_operator.cache import FamilyKey
-from din_operator.metrics import metered_passes
+from din_operator.cache import Cache, FamilyKey
+from din_operator.metrics import metered_passes, unstarted_counter
 from din_operator.names import HTTP_PORT, METRICS_PORT, SCHEDULER_PORT
 from din_operator.reconcile import Target
 from tests.operator.reach import bystander, may_reach
@@ -36,6 +36,18 @@ def test_passes_their_errors_and_the_queue_are_counted():
 
     asyncio.run(run())
     assert (figures("InferenceNetwork"), figures("ShardGroup")) == ([1, 0, 1], [2, 1, 2])
+
+
+def test_a_network_counts_as_unstarted_while_none_of_its_schedulers_runs():
+    world, registry = World(stages=2), CollectorRegistry()
+    world.settle()
+    (network,), schedulers = world.all("InferenceNetwork"), world.schedulers
+    family = [network, *world.executors]
+    count = unstarted_counter(Cache({FamilyKey.of(network): family}), registry)
+    for phases, expected in [([], 0), (["Pending"], 1), (["Running"], 0)]:  # each adds to those before
+        family += [schedulers[0] | {"status": {"phase": phase}} for phase in phases]
+        count()
+        assert registry.get_sample_value("din_operator_unstarted_networks") == expected
 
 
 def test_prometheus_alone_gets_the_metrics_port_and_no_executor_is_restarted_for_it():

@@ -12,6 +12,16 @@ groups:
             Run `din doctor`, and read the last lines of the schedulers' logs. If the network serves,
             runtime.metricsFrom does not admit Prometheus.
 
+      # A pod that has not started is no target, so it has no `up`.
+      - alert: DinSchedulersDoNotStart
+        expr: max(din_operator_unstarted_networks) > 0
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $value }} network(s) have no scheduler that runs."
+          description: >-
+            `kubectl get inferencenetworks --all-namespaces` shows which, and `din doctor --cluster` why.
+
       - alert: DinNotServing
         expr: max by (namespace, network) (din_serving) == 0
         for: 10m
@@ -82,7 +92,7 @@ groups:
             move there by themselves.
 
       - alert: DinOperatorDown
-        expr: max(up{job="din-operator"}) == 0
+        expr: max(up{job="din-operator"}) == 0 or absent(up{job="din-operator"})
         for: 5m
         labels: {severity: critical}
         annotations:
