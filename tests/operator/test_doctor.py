@@ -4,13 +4,16 @@ import asyncio
 import re
 from pathlib import Path
 
+import certifi
 import pytest
 import yaml
+from kubernetes.aio.config import incluster_config
 
 from din.doctor.findings import Outcome, Unknown
 from din.doctor.models import Hub, Unusable
 from din.errors import DinError
 from din.spec.manifest import load_manifest
+from din_operator import kubeconfig
 from din_operator.doctor import rights
 from din_operator.doctor.facts import OPERATOR_LABELS
 from din_operator.doctor.gather import PUBLIC_HUB, Question, diagnose
@@ -159,6 +162,26 @@ def test_through_a_kubeconfig_nothing_is_changed(doctor, tmp_path):
         asyncio.run(ask())
 
 
+def test_a_pod_without_a_kubeconfig_uses_its_account(tmp_path, monkeypatch):
+    for name, text in {"token": "secret", "namespace": "tools"}.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", tmp_path / "token")
+    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", certifi.where())
+    monkeypatch.setattr(kubeconfig, "NAMESPACE_FILE", tmp_path / "namespace")
+    monkeypatch.setattr(kubeconfig, "Api", lambda client: client.configuration)  # nothing is called
+    pods = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "1", "KUBECONFIG": ""}
+    for name, value in (pods | {"HOME": str(tmp_path)}).items():
+        monkeypatch.setenv(name, value)
+
+    async def reached(file=None):
+        async with connect(file) as (configuration, home):
+            return configuration.host, configuration.api_key["BearerToken"], home
+
+    assert asyncio.run(reached()) == ("https://127.0.0.1:1", "bearer secret", "tools")
+    with pytest.raises(DinError, match="no current cluster"):
+        asyncio.run(reached(tmp_path / "mistyped"))
+
+
 def test_networks_are_chosen_by_name_and_namespace(doctor):
     assert doctor(name="chat") == {} and doctor.findings[-1].subject == "default/chat"
     assert doctor(namespace="empty") == {} and doctor.findings[-1].subject == "cluster"
@@ -185,8 +208,14 @@ def test_taints_and_the_toleration_that_mends_them(doctor):
     assert found.startswith("problem: untolerated taints keep its executors from a (team) ->")
     assert doctor(spec={"tolerations": [yaml.safe_load(re.search("{.*}", found)[0])]}) == {}
     doctor.world.nodes.append(node("b", 16))
-    only(doctor(spec={}), "taints", "^warning")
+    assert doctor(spec={}) == doctor() == {}  # it has no need of the reserved node
+    assert doctor(spec={"replicas": 40})["taints"].startswith("warning")
     assert "has pool=big" in doctor(spec={"nodeSelector": {"pool": "big"}})["node-selector"]
+
+
+def test_a_control_plane_needs_the_charts_consent_too(doctor):
+    doctor.world.nodes[:] = [node("control", 16, taints=["node-role.kubernetes.io/control-plane"])]
+    assert "runtime.allow.controlPlane" in doctor(spec={})["taints"]
 
 
 def test_too_little_memory_before_and_after_it_is_applied(doctor):

@@ -1,6 +1,6 @@
 """What keeps a network's executors from finding nodes."""
 
-from din.doctor.findings import Notes, known, ok, problem, some, warning
+from din.doctor.findings import Notes, Outcome, Unknown, known, ok, problem, some, warning
 from din.doctor.models import profile_of
 from din.errors import DinError
 from din.spec.choices import Device, Role
@@ -79,15 +79,17 @@ def taints(case: Case) -> Notes:
         shut = {name: found for name, found in obstacles.items() if found}
         # The control plane is shut on purpose.
         wasted = {name: found for name, found in shut.items() if not any(map(_is_control_planes, found))}
-        if len(shut) < len(obstacles) and not wasted:
-            yield ok(f"{len(obstacles) - len(shut)} node(s) accept its executors")
-            continue
         shown = wasted or shut
         listed = some(f"{name} ({some(taint['key'] for taint in found)})" for name, found in shown.items())
+        if len(shut) < len(obstacles) and not (wasted and _lacks_room(case)):
+            others = f"; taints keep them from {listed}" if wasted else ""
+            yield ok(f"{len(obstacles) - len(shut)} node(s) accept its executors{others}")
+            continue
         key = next(iter(shown.values()))[0]["key"]
+        consent = "" if wasted else ", and have the chart's runtime.allow.controlPlane set"
         yield (problem if len(shut) == len(obstacles) else warning)(
             f"untolerated taints keep its executors from {listed}",
-            f"To use such a node, add {{key: {key}, operator: Exists}} to {field}.tolerations.",
+            f"To use such a node, add {{key: {key}, operator: Exists}} to {field}.tolerations{consent}.",
         )
 
 
@@ -112,6 +114,15 @@ def memory(case: Case) -> Notes:
             yield warning(f"{role} fits on {used} only once the present executors have stopped", advice)
         else:
             yield ok(f"{role} fits in {len(split.stages)} stage(s), on {used}")
+
+
+def _lacks_room(case: Case) -> bool:
+    if verdict := case.verdict():
+        return verdict.reason in (Reason.CANNOT_SPLIT, Reason.UNSCHEDULABLE)
+    try:
+        return any(note.outcome is not Outcome.OK for note in memory(case))
+    except Unknown:  # the check of memory says so
+        return False
 
 
 def _roles(case: Case) -> list[tuple[str, NetworkSpec]]:

@@ -1,6 +1,7 @@
 """kubectl, which knows every kind of kubeconfig, and starts sooner than Kubernetes' client is imported."""
 
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -22,7 +23,9 @@ class Kubectl:
     target: Target
 
     def get(self, *arguments: str) -> Any:
-        command = self._command("get", *arguments, "--output=json", f"--request-timeout={TIMEOUT_SECONDS}s")
+        command = self._command("get", *arguments, "--output=json")
+        if "KUBERNETES_SERVICE_HOST" not in os.environ:  # with this flag, kubectl ignores a pod's account
+            command.append(f"--request-timeout={TIMEOUT_SECONDS}s")
         try:
             done = subprocess.run(command, capture_output=True, text=True, timeout=LOGIN_SECONDS)
         except subprocess.TimeoutExpired:
