@@ -72,7 +72,7 @@ class Handler(BaseHTTPRequestHandler):
                 {"type": "file", "path": f.name, "size": f.stat().st_size, "oid": digest(f)} for f in files
             ]
             return self.send_json(200, rows)
-        siblings = [{"rfilename": file.name} for file in files]
+        siblings = [{"rfilename": file.name, "size": file.stat().st_size} for file in files]
         return self.send_json(200, {"id": match[1], "sha": digest(*files), "siblings": siblings})
 
     do_HEAD = do_GET

@@ -17,7 +17,7 @@ from din.cli.scheduler import Scheduler, SchedulerOptions
 from din.doctor import machine
 from din.doctor.findings import Finding, Outcome, examine
 from din.doctor.models import Hub, Unusable
-from din.doctor.opening import open_for_check
+from din.doctor.opening import download_bytes, open_for_check
 from din.doctor.patience import within
 from din.spec.machines import MachineSpec
 from din.spec.manifest import parse_spec
@@ -74,6 +74,8 @@ def test_a_gated_model_and_nothing_is_left_in_the_cache(doctor, checkpoint, tmp_
         assert doctor("--model=org/gated")["model"].startswith("ok: org/gated has 4 layers")
 
         spec = parse_spec({"model": {"id": "org/gated"}})
+        stored = sum(file.stat().st_size for file in checkpoint().glob("*.safetensors"))
+        assert download_bytes(spec.model, 600) == stored
         as_a_pod = open_for_check(spec.model, spec, Hub(hub.url, None))  # which has not the user's token
         assert isinstance(as_a_pod, Unusable) and "tokenSecret" in as_a_pod.advice
     assert not (tmp_path / "cache").exists() and bytes_sent(hub) == 0
@@ -87,7 +89,7 @@ def test_a_gated_model_and_nothing_is_left_in_the_cache(doctor, checkpoint, tmp_
         ({"has_nvidia_device": True}, {}, "gpu", "warning", "torch has no CUDA"),
         ({"has_nvidia_device": True, "torch_has_cuda": True}, {}, "gpu", "warning", "cannot use it"),
         ({"kernel_cache": None}, {}, "kernels", "warning", "nowhere to keep"),
-        ({"hub_cache": machine.Folder("cache", 2**30)}, {}, "disk", "problem", "yet to be downloaded"),
+        ({"hub_cache": machine.Folder("cache", 2**30, 2**31)}, {}, "disk", "problem", "yet to be downloaded"),
         ({"hub_cache": machine.Folder("cache", None)}, {}, "disk", "warning", "cannot be written"),
     ],
 )

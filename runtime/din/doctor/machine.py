@@ -6,7 +6,7 @@ from pathlib import Path
 
 from din.doctor.findings import Notes, Unknown, known, ok, problem, warning
 from din.doctor.links import judge_links
-from din.doctor.models import Opened, Unusable, judge_models, profile_of, size_of
+from din.doctor.models import Opened, Unusable, judge_models, profile_of
 from din.errors import DinError
 from din.planner.one_machine import plan_locally
 from din.planner.roles import role_specs
@@ -22,7 +22,7 @@ from din.spec.sites import LinkStatus
 class Folder:
     path: Path
     free: int | None  # None if it cannot be written
-    held: int = 0  # bytes of the model that are there already
+    lacking: int = 0  # bytes of the model's weight files that are not there
 
 
 @dataclass(frozen=True)
@@ -144,13 +144,14 @@ def disk(machine: Machine) -> Notes:
     if cache.free is None:
         yield warning(f"{cache.path} cannot be written, so no model can be downloaded", advice)
         return
-    wanted = size_of(profile_of(machine.models[spec.model.source])) - cache.held if spec else 0
+    if spec:
+        profile_of(machine.models[spec.model.source])  # unchecked, unless the model can be had
     figures = f"{cache.path} has {format_memory(cache.free)} free"
-    if wanted <= cache.free:
+    if cache.lacking <= cache.free:
         yield ok(figures)
     else:  # a machine that joins fetches only its own layers
         report = warning if machine.peer else problem
-        yield report(f"{figures}, and at least {format_memory(wanted)} is yet to be downloaded", advice)
+        yield report(f"{figures}, and {format_memory(cache.lacking)} is yet to be downloaded", advice)
 
 
 CHECKS = (gpu, kernels, identity, port, peer, links, model, memory, disk)

@@ -1,5 +1,6 @@
 """Reads a model as far as a check needs, and leaves nothing in the Hub's cache."""
 
+import re
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -16,6 +17,7 @@ from din.spec.model import ModelSpec
 from din.spec.resources import NetworkSpec
 
 _CONFIG = "config.json"
+_WEIGHTS = re.compile(r"model[^/]*\.safetensors")
 
 
 def open_for_check(model: ModelSpec, spec: NetworkSpec, source: Hub) -> Opened:
@@ -28,6 +30,17 @@ def open_for_check(model: ModelSpec, spec: NetworkSpec, source: Hub) -> Opened:
             return _profile_in(folder, model, spec) if isinstance(folder, str) else folder
     except DinError as error:
         return Unusable(str(error), "Correct the model's name or its files, or choose another.")
+
+
+def download_bytes(model: ModelSpec, seconds: float) -> int:
+    """The weights as the Hub stores them, whatever their type in memory. 0 if it does not say."""
+    try:
+        with explaining_hub_errors(model.source, model.revision):
+            info = hub.model_info(model.source, revision=model.revision, files_metadata=True, timeout=seconds)
+    except HubError:
+        return 0
+    # Not every such file: some repositories have a second copy, in another layout.
+    return sum(each.size or 0 for each in info.siblings or () if _WEIGHTS.fullmatch(each.rfilename))
 
 
 def _profile_in(folder: str, model: ModelSpec, spec: NetworkSpec) -> Opened:

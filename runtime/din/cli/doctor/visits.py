@@ -32,7 +32,7 @@ def visit_machine(
         peer, spec = knock(join, model, seconds)
     from din.cli.doctor.this_machine import look_at_machine
 
-    facts = look_at_machine(spec, peer, port, partial(_open, seconds))
+    facts = look_at_machine(spec, peer, port, partial(_open, seconds), seconds)
     return list(examine("this machine", facts, machine.CHECKS))
 
 
