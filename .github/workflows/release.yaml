@@ -25,8 +25,19 @@ jobs:
           grep -qxF "version: $version" charts/din/Chart.yaml || fail "the chart is not at $version"
           echo "version=$version" >>"$GITHUB_OUTPUT"
 
-  images:
+  tests:
     needs: version
+    runs-on: ubuntu-latest
+    steps:
+      - uses: actions/checkout@v5
+      - uses: actions/setup-python@v6
+        with:
+          python-version-file: .python-version
+      - uses: mamba-org/setup-micromamba@v2
+      - run: make lint test PYTHON=python TORCH_INDEX=https://download.pytorch.org/whl/cpu
+
+  images:
+    needs: [version, tests]
     runs-on: ubuntu-latest
     strategy:
       matrix:
@@ -38,6 +49,9 @@ jobs:
       IMAGE: ${{ vars.REGISTRY }}/${{ matrix.image }}:${{ needs.version.outputs.version }}
     steps:
       - uses: actions/checkout@v5
+      - name: Make room for CUDA's libraries
+        if: matrix.image == 'din-cuda'
+        run: sudo rm -rf /usr/local/lib/android /usr/share/dotnet /usr/local/.ghcup /opt/hostedtoolcache
       - name: Build
         run: docker build ${{ matrix.options }} --tag "$IMAGE" .
       - name: Push
@@ -58,7 +72,7 @@ jobs:
       - uses: actions/checkout@v5
       - name: Package, with the images' full names
         run: |
-          sed -i -E "s#: (din-(operator|cpu|cuda):)#: $REGISTRY/\1#" charts/din/values.yaml
+          sed -i -E "s#: (din-(operator|cpu|cuda)):[^ ]+#: $REGISTRY/\1:$VERSION#" charts/din/values.yaml
           cp LICENSE charts/din/
           helm lint --strict charts/din
           helm package charts/din
