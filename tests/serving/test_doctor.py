@@ -10,7 +10,7 @@ import pytest
 from typer.testing import CliRunner
 
 from din.access.server import HttpOptions
-from din.cli.doctor import command
+from din.cli.commands import doctor as command
 from din.cli.doctor.report import report
 from din.cli.main import app
 from din.cli.scheduler import Scheduler, SchedulerOptions
