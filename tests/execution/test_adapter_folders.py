@@ -11,6 +11,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from din.errors import DinError
+from din.execution.adapters import patterns
 from din.execution.model import open_model
 from din.planner import profile
 from din.scheduling.adapters.adapter import Adapter
@@ -75,7 +76,8 @@ def version(model, folder):
         ({"lora_alpha": math.nan}, "lora_alpha: .*finite"),
         ({"lora_alpha": 1e9}, "too large for torch.float16"),
         ({"r": 8}, r"has the shape \[6, 48\], but this model and rank 8 need \[8, 48\]"),
-        ({"target_modules": "("}, "pattern that is not valid"),
+        ({"target_modules": "("}, "target_modules has a pattern that is not valid: missing"),
+        ({"rank_pattern": {"a{99999999999}": 1}}, "rank_pattern has a pattern that is not valid"),
         ({"target_modules": ["q_proj"]}, "adapts model.layers.0.self_attn.v_proj, which .* does not target"),
         ({"target_modules": "all-linear"}, "lacks .*layers.0.self_attn.k_proj"),
     ],
@@ -125,12 +127,20 @@ def test_a_file_is_refused_by_name(model, folder, spoil, cause):
         version(model, folder)
 
 
+def test_a_pattern_that_would_take_years_is_refused(model, folder, monkeypatch):
+    monkeypatch.setattr(patterns, "CPU_SECONDS", 1)
+    set_config(folder, exclude_modules="((.*)*)*x")
+    with pytest.raises(DinError, match="exclude_modules takes more than 1 s"):
+        version(model, folder)
+
+
 def test_the_version_follows_only_what_an_adapter_computes(model, original, folder):
     wanted = version(model, original)
     set_config(folder, base_model_name_or_path="elsewhere", a_later_feature=None, target_modules=None)
     (folder / CONFIG_FILE).write_text((folder / CONFIG_FILE).read_text() + "\r\n", encoding="utf-8-sig")
     tensors = load_file(original / WEIGHTS_FILE)
     nested = {name.replace(".layers.", ".language_model.layers."): each for name, each in tensors.items()}
+    nested[tensor_name("model.vision_tower.encoder.layers.0.self_attn.q_proj", "A")] = torch.zeros(6, 8)
     save_file(nested, folder / WEIGHTS_FILE)
     assert version(model, folder) == wanted
     shutil.copy(original / CONFIG_FILE, folder)

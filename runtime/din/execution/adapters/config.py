@@ -2,7 +2,6 @@
 
 import json
 import math
-import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any
@@ -10,6 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, Field, FiniteFloat, ValidationError
 
 from din.errors import DinError
+from din.execution.adapters.patterns import first_matches
 from din.transport.peft import CONFIG_FILE, MAX_RANK
 
 MAX_CONFIG_BYTES = 2**20
@@ -41,25 +41,26 @@ class LoraConfig(BaseModel):
     layers_to_transform: list[int] | int | None = None
     layers_pattern: list[str] | str | None = None
 
-    def rank(self, path: str) -> int:
-        return _by_pattern(self.rank_pattern or {}, path, self.r)
+    def ranks(self, paths: list[str]) -> dict[str, int]:
+        return _by_pattern("rank_pattern", self.rank_pattern or {}, paths, self.r)
 
-    def scale(self, path: str) -> float:
-        alpha, rank = _by_pattern(self.alpha_pattern or {}, path, self.lora_alpha), self.rank(path)
-        return alpha / (math.sqrt(rank) if self.use_rslora else rank)
+    def scales(self, ranks: Mapping[str, int]) -> dict[str, float]:
+        alphas = _by_pattern("alpha_pattern", self.alpha_pattern or {}, list(ranks), self.lora_alpha)
+        return {
+            path: alphas[path] / (math.sqrt(rank) if self.use_rslora else rank)
+            for path, rank in ranks.items()
+        }
 
-    def chooses(self, path: str, layer: int) -> bool:
-        """Whether PEFT would adapt this projection."""
-        named, layers = self.target_modules or [], self.layers_to_transform
-        if self.exclude_modules and _is_named(self.exclude_modules, path):
-            return False
-        if isinstance(named, str):
-            return named.lower() == "all-linear" or _is_named(named, path)
-        if path in named or layers is None or layers == []:
-            return _is_named(named, path)
-        stacks = _listed(self.layers_pattern or "[^.]*")
-        is_found = any(re.match(rf"(?:^|.*?\.){stack}\.\d+\.", path) for stack in stacks)
-        return _is_named(named, path) and is_found and layer in _listed(layers)
+    def choose(self, layers: Mapping[str, int]) -> set[str]:
+        """The projections that PEFT would adapt, given each one's layer."""
+        named, wanted, paths = self.target_modules or [], self.layers_to_transform, list(layers)
+        is_all = isinstance(named, str) and named.lower() == "all-linear"
+        chosen = set(paths) if is_all else _named("target_modules", named, paths)
+        if isinstance(named, list) and wanted is not None and wanted != []:
+            stacks = [rf"(?:^|.*?\.){each}\.\d+\." for each in _listed(self.layers_pattern or "[^.]*")]
+            found = first_matches("layers_pattern", stacks, paths)
+            chosen &= {*named, *(path for path in found if layers[path] in _listed(wanted))}
+        return chosen - _named("exclude_modules", self.exclude_modules or [], paths)
 
 
 def read_config(folder: Path) -> LoraConfig:
@@ -97,11 +98,14 @@ def _listed[T](value: list[T] | T) -> list[T]:
     return value if isinstance(value, list) else [value]
 
 
-def _is_named(names: list[str] | str, path: str) -> bool:
+def _named(setting: str, names: list[str] | str, paths: list[str]) -> set[str]:
     if isinstance(names, str):
-        return re.fullmatch(names, path) is not None
-    return any(f".{path}".endswith(f".{name}") for name in names)
+        return set(first_matches(setting, [names], paths, "fullmatch"))
+    endings = {f".{name}" for name in names}
+    return {path for path in paths if any(map(f".{path}".endswith, endings))}
 
 
-def _by_pattern[T](values: Mapping[str, T], path: str, default: T) -> T:
-    return next((value for key, value in values.items() if re.match(rf"(.*\.)?({key})$", path)), default)
+def _by_pattern[T](setting: str, values: Mapping[str, T], paths: list[str], default: T) -> dict[str, T]:
+    keys = list(values)
+    found = first_matches(setting, [rf"(.*\.)?({key})$" for key in keys], paths)
+    return {path: values[keys[found[path]]] if path in found else default for path in paths}

@@ -22,6 +22,8 @@ PICKLE_FILE = "adapter_model.bin"
 FLOATS = ("F32", "BF16", "F16")
 # Where the language model's own `model.` may lie in a multimodal checkpoint, such as Gemma 3's.
 NESTS = ("model.language_model.", "language_model.model.")
+# What lies beside it. PEFT adapts that too, but no text passes through it.
+VISION = re.compile(r"(model\.)?(vision_tower|multi_modal_projector)\.")
 
 
 def read_adapter(architecture: Architecture, profile: ModelProfile, folder: Path) -> Iterator[AdapterPiece]:
@@ -31,16 +33,15 @@ def read_adapter(architecture: Architecture, profile: ModelProfile, folder: Path
         with _open_weights(folder) as tensors:
             names = sorted(tensors.keys())
             chosen = _choose(config, find_targets(architecture), names)
-            _check_shapes(tensors, config, chosen, profile.adapter_room)
-            dtype = getattr(torch, profile.dtype)
+            ranks = config.ranks(list(chosen))
+            _check_shapes(tensors, ranks, chosen, profile.adapter_room)
+            scales, dtype = config.scales(ranks), getattr(torch, profile.dtype)
             for path, target in chosen.items():
                 a = _read(tensors, tensor_name(path, "A"), 1, dtype)
-                b = _read(tensors, tensor_name(path, "B"), config.scale(path), dtype)
+                b = _read(tensors, tensor_name(path, "B"), scales[path], dtype)
                 yield AdapterPiece(
                     layer=target.layer, path=target.within, a=a.numpy().tobytes(), b=b.numpy().tobytes()
                 )
-    except re.error as error:
-        raise DinError(f"{CONFIG_FILE} has a pattern that is not valid: {error}") from None
     except SafetensorError as error:
         raise DinError(f"{WEIGHTS_FILE} is truncated or damaged: {error}") from None
     except OSError as error:
@@ -61,6 +62,7 @@ def _choose(config: LoraConfig, targets: dict[str, Target], names: list[str]) ->
     paths = {name: path_of(name) or "" for name in names}
     if nest := next((each for each in NESTS for path in paths.values() if path.startswith(each)), None):
         targets = {nest + path.removeprefix("model."): target for path, target in targets.items()}
+        paths = {name: path for name, path in paths.items() if not VISION.match(path)}
     for name, path in paths.items():
         if path not in targets:
             raise DinError(f"{WEIGHTS_FILE} has {name!r:.200}, {_why_not(name)}")
@@ -68,11 +70,9 @@ def _choose(config: LoraConfig, targets: dict[str, Target], names: list[str]) ->
         raise DinError(f"{WEIGHTS_FILE} has no tensors")
     # With no target_modules PEFT has a list for each architecture, and the tensors are what it chose.
     present = set(paths.values())
-    chosen = {
-        path: target
-        for path, target in targets.items()
-        if (config.chooses(path, target.layer) if config.target_modules else path in present)
-    }
+    layers = {path: target.layer for path, target in targets.items()}
+    wanted = config.choose(layers) if config.target_modules else present
+    chosen = {path: target for path, target in targets.items() if path in wanted}
     if surplus := present - chosen.keys():
         raise DinError(f"{WEIGHTS_FILE} adapts {min(surplus)}, which {CONFIG_FILE} does not target")
     for name in (tensor_name(path, factor) for path in chosen for factor in ("A", "B")):
@@ -91,10 +91,10 @@ def _why_not(name: str) -> str:
     return "which is not a factor of plain LoRA"
 
 
-def _check_shapes(tensors: Any, config: LoraConfig, chosen: dict[str, Target], room: int) -> None:
+def _check_shapes(tensors: Any, ranks: dict[str, int], chosen: dict[str, Target], room: int) -> None:
     size = 0
     for path, target in chosen.items():
-        rank = config.rank(path)
+        rank = ranks[path]
         size += torch.float32.itemsize * rank * (target.inputs + target.outputs)
         for name, shape in (
             (tensor_name(path, "A"), [rank, target.inputs]),
