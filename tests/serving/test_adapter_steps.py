@@ -12,6 +12,7 @@ import pytest
 from din.cli.draft import serve_draft
 from din.errors import DinError
 from din.execution.adapters import fetcher
+from din.execution.adapters.held import HeldAdapters
 from din.execution.executor import Executor
 from din.scheduling.adapters.adapter import Adapter
 from din.scheduling.copying.copies import Origin
@@ -135,6 +136,7 @@ def test_an_untrusted_stage_and_a_draft_change_no_answer(checkpoint, adapters, m
         threading.Thread(target=serve_draft, args=(connection,), daemon=True).start()
         yield
 
+    monkeypatch.setenv("DIN_TRUSTED_TOKEN", "of the edge")
     monkeypatch.setattr(Executor, "accept", inspect)
     monkeypatch.setattr(keeper, "start_draft", start_draft)
     monkeypatch.setattr(keeper, "PATIENCE_SECONDS", 60)
@@ -143,6 +145,9 @@ def test_an_untrusted_stage_and_a_draft_change_no_answer(checkpoint, adapters, m
         edge_cloud_edge(network)
         assert answers(submit(network, open_adapter(network, folder))) == [answer]
         assert network.metrics()["din_guesses_total"] > 0
+        trusted = next(name for name in network.executors if name != "middle")
+        with open_channel(network.address) as channel, pytest.raises(grpc.RpcError, match="TRUSTED_TOKEN"):
+            list(InferenceServiceStub(channel).FetchAdapter(AdapterRequest(node_id=trusted)))
     assert "step.adapters" in received
     assert received <= HARMLESS
 
@@ -190,3 +195,27 @@ def test_a_request_leaves_a_replica_that_cannot_hold_its_adapter(checkpoint, ada
         network.add("other", 0, 3)
         assert answers(running) == [answer]
         assert not network.has_exited("stage0")
+
+
+@pytest.mark.parametrize("rank", [0, 1])
+def test_an_adapter_that_one_rank_cannot_hold_harms_nothing(
+    checkpoint, adapters, expected, monkeypatch, rank
+):
+    [(folder, answer), _] = adapters
+    add, holders = HeldAdapters.add, set()
+
+    def add_until_full(holder, piece):
+        holders.add(holder)
+        if piece.layer == 2 and (holder is not network.executors["stage0"].adapters) == rank:
+            raise MemoryError
+        add(holder, piece)
+
+    monkeypatch.setattr(fetcher, "RETRY_SECONDS", 0.05)
+    with Network(checkpoint(), stages=1, ranks=2, recovery={"waitSeconds": 0.2}) as network:
+        monkeypatch.setattr(HeldAdapters, "add", add_until_full)
+        adapter = open_adapter(network, folder)
+        assert answers(submit(network, adapter, None)) == [[], expected(PROMPT, COUNT)]
+        eventually(lambda: len(holders) == 2 and not any(each._arriving or each.versions for each in holders))
+        monkeypatch.setattr(HeldAdapters, "add", add)
+        eventually(lambda: adapter.version in held(network)["stage0"])
+        assert answers(submit(network, adapter)) == [answer]

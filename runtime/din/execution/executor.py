@@ -9,6 +9,7 @@ from concurrent.futures import Future
 from functools import partial
 from queue import SimpleQueue
 
+from din.errors import DinError
 from din.execution.adapters.fetcher import Fetcher
 from din.execution.adapters.held import HeldAdapters, NoSuchAdapter
 from din.execution.arrivals import log_arrivals
@@ -150,6 +151,8 @@ class Executor(Worker):
         self.adapters.change(order)
         if self._team:
             self._team.order(order)
+            if order.adapter_piece.ends and self._team.anyone(False):
+                raise DinError("another rank of this stage cannot hold it; that rank's log says why")
 
     def reassign(self, layers: LayerRange) -> None:
         self._jobs.put(partial(self._move_to, layers))

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import os
 from collections.abc import AsyncIterator
 from contextlib import suppress
 from typing import Any
@@ -23,6 +24,7 @@ from din.transport.channels import LEADER_SERVICE, SERVICE_NAME
 from din.transport.description import Description
 from din.transport.drafts import DraftDescription
 from din.transport.health import HealthService
+from din.transport.tokens import TRUSTED_TOKEN_VARIABLE, proves_trust
 
 MAX_TRIPS = 100_000
 
@@ -193,6 +195,12 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         network = await self._opened(context)
         if (member := network.registry.get(request.node_id)) is None:
             await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "call Register first")
+        if member.site in self._settings.trusted_sites and not proves_trust(
+            os.fsdecode(request.trusted_token)
+        ):
+            await context.abort(
+                grpc.StatusCode.PERMISSION_DENIED, f"{TRUSTED_TOKEN_VARIABLE} is not the scheduler's"
+            )
         try:
             async for piece in network.adapters.pieces(request.version, member.layers):
                 yield piece

@@ -547,12 +547,14 @@ class AdaptersHeld(_message.Message):
     def __init__(self, list_id: _Optional[int] = ..., versions: _Optional[_Iterable[str]] = ..., failed: _Optional[str] = ..., error: _Optional[str] = ...) -> None: ...
 
 class AdapterRequest(_message.Message):
-    __slots__ = ("node_id", "version")
+    __slots__ = ("node_id", "version", "trusted_token")
     NODE_ID_FIELD_NUMBER: _ClassVar[int]
     VERSION_FIELD_NUMBER: _ClassVar[int]
+    TRUSTED_TOKEN_FIELD_NUMBER: _ClassVar[int]
     node_id: str
     version: str
-    def __init__(self, node_id: _Optional[str] = ..., version: _Optional[str] = ...) -> None: ...
+    trusted_token: bytes
+    def __init__(self, node_id: _Optional[str] = ..., version: _Optional[str] = ..., trusted_token: _Optional[bytes] = ...) -> None: ...
 
 class AdapterPiece(_message.Message):
     __slots__ = ("version", "layer", "path", "a", "b", "ends")

@@ -1,7 +1,9 @@
 """Gets the adapters that the scheduler lists, one at a time. The computing thread only stores the pieces."""
 
 import logging
+import os
 import threading
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING
@@ -13,11 +15,13 @@ from din.execution.ranks.all_reduce import RankLost
 from din.transport.channels import open_channel
 from din.transport.din_pb2 import AdapterList, AdapterPiece, AdapterRequest, AdaptersHeld, Order, Report
 from din.transport.din_pb2_grpc import InferenceServiceStub
+from din.transport.tokens import trusted_token
 
 if TYPE_CHECKING:
     from din.execution.executor import Executor
 
 RETRY_SECONDS = 1.0
+MAX_DOUBLINGS = 3  # few, since a waiting request moves to another replica only at a failure
 
 log = logging.getLogger(__name__)
 
@@ -37,10 +41,12 @@ class Fetcher:
         self._wanted = AdapterList()
         self._attempt: _Attempt | None = None
         self._resting: set[str] = set()  # they have just failed
+        self._failures = Counter[str]()
         self._last_error = ""
 
     def want(self, wanted: AdapterList) -> None:
         self._wanted = wanted
+        self._failures = Counter({each: self._failures[each] for each in wanted.versions})
         if self._attempt and self._attempt.version not in wanted.versions:
             self._attempt = None
         self._executor.change_adapters(Order(adapter_list=wanted))
@@ -64,6 +70,7 @@ class Fetcher:
     def _fetch(self, attempt: _Attempt) -> None:
         """On a thread and a connection of its own, so that no step queues behind it."""
         asked, error = AdapterRequest(node_id=self._executor.node_id, version=attempt.version), ""
+        asked.trusted_token = os.fsencode(trusted_token())
         try:
             with open_channel(self._scheduler) as channel:
                 for piece in InferenceServiceStub(channel).FetchAdapter(asked):
@@ -84,6 +91,12 @@ class Fetcher:
                 raise
             except Exception as failure:
                 attempt.error = summary(failure)
+                self._drop(attempt.version)  # now, or ranks would differ in the steps that they refuse
+
+    def _drop(self, version: str) -> None:
+        """What has arrived of it may fill the memory that steps and other adapters need."""
+        others = [each for each in self._wanted.versions if each != version]
+        self._executor.change_adapters(Order(adapter_list=AdapterList(versions=others)))
 
     def _end(self, attempt: _Attempt, error: str) -> None:
         if attempt is not self._attempt:
@@ -95,8 +108,11 @@ class Fetcher:
         if error != self._last_error:
             log.warning("cannot get the adapter %s, and keeps trying: %s", attempt.version, error)
         self._last_error = error
+        self._drop(attempt.version)
         self._resting.add(attempt.version)
-        timer = threading.Timer(RETRY_SECONDS, self._executor.later, [partial(self._retry, attempt.version)])
+        delay = RETRY_SECONDS * 2 ** min(self._failures[attempt.version], MAX_DOUBLINGS)
+        self._failures[attempt.version] += 1
+        timer = threading.Timer(delay, self._executor.later, [partial(self._retry, attempt.version)])
         timer.daemon = True
         timer.start()
         self._go_on(attempt.version, error)

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
+import torch
 from google.protobuf.message import DecodeError
 
 from din.execution.kernels.base import Arithmetic
@@ -43,12 +44,21 @@ def read_order(line: Line, width: int) -> tuple[Order, memoryview]:
 class Team:
     add_up: AddUp
 
-    def __init__(self, memory: int, lines: list[Line], on_lost: Callable[[str], None]) -> None:
+    def __init__(
+        self, memory: int, lines: list[Line], arithmetic: Arithmetic, on_lost: Callable[[str], None]
+    ) -> None:
         self.memory = memory  # the least that any rank has, so that all have the same KV pages
         self._lines = lines
+        self._arithmetic = arithmetic
         self._on_lost = on_lost
         self._loss: str | None = None
         self._parting = False
+
+    def anyone(self, says: bool) -> bool:
+        """Whether any rank says so. All must ask at the same point."""
+        kernels, device = self._arithmetic.kernels, self._arithmetic.device
+        self.add_up(votes := kernels.rows(torch.full((1, 1), float(says), device=device)))
+        return bool(votes[0, 0])
 
     def hang_up(self) -> None:
         self._parting = True
@@ -76,7 +86,9 @@ class Leading(Team):
     ) -> None:
         others, rank = meeting.gather(listener, own), Rank(0, own.ranks)
         greetings = [own, *(greeting for greeting, _ in others)]
-        super().__init__(min(each.memory for each in greetings), [line for _, line in others], on_lost)
+        super().__init__(
+            min(each.memory for each in greetings), [line for _, line in others], arithmetic, on_lost
+        )
         self.followers: list[Peer] = [each.peer for each in greetings[1:]]
         for greeting, line in others:
             threading.Thread(target=self._listen, args=(greeting, line, on_drain), daemon=True).start()
@@ -120,7 +132,7 @@ class Following(Team):
         self, rendezvous: str, own: Greeting, arithmetic: Arithmetic, on_lost: Callable[[str], None]
     ) -> None:
         (welcome, self._line), rank = meeting.call(rendezvous, own), Rank(own.rank, own.ranks)
-        super().__init__(welcome.memory, [self._line], on_lost)
+        super().__init__(welcome.memory, [self._line], arithmetic, on_lost)
         self._dismissed = threading.Event()
         threading.Thread(target=self._watch, daemon=True).start()
         if welcome.shared_file:
