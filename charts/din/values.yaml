@@ -68,7 +68,7 @@ runtime:
     # Those that may be a weightCache. Pods write to it, and the kubelet changes the group of all its files.
     cacheClaims: ["*weights*"]
     # Those that may be a network's storage. Schedulers write to it, and the kubelet changes its group too.
-    storageClaims: ["*din-storage*", "*adapters*"]
+    storageClaims: ["*din-storage*"]
     # Hosts that a cascade's `url` may name, and so send prompts to. [] leaves only other networks.
     cascadeHosts: ["*"]
     # Whether a toleration may match the taints of the control plane's nodes, as one without a key does.

@@ -4,7 +4,7 @@ import pytest
 
 from din.spec.adapters import AdapterOrders, AdapterStatus
 from din_operator import names
-from din_operator.kinds import CLAIM, annotation, label, secret_value
+from din_operator.kinds import CLAIM, annotation, label, name_of, secret_value
 from tests.operator.world import World, option, secret, uids
 
 SQL, LEGAL = {"name": "sql", "id": "org/sql"}, {"name": "legal", "path": "/storage/legal"}
@@ -85,6 +85,19 @@ def test_in_a_rollout_the_storage_follows_the_callers(world, change):
     assert (orders_of(world, old).has_storage, orders_of(world, new).has_storage) == (False, True)
 
 
+def test_callers_stay_until_the_new_scheduler_has_their_adapters(world):
+    world.edit(adapters=[SQL])
+    report(world, "ready", version="1")
+    [old] = world.schedulers
+    world.said_by = {name_of(old): world.said}
+    world.edit(dtype="float32")
+    report(world, "failed", error="the Hub is down")
+    assert orders_of(world, old).has_storage
+    assert world.condition().message == "the adapter sql: the Hub is down"
+    report(world, "ready", version="1")
+    assert world.condition().reason == "Ready" and old not in world.schedulers
+
+
 @pytest.mark.parametrize(("mode", "together"), [("ReadWriteOnce", True), ("ReadWriteMany", False)])
 def test_only_schedulers_mount_it_and_share_a_node_if_they_must(mode, together):
     world = World(stages=1, schedulers=2)
@@ -108,10 +121,15 @@ def test_only_schedulers_mount_it_and_share_a_node_if_they_must(mode, together):
 @pytest.mark.parametrize(
     ("name", "mode", "further", "message"),
     [
-        ("postgres", "ReadWriteOnce", {}, "runtime.allow.storageClaims"),
-        ("other-adapters", "ReadWriteOncePod", {}, "must be ReadWriteOnce or ReadWriteMany"),
-        ("weights-adapters", "ReadWriteMany", {"weightCache": storage("weights-adapters")}, "of its own"),
-        ("absent-adapters", None, {}, "not found; create it"),
+        ("team-adapters", "ReadWriteOnce", {}, "runtime.allow.storageClaims"),
+        ("other-din-storage", "ReadWriteOncePod", {}, "must be ReadWriteOnce or ReadWriteMany"),
+        (
+            "weights-din-storage",
+            "ReadWriteMany",
+            {"weightCache": storage("weights-din-storage")},
+            "of its own",
+        ),
+        ("absent-din-storage", None, {}, "not found; create it"),
     ],
 )
 def test_a_claim_that_is_refused_harms_nothing(world, name, mode, further, message):

@@ -129,6 +129,7 @@ class World:
         self.silent = set()  # the schedulers that do not answer
         self.lost = {}  # the leaders' word: since when, by pod
         self.said = {}  # further fields of their description
+        self.said_by = {}  # the same, by pod
         self.wanted = {}  # by model: the copies that its leader asks for, by role
         self.leaders = {}  # by release
         self.news = []  # the Events beside those for Ready
@@ -290,7 +291,7 @@ class World:
             "wanted": self.wanted.get(model_of(pod), {}) if leads else {},
             "lost": dict.fromkeys(self.lost, "its health check failed"),
         }
-        return Description(**fields | self.said)
+        return Description(**fields | self.said_by.get(name_of(pod), self.said))
 
     def _carry_out(self, owner, plan):
         writes = plan.writes

@@ -53,7 +53,8 @@ def judge_network(
         obstacle
         or _unready_group(seen, status, office.description)
         or (
-            Verdict(Reason.ROLLING_OUT, "the old executors serve until the new ones can")
+            unready_adapters(spec, office.description)
+            or Verdict(Reason.ROLLING_OUT, "the old executors serve until the new ones can")
             if status.outgoing
             else None
         )

@@ -12,6 +12,7 @@ from din.errors import DinError
 from din.planner.profile import ModelProfile
 from din.spec.choices import Role
 from din.spec.status import NetworkStatus, Outgoing, ResolvedModel
+from din.transport.description import Description
 from din_operator import names
 from din_operator.kinds import is_ready, label, name_of
 from din_operator.plan.conditions import Reason, Verdict
@@ -21,7 +22,7 @@ from din_operator.plan.observed import ObservedNetwork, Survey
 from din_operator.plan.permission import objection_to_network
 from din_operator.plan.roles import answers, current_roles, group_names, wanted_roles
 from din_operator.plan.room import Applicant
-from din_operator.plan.schedulers import current_pods
+from din_operator.plan.schedulers import current_pods, serving_release
 from din_operator.plan.split import make_split
 from din_operator.plan.stages import next_to_go, owned_groups, split_works
 from din_operator.settings import RuntimeSettings
@@ -154,7 +155,16 @@ def _has_taken_over(seen: ObservedNetwork, status: NetworkStatus) -> bool:
         and office.description is not None
         and office.description.missing is None
         and split_works(seen, status.split)
+        and _loses_no_adapter(seen, status, office.description)
     )
+
+
+def _loses_no_adapter(seen: ObservedNetwork, status: NetworkStatus, new: Description) -> bool:
+    """Of those that callers get now, and that the new scheduler is meant to serve."""
+    old = Leadership(seen.family, serving_release(seen, status)).description
+    served = {each.name for each in old.adapters if each.version} if old else set()
+    meant = {each.name for each in seen.network.spec.adapters} | {each.name for each in new.adapters}
+    return served & meant <= {each.name for each in new.adapters if each.version}
 
 
 def _needs_its_room(seen: ObservedNetwork, status: NetworkStatus, outgoing: Outgoing) -> bool:
