@@ -328,7 +328,7 @@ spec:
                         description: A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`.
                       revision:
                         maxLength: 1024
-                        minLength: 1
+                        pattern: ^[^/.\x00-\x20][^/\x00-\x20]*(/[^/.\x00-\x20][^/\x00-\x20]*)*$
                         type: string
                         description: A branch, tag or commit of `id`. By default the main branch, as it is when
                           the scheduler starts.
@@ -702,7 +702,7 @@ spec:
                     description: A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`.
                   revision:
                     maxLength: 1024
-                    minLength: 1
+                    pattern: ^[^/.\x00-\x20][^/\x00-\x20]*(/[^/.\x00-\x20][^/\x00-\x20]*)*$
                     type: string
                     description: A branch, tag or commit of `id`. By default the main branch, as it is when the
                       scheduler starts.
@@ -986,7 +986,7 @@ spec:
                       description: An adapter on the Hugging Face Hub. It is fetched with the model's `tokenSecret`.
                     revision:
                       maxLength: 1024
-                      minLength: 1
+                      pattern: ^[^/.\x00-\x20][^/\x00-\x20]*(/[^/.\x00-\x20][^/\x00-\x20]*)*$
                       type: string
                       description: A branch, tag or commit of `id`. By default the main branch, as it is when a
                         scheduler fetches it.
@@ -1015,7 +1015,7 @@ spec:
                     properties:
                       claimName:
                         description: A PersistentVolumeClaim in the network's namespace. By default the chart allows
-                          those with `din-storage` or `adapters` in their name.
+                          those with `din-storage` in their name.
                         maxLength: 253
                         pattern: ^[a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*$
                         type: string
@@ -1120,7 +1120,7 @@ spec:
                         description: A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`.
                       revision:
                         maxLength: 1024
-                        minLength: 1
+                        pattern: ^[^/.\x00-\x20][^/\x00-\x20]*(/[^/.\x00-\x20][^/\x00-\x20]*)*$
                         type: string
                         description: A branch, tag or commit of `id`. By default the main branch, as it is when
                           the scheduler starts.
@@ -1390,7 +1390,7 @@ spec:
                             description: A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`.
                           revision:
                             maxLength: 1024
-                            minLength: 1
+                            pattern: ^[^/.\x00-\x20][^/\x00-\x20]*(/[^/.\x00-\x20][^/\x00-\x20]*)*$
                             type: string
                             description: A branch, tag or commit of `id`. By default the main branch, as it is when
                               the scheduler starts.
@@ -1573,7 +1573,7 @@ spec:
                         description: A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`.
                       revision:
                         maxLength: 1024
-                        minLength: 1
+                        pattern: ^[^/.\x00-\x20][^/\x00-\x20]*(/[^/.\x00-\x20][^/\x00-\x20]*)*$
                         type: string
                         description: A branch, tag or commit of `id`. By default the main branch, as it is when
                           the scheduler starts.

@@ -1,10 +1,12 @@
 """Adapters by name: published by admin calls, declared in a spec, and kept through restarts."""
 
+import asyncio
 import json
 import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from unittest.mock import Mock
 
 import httpx2
 import openai
@@ -20,6 +22,7 @@ from din.spec.adapters import AdapterOrders
 from din.spec.choices import DType
 from din.spec.schema import API_VERSION
 from din.state.durable import write_file
+from din.state.storage import Storage
 from din.transport.peft import CONFIG_FILE, WEIGHTS_FILE
 from tests.support.adapters import make_adapter
 from tests.support.cloud import Cloud
@@ -147,9 +150,11 @@ def test_a_refused_call_leaves_the_former_version_and_no_litter(network, sample)
     good = files_of(folder)
     for reason, options in [
         ("truncated", {"files": good | {"weights": (WEIGHTS_FILE, good["weights"][1][:-8])}}),
-        (f"lacks {WEIGHTS_FILE}", {"files": {"config": good["config"]}}),
-        ("unexpected", {"files": good | {"../other": good["config"]}}),
-        ("unexpected", {"files": good, "data": {"name": "x"}}),
+        ("weights: the form has none", {"files": {"config": good["config"]}}),
+        ("other: this parameter is not", {"files": good | {"../other": good["config"]}}),
+        ("name: this parameter is not", {"files": good, "data": {"name": "x"}}),
+        ("revision: String should match", {"json": {"id": "org/a", "revision": str(folder)}}),
+        ("revision: String should match", {"json": {"id": "org/a", "revision": "refs/../../v1"}}),
         ("id: Field required", {"json": {"path": str(folder)}}),
         ("id: String should match", {"json": {"id": str(folder)}}),
     ]:
@@ -210,6 +215,16 @@ def test_the_spec_hides_a_published_adapter_and_follows_its_files(network, sampl
     refusal(admin(network, "GET", "/both"), 404)
 
 
+def test_a_deleted_adapter_is_not_served_in_place_of_a_failed_one(network, sample, tmp_path):
+    upload(network, "gone", sample(1)[0])
+    declare(network, {"name": "gone", "path": str(tmp_path / "absent")})
+    assert answer(network, "gone") == sample(1)[1]
+    admin(network, "DELETE", "/gone")
+    with pytest.raises(openai.InternalServerError, match="failed to load"):
+        answer(network, "gone")
+    declare(network)
+
+
 def test_a_declared_path_cannot_lead_out_of_its_volumes(network, sample, tmp_path):
     folder = sample(1)[0]
     shutil.copytree(folder, tmp_path / "inside")
@@ -262,6 +277,49 @@ def test_another_dtype_keeps_them_and_another_model_leaves_them_alone(checkpoint
         assert names(other) == []
     with Network(checkpoint(), dtype=DType.BFLOAT16, storage=storage) as again:
         assert names(again) == ["kept"]
+
+
+def test_the_storage_is_read_before_the_turn_and_its_faults_are_told(
+    checkpoint, sample, tmp_path, monkeypatch
+):
+    def versions(network):
+        return {each.name: each.version for each in network.describe().adapters}
+
+    monkeypatch.setattr(keeper, "MAX_RETRY_SECONDS", 0.05)
+    monkeypatch.setattr(keeper, "LOOK_SECONDS", 0.05)
+    storage, waiting = tmp_path / "storage", AdapterOptions(AdapterOrders(has_storage=False))
+    with Network(checkpoint(), storage=storage) as old:
+        first = upload(old, "sql", sample(1)[0]).json()["version"]
+        [folder] = storage.glob("*/adapters")
+        aside = folder.rename(tmp_path / "aside")
+        folder.symlink_to(folder)  # which not even root can list
+        with Network(checkpoint(), storage=storage, adapters=waiting) as new:
+            assert "cannot read the storage" in eventually(lambda: new.describe().storage_error)
+            assert "cannot read the storage" in refusal(admin(new, "GET"), 503)
+            assert new.name in [each.id for each in new.client.models.list()]
+            folder.unlink()
+            aside.rename(folder)
+            eventually(lambda: versions(new) == {"sql": first} and not new.describe().storage_error)
+            second = upload(old, "sql", sample(2)[0]).json()["version"]
+            eventually(lambda: versions(new) == {"sql": second})
+
+
+def test_a_leader_resigns_if_another_takes_the_storage_out_of_turn(tmp_path, monkeypatch):
+    async def lead():
+        own, late, resigned = Storage(tmp_path, True), Storage(tmp_path, True), asyncio.Event()
+        leader = keeper.AdapterKeeper(AdapterOptions(), ["model"], own, service := Mock(), 60)
+        leader.start(lambda: "0", resigned.set)
+        leader.lead(Mock(profile=Mock(adapter_room=0)))
+        await own.opened()
+        assert not own.is_taken_over()
+        late.choose("model-0")
+        late.open()
+        await asyncio.wait_for(resigned.wait(), 120)
+        service.describe_adapters.assert_called_with([], keeper.LOCKED_OUT)
+        leader.stop()
+
+    monkeypatch.setattr(keeper, "WATCH_SECONDS", 0.01)
+    asyncio.run(lead())
 
 
 def test_weights_are_known_by_their_values(checkpoint, hub_root, hub):

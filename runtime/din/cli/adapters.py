@@ -2,7 +2,7 @@
 
 import asyncio
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from din.access.adapters.admin import AdapterCalls
 from din.access.adapters.catalogue import Catalogue
 from din.access.adapters.declared import LOOK_SECONDS, MAX_RETRY_SECONDS, Declared
+from din.access.adapters.entry import explained
 from din.access.adapters.shelf import FILES
 from din.access.rereading import Reread
 from din.errors import DinError
@@ -20,8 +21,11 @@ from din.scheduling.service import SchedulerService
 from din.spec.adapters import AdapterOrders
 from din.spec.manifest import load_network
 from din.state.storage import Storage
+from din.transport.peft import WEIGHTS_FILE
 
 FETCHES = 4
+WATCH_SECONDS = 30.0
+LOCKED_OUT = "another scheduler has taken the storage out of turn, so this one is about to restart"
 # Beside an adapter's tensors: its config, its header and a form's lines.
 SLACK_BYTES = 4 * 2**20
 
@@ -48,16 +52,17 @@ class AdapterKeeper:
         self.catalogue = Catalogue(names, storage, wait_seconds)
         self.calls = AdapterCalls(self.catalogue, self._fetch)
         self._options, self._storage, self._service = options, storage, service
-        self._leads, self._has_storage = asyncio.Event(), asyncio.Event()
+        self._leads = asyncio.Event()
+        self._has_storage = self._is_locked_out = False
         self._running: asyncio.Task[None] | None = None
         self._threads = ThreadPoolExecutor(FETCHES)  # a slow Hub must not hold those that renew the Lease
         self.catalogue.on_change.append(self._describe)
         if options == AdapterOptions():
             self.catalogue.declare({})
 
-    def start(self, identify_weights: Callable[[], str]) -> None:
+    def start(self, identify_weights: Callable[[], str], resign: Callable[[], None]) -> None:
         """When the model is open. That may need the Hub, on which a takeover should not depend."""
-        self._running = asyncio.create_task(self._run(identify_weights))
+        self._running = asyncio.create_task(self._run(identify_weights, resign))
         self._running.add_done_callback(lambda task: task.cancelled() or task.result())  # logs a crash
 
     def lead(self, network: Network) -> None:
@@ -70,18 +75,57 @@ class AdapterKeeper:
             self._running.cancel()
         self._threads.shutdown(wait=False, cancel_futures=True)
 
-    async def _run(self, identify_weights: Callable[[], str]) -> None:
+    async def _run(self, identify_weights: Callable[[], str], resign: Callable[[], None]) -> None:
+        async def choose_folder() -> None:
+            self._storage.choose(f"model-{await asyncio.to_thread(identify_weights)}")
+
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(self._follow(Declared(self.catalogue, self._fetch, tasks)))
             if self._storage.root:
-                await self._choose_folder(identify_weights)
-                await self._has_storage.wait()
+                await self._insist(choose_folder, "tell which folder is this model's in")
             await self._leads.wait()
+            if self._storage.root:
+                while not self._has_storage:
+                    await self._insist(self.catalogue.preview, "read")
+                    await asyncio.sleep(LOOK_SECONDS / 4)
+            await asyncio.to_thread(self._storage.take)
             self._storage.open()
-            await self.catalogue.load()
-            while self._storage.problem:
-                await asyncio.sleep(MAX_RETRY_SECONDS)
-                self._storage.open()
+            await self._insist(self.catalogue.load, "read")
+            await self._watch()
+            log.error(LOCKED_OUT)
+            resign()
+
+    async def _insist(self, attempt: Callable[[], Awaitable[None]], deed: str) -> None:
+        delay = LOOK_SECONDS
+        while True:
+            try:
+                await attempt()
+                return self._report(None)
+            except Exception as error:  # whatever it is, the model and the spec's adapters are served
+                self._report(explained(f"cannot {deed} the storage: {error}", "it is tried again"))
+            await asyncio.sleep(delay)
+            delay = min(2 * delay, MAX_RETRY_SECONDS)
+
+    def _report(self, problem: str | None) -> None:
+        if problem != self.catalogue.problem:
+            log.warning(problem or "the storage can be read again")
+            self.catalogue.problem = problem
+            self.catalogue.announce()
+
+    async def _watch(self) -> None:
+        """Returns if a delayed scheduler has taken the storage. Only a restart reads everything anew.
+
+        It looks twice, since in a rollout the successor may hear of its turn before this one does.
+        """
+        while True:
+            await asyncio.sleep(WATCH_SECONDS)
+            before = self._is_locked_out, self._storage.problem
+            if self._storage.problem and self._has_storage:
+                await asyncio.to_thread(self._storage.take)
+            self._is_locked_out = await asyncio.to_thread(self._storage.is_taken_over) and self._has_storage
+            if self._is_locked_out and before[0]:
+                return
+            if (self._is_locked_out, self._storage.problem) != before:
                 self._describe()
 
     async def _follow(self, declared: Declared) -> None:
@@ -96,8 +140,7 @@ class AdapterKeeper:
         while True:
             if (orders := source.get()) and orders is not followed:
                 declared.follow(followed := orders)
-                if orders.has_storage:
-                    self._has_storage.set()
+                self._has_storage = orders.has_storage
             if not paths:
                 return
             await asyncio.sleep(LOOK_SECONDS / 4)
@@ -117,24 +160,17 @@ class AdapterKeeper:
         except (OSError, ValidationError):
             return None
 
-    async def _choose_folder(self, identify_weights: Callable[[], str]) -> None:
-        delay = LOOK_SECONDS
-        while True:
-            try:
-                self._storage.choose(f"model-{await asyncio.to_thread(identify_weights)}")
-                return
-            except DinError as error:
-                log.info("cannot tell which folder of the storage is this model's: %s", error)
-            await asyncio.sleep(delay)
-            delay = min(2 * delay, MAX_RETRY_SECONDS)
-
     async def _fetch(self, hub_id: str, revision: str | None) -> Path:
         from din.execution.hub_client import download_bounded  # imported by now, with the model
 
-        return await asyncio.get_running_loop().run_in_executor(
+        folder = await asyncio.get_running_loop().run_in_executor(
             self._threads, download_bounded, hub_id, list(FILES), revision, self.calls.largest
         )
+        if not (folder / WEIGHTS_FILE).is_file():
+            raise DinError(f"{hub_id} has no {WEIGHTS_FILE}; a .bin file is a pickle, which is never loaded")
+        return folder
 
     def _describe(self) -> None:
         entries = [*self.catalogue.declared.values(), *self.catalogue.stored.values()]
-        self._service.describe_adapters([each.status for each in entries], self._storage.problem)
+        problem = LOCKED_OUT if self._is_locked_out else self._storage.problem or self.catalogue.problem
+        self._service.describe_adapters([each.status for each in entries], problem)

@@ -146,7 +146,7 @@ class Scheduler:
 
     async def _lead(self, lease: "Lease | None") -> None:
         model, tokenizer = await self._open_model()
-        self._adapters.start(model.checkpoint.identify_weights)
+        self._adapters.start(model.checkpoint.identify_weights, self.stop)
         gc.freeze()  # a full collection over the imported modules would stall every stream
         if lease:
             self.service.stand_by(f"another scheduler holds the Lease {self._options.lease}")

@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
-from din.spec.model import HubId, Text
+from din.spec.model import HubId, Revision, Text
 from din.spec.schema import ObjectName, Schema, rules
 
 NAME_PATTERN = "^[A-Za-z0-9][A-Za-z0-9._:-]*$"
@@ -19,7 +19,7 @@ _HUB_ONLY = "revision goes with id, not with path"
 class StorageClaim(Schema):
     claim_name: ObjectName
     """A PersistentVolumeClaim in the network's namespace. By default the chart allows those with
-    `din-storage` or `adapters` in their name."""
+    `din-storage` in their name."""
 
 
 class StorageSpec(Schema):
@@ -40,7 +40,7 @@ class AdapterSpec(Schema):
     """What requests give as `model` to get it."""
     id: HubId | None = None
     """An adapter on the Hugging Face Hub. It is fetched with the model's `tokenSecret`."""
-    revision: Text | None = None
+    revision: Revision | None = None
     """A branch, tag or commit of `id`. By default the main branch, as it is when a scheduler fetches it."""
     path: Text | None = None
     """A folder with PEFT's two files, as the scheduler sees it: in a cluster, within `model.path` or

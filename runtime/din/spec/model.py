@@ -13,6 +13,9 @@ _HUB_ONLY = "revision and tokenSecret go with id, not with path"
 Text = Annotated[str, Field(min_length=1, max_length=1024)]
 _HUB_NAME = "[A-Za-z0-9_][A-Za-z0-9_.-]*"
 HubId = Annotated[str, Field(max_length=200, pattern=f"^{_HUB_NAME}(/{_HUB_NAME})?$")]
+# The Hub's client makes a path of it. As in git, no part is empty or begins with a dot.
+_REF_PART = r"[^/.\x00-\x20][^/\x00-\x20]*"
+Revision = Annotated[str, Field(max_length=1024, pattern=f"^{_REF_PART}(/{_REF_PART})*$")]
 
 
 class Claim(Schema):
@@ -58,7 +61,7 @@ class ModelSpec(Schema):
 
     id: HubId | None = None
     """A model on the Hugging Face Hub, such as `HuggingFaceTB/SmolLM2-360M-Instruct`."""
-    revision: Text | None = None
+    revision: Revision | None = None
     """A branch, tag or commit of `id`. By default the main branch, as it is when the scheduler starts."""
     token_secret: SecretKey | None = None
     """The Hub token for a gated or private `id`."""

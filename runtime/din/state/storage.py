@@ -4,6 +4,7 @@ import asyncio
 import fcntl
 import os
 import secrets
+import threading
 from contextlib import suppress
 from pathlib import Path
 
@@ -35,6 +36,7 @@ class Storage:
         self._takes_over = takes_over
         self._door: Path | None = None
         self._lock: int | None = None
+        self._entering = threading.Lock()
         self._opened = asyncio.Event()
 
     def choose(self, model: str) -> None:
@@ -42,11 +44,18 @@ class Storage:
         self.home = self.root and self.root / model
 
     def open(self) -> None:
-        """Called when it is this scheduler's turn to write."""
+        """Called on the event loop when it is this scheduler's turn to write."""
+        self.take()
+        self._opened.set()
+
+    def take(self) -> None:
+        """The part of `open` that a volume may hold up. For any thread."""
         if self.home and not self._door and (self._takes_over or os.path.isdir(self.home)):  # noqa: PTH112
             with suppress(NoStorage):
                 self._enter()
-        self._opened.set()
+
+    def is_taken_over(self) -> bool:
+        return self._door is not None and os.path.isfile(self._door)  # noqa: PTH113  # never raises
 
     async def opened(self) -> None:
         """Returns when it is this scheduler's turn, also if there is no storage."""
@@ -86,7 +95,10 @@ class Storage:
         try:
             for folder in (self.root, self.home):
                 folder.mkdir(self._mode, parents=True, exist_ok=True)
-            self._door = self._take_over(self.home) if self._takes_over else self._take_lock(self.home)
+            with self._entering:
+                self._door = self._door or (self._take_over if self._takes_over else self._take_lock)(
+                    self.home
+                )
         except OSError as error:
             refusal = self._unwritable(error)
             self.problem = str(refusal)

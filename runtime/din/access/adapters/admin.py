@@ -13,12 +13,14 @@ from din.access.adapters.catalogue import Catalogue
 from din.access.adapters.declared import Fetch
 from din.access.adapters.entry import Entry, stamp_of
 from din.access.adapters.shelf import FILES
-from din.access.adapters.upload import FIELDS, receive_files
 from din.access.errors import ApiError
+from din.access.forms import is_form, receive_form
 from din.access.messages import Json
 from din.access.routes import Route, read_json
-from din.spec.model import HubId, Text
+from din.spec.model import HubId, Revision
+from din.transport.peft import CONFIG_FILE, WEIGHTS_FILE
 
+_FORM = {"config": CONFIG_FILE, "weights": WEIGHTS_FILE}
 _ONE = "/admin/adapters/{name}"
 _BYTES = "application/octet-stream"
 _CHUNK_BYTES = 2**20
@@ -28,7 +30,7 @@ class HubAdapter(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     id: HubId
-    revision: Text | None = None
+    revision: Revision | None = None
 
 
 class AdapterCalls:
@@ -38,7 +40,7 @@ class AdapterCalls:
         self.routes = (
             Route("GET", "/admin/adapters", self._list),
             Route("GET", _ONE, self._show),
-            Route("PUT", _ONE, self._put, body=HubAdapter, form=tuple(FIELDS)),
+            Route("PUT", _ONE, self._put, body=HubAdapter, form=tuple(_FORM)),
             Route("DELETE", _ONE, self._delete),
             Route("GET", f"{_ONE}/{{file}}", self._download, answers=(_BYTES,)),
         )
@@ -57,9 +59,9 @@ class AdapterCalls:
         catalogue, name = self._catalogue, request.path_params["name"]
         await catalogue.until_known()
         catalogue.check_name(name)
-        if request.headers.get("content-type", "").lower().startswith("multipart/"):
+        if is_form(request):
             async with catalogue.draft() as draft:
-                await receive_files(request, draft, self.largest)
+                await receive_form(request, draft, self.largest, _FORM)
                 entry = await catalogue.publish_draft(name, draft, "upload", await catalogue.open(draft))
         else:
             asked = await read_json(request, HubAdapter)

@@ -30,6 +30,8 @@ class Catalogue:
         self.on_change = Hook[[]]()
         self.declared: dict[str, Entry] = {}
         self.stored: dict[str, Entry] = {}
+        self.problem: str | None = None  # why the storage could not be read at the last try
+        self._listed: dict[str, Path] | None = None
         self._storage, self._wait_seconds = storage, wait_seconds
         self._knows_declared = False
         self._knows_stored = not (storage.root and os.path.isdir(storage.root))  # noqa: PTH112
@@ -40,7 +42,7 @@ class Catalogue:
         entries = [each[name] for each in (self.declared, self.stored) if name in each]
         if entries and entries[0].is_loading:
             return entries[0]
-        return max(entries, key=lambda entry: entry.adapter is not None, default=None)
+        return max(entries, key=lambda each: (each.adapter is not None, each.is_loading), default=None)
 
     def find(self, name: str) -> Adapter | None:
         entry = self.entry(name)
@@ -69,7 +71,7 @@ class Catalogue:
                 return self._knows_declared
             return self._knows_declared and self._knows_stored and not (entry and entry.is_loading)
 
-        await self._until(is_settled)
+        await self._until(is_settled, needs_storage=name not in self.declared)
         if (entry := self.entry(name)) and not entry.adapter:
             raise ApiError.unavailable(f"the adapter {name} has failed to load; /admin/adapters says why")
         return self.find(name)
@@ -92,8 +94,7 @@ class Catalogue:
         self.check_name(name)
         async with self.draft() as draft:
             adapter = await self.open(folder)  # which says best what is wrong with a folder
-            with _writing():
-                await asyncio.to_thread(shelf.copy_files, folder, draft)
+            await asyncio.to_thread(shelf.copy_files, folder, draft)
             return await self.publish_draft(name, draft, source, adapter)
 
     @asynccontextmanager
@@ -101,18 +102,17 @@ class Catalogue:
         """An empty folder in the storage, for `publish_draft`."""
         await self._until(self._loaded.is_set)
         with _writing():
-            folder = await asyncio.to_thread(shelf.new_draft, self._storage.folder(shelf.FOLDER))
-        try:
-            yield folder
-        finally:
-            await asyncio.to_thread(shelf.discard, folder)
+            folder = await asyncio.to_thread(lambda: shelf.new_draft(self._storage.folder(shelf.FOLDER)))
+            try:
+                yield folder
+            finally:
+                await asyncio.to_thread(shelf.discard, folder)
 
     async def publish_draft(self, name: str, draft: Path, source: str, adapter: Adapter) -> Entry:
         async def put() -> Entry:
             async with self._writing:
                 self.check_name(name)
-                with _writing():
-                    folder, record = await asyncio.to_thread(shelf.put, draft, name, source)
+                folder, record = await asyncio.to_thread(shelf.put, draft, name, source)
                 self.stored[name] = entry = Entry(name, "storage", *record, adapter, folder)
                 self.announce()
                 with suppress(OSError):  # the next start sweeps
@@ -129,7 +129,7 @@ class Catalogue:
                 if name not in self.stored:
                     return False
                 with _writing():
-                    await asyncio.to_thread(shelf.remove, self._storage.folder(shelf.FOLDER), name)
+                    await asyncio.to_thread(lambda: shelf.remove(self._storage.folder(shelf.FOLDER), name))
                 del self.stored[name]
                 self.announce()
                 return True
@@ -141,21 +141,32 @@ class Catalogue:
         self.declared, self._knows_declared = entries, True
         self.announce()
 
+    async def preview(self) -> None:
+        """Serves what another scheduler has published, so that nothing stalls when callers move here."""
+        if (folders := await self._list()) != self._listed:
+            await self._serve(folders)
+
     async def load(self) -> None:
-        """Serves what the storage has. A server that may not write there still reads."""
-        own, home = self._storage.existing(shelf.FOLDER), self._storage.home
-        if own:
-            with suppress(OSError):
+        """At this scheduler's turn. A server that may not write to the storage still reads."""
+        with suppress(OSError):
+            if own := await asyncio.to_thread(self._storage.existing, shelf.FOLDER):
                 await asyncio.to_thread(shelf.sweep, own)
-        folders = await asyncio.to_thread(shelf.newest, home / shelf.FOLDER) if home else {}
-        self.stored = {name: Entry(name, "storage", "") for name in folders}
-        self._knows_stored = True
-        self.announce()
-        for name, folder in folders.items():
-            self.stored[name] = await self._load_one(self.stored[name], folder)
-            self.announce()
+        await self._serve(await self._list())
         self._loaded.set()
         self.announce()
+
+    async def _list(self) -> dict[str, Path]:
+        home = self._storage.home
+        return await asyncio.to_thread(shelf.newest, home / shelf.FOLDER) if home else {}
+
+    async def _serve(self, folders: dict[str, Path]) -> None:
+        kept = {name: each for name, each in self.stored.items() if each.folder == folders.get(name, "")}
+        self.stored = {name: kept.get(name) or Entry(name, "storage", "") for name in folders}
+        self._listed, self._knows_stored, self.problem = folders, True, None
+        self.announce()
+        for name in sorted(folders, key=kept.__contains__):  # those too: a folder's name can come again
+            self.stored[name] = await self._load_one(Entry(name, "storage", ""), folders[name])
+            self.announce()
 
     def announce(self) -> None:
         self._changed.set()
@@ -174,12 +185,14 @@ class Catalogue:
             log.warning("the stored adapter %s is not served: %s", entry.name, problem)
             return replace(entry, error=problem)
 
-    async def _until(self, holds: Callable[[], bool]) -> None:
+    async def _until(self, holds: Callable[[], bool], needs_storage: bool = True) -> None:
         if holds():
             return
         try:
             async with asyncio.timeout(self._wait_seconds):
                 while not holds():
+                    if needs_storage and self.problem:
+                        raise ApiError.unavailable(self.problem)
                     await self._changed.wait()
         except TimeoutError:
             raise ApiError.unavailable("the adapters are still being loaded") from None

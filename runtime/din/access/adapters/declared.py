@@ -38,9 +38,8 @@ class Declared:
             if former and spec in self._keepers:
                 entries[spec.name] = former
             else:
-                entries[spec.name] = Entry(
-                    spec.name, "spec", spec.source, adapter=self._catalogue.find(spec.name)
-                )
+                serving = former.adapter if former else None
+                entries[spec.name] = Entry(spec.name, "spec", spec.source, adapter=serving)
                 self._keepers[spec] = self._tasks.create_task(self._keep(spec))
         self._catalogue.declare(entries)
 

@@ -6,6 +6,7 @@ One rename puts a version in place, and a name's highest number counts. So a cra
 """
 
 import json
+import os
 import re
 import secrets
 import shutil
@@ -89,5 +90,9 @@ def _aside(shelf: Path) -> Path:
 
 
 def _versions(shelf: Path) -> list[tuple[int, str, Path]]:
-    found = ((_VERSION.fullmatch(each.name), each) for each in shelf.glob("*/"))
+    try:
+        with os.scandir(shelf) as entries:  # `glob` would take a folder that it cannot read for empty
+            found = [(_VERSION.fullmatch(each.name), Path(each)) for each in entries if each.is_dir()]
+    except FileNotFoundError:
+        return []
     return sorted((int(parts[1]), parts[2].replace("+", ":"), folder) for parts, folder in found if parts)

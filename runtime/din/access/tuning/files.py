@@ -7,13 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from python_multipart.exceptions import FormParserError
-from python_multipart.multipart import Field, File, create_form_parser
 from starlette.requests import Request
 
 from din.access.errors import ApiError
+from din.access.forms import receive_form
 from din.access.messages import Json
-from din.access.routes import body_chunks
 from din.access.tuning.bodies import MAX_FILE_BYTES
 from din.access.tuning.records import Cabinet, Record, new_id
 
@@ -57,60 +55,13 @@ class Files(Cabinet[StoredFile]):
         return name
 
     async def receive(self, request: Request) -> StoredFile:
-        kind = request.headers.get("content-type", "")
-        if not kind.lower().startswith("multipart/form-data"):
-            raise ApiError(400, "send the file as multipart/form-data, with the fields file and purpose")
         with self.draft() as draft:
-            try:
-                form = _Form(kind, draft)
-                async for chunk in body_chunks(request, MAX_FILE_BYTES + FORM_BYTES):
-                    await asyncio.to_thread(form.parser.write, chunk)
-            except FormParserError as error:
-                if isinstance(error, OSError):
-                    raise
-                raise ApiError(400, "the body is not a form with a file and its purpose") from None
-            return await asyncio.to_thread(lambda: self.add(form.finish(), draft))
-
-
-class _Form:
-    """Its file goes straight to the storage, since a pod has little room anywhere else."""
-
-    def __init__(self, content_type: str, folder: Path) -> None:
-        self._folder = folder
-        self._purpose: bytes | None = None
-        self._file: File | None = None
-        limits = {"MAX_MEMORY_FILE_SIZE": 0, "MAX_FIELDS": 16, "MAX_FIELD_SIZE": 1024}
-        self.parser = create_form_parser(
-            {"Content-Type": content_type.encode("latin-1")},
-            self._on_field,
-            self._on_file,
-            limits | {"UPLOAD_DIR": str(folder), "UPLOAD_DELETE_TMP": False},
-        )
-
-    def finish(self) -> StoredFile:
-        if self._file is None:
-            raise ApiError(400, "file: the form has none, or ends within it", "file")
-        if self._purpose != b"fine-tune":
-            raise ApiError(400, "purpose: only fine-tune is supported", "purpose")
-        if not (path := self._file.actual_file_name):
-            raise ApiError(400, "file: it is empty", "file")
-        content = Path(os.fsdecode(path)).rename(self._folder / _CONTENT)
-        content.chmod(self._folder.stat().st_mode & 0o666)  # the volume's next user may be another
-        filename = (self._file.file_name or b"").decode(errors="replace")[-255:]
-        return StoredFile(id=new_id("file"), filename=filename, purpose="fine-tune", bytes=self._file.size)
-
-    def _on_field(self, field: Field) -> None:
-        if field.field_name != b"purpose":
-            raise _unsupported(field.field_name, "this parameter is not supported")
-        self._purpose = field.value
-
-    def _on_file(self, file: File) -> None:
-        file.close()
-        if file.field_name != b"file" or self._file:
-            raise _unsupported(file.field_name, "send one file, in the field named file")
-        self._file = file
-
-
-def _unsupported(field: bytes | None, reason: str) -> ApiError:
-    param = (field or b"").decode(errors="replace").partition("[")[0][:100]
-    return ApiError(400, f"{param}: {reason}", param)
+            parts = {"file": _CONTENT, "purpose": None}
+            form = await receive_form(request, draft, MAX_FILE_BYTES + FORM_BYTES, parts)
+            if form["purpose"] != "fine-tune":
+                raise ApiError(400, "purpose: only fine-tune is supported", "purpose")
+            size = await asyncio.to_thread(os.path.getsize, draft / _CONTENT)
+            file = StoredFile(
+                id=new_id("file"), filename=form["file"][-255:], purpose="fine-tune", bytes=size
+            )
+            return await asyncio.to_thread(self.add, file, draft)
