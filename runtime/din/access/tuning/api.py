@@ -63,12 +63,12 @@ class TuningApi:
             raise ApiError.unavailable("this scheduler has yet to open the model and its storage") from None
         async with self._opening:
             if not self._office:
-                folder = self._storage.folder(FOLDER)
+                folder = await asyncio.to_thread(self._storage.folder, FOLDER)
                 self._office = await asyncio.to_thread(
                     Office, folder, self._network, self._tokenizer, self._catalogue
                 )
                 self._office.resume()
-            elif not self._storage.existing(FOLDER):
+            elif not await asyncio.to_thread(self._storage.existing, FOLDER):
                 raise ApiError.unavailable("this scheduler no longer has the network's storage")
         return self._office
 

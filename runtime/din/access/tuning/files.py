@@ -3,7 +3,8 @@
 import asyncio
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import AsyncIterator, Callable
+from contextlib import AbstractContextManager, asynccontextmanager
 from pathlib import Path
 from typing import Literal
 
@@ -55,7 +56,7 @@ class Files(Cabinet[StoredFile]):
         return name
 
     async def receive(self, request: Request) -> StoredFile:
-        with self.draft() as draft:
+        async with _in_threads(self.draft()) as draft:
             parts = {"file": _CONTENT, "purpose": None}
             form = await receive_form(request, draft, MAX_FILE_BYTES + FORM_BYTES, parts)
             if form["purpose"] != "fine-tune":
@@ -65,3 +66,12 @@ class Files(Cabinet[StoredFile]):
                 id=new_id("file"), filename=form["file"][-255:], purpose="fine-tune", bytes=size
             )
             return await asyncio.to_thread(self.add, file, draft)
+
+
+@asynccontextmanager
+async def _in_threads(draft: AbstractContextManager[Path]) -> AsyncIterator[Path]:
+    folder = await asyncio.to_thread(draft.__enter__)
+    try:
+        yield folder
+    finally:
+        await asyncio.to_thread(draft.__exit__, None, None, None)
