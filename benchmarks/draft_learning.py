@@ -10,7 +10,7 @@ from benchmarks.learning import CLIENTS, MODEL, UNSEEN, USUAL, Tenant, questions
 from din.bench.client import Endpoint
 from din.bench.figures import print_table
 
-STORED, TESTS = 64, 12
+STORED, TESTS = 50, 12  # of those stored 12 are held out, and a round needs 10
 SYSTEM = {"role": "system", "content": "Answer in one sentence."}
 
 
