@@ -3,8 +3,9 @@
 import asyncio
 import random
 import time
+import weakref
 from pathlib import Path
-from unittest.mock import Mock
+from unittest.mock import AsyncMock, Mock, patch
 
 import pytest
 from hypothesis import given, settings
@@ -14,11 +15,14 @@ from din.access.keys import Keyring
 from din.access.learning.archive import Archive, Limits
 from din.access.learning.case import Case, is_held_out
 from din.access.learning.cases import Cases
+from din.access.learning.exam import Exam
 from din.access.learning.history import MOST_ADAPTERS, MOST_ROUNDS, History, Plan, Round, State
 from din.access.learning.rounds import Rounds
+from din.access.learning.small_model import SmallModel
 from din.access.learning.tenant import PLAN, Tenant, folder_name
 from din.access.learning.verdict import Mark, Rarity, foils, objection
 from din.errors import DinError
+from din.scheduling.adapters.adapter import Adapter
 from din.spec.learning import LearningSettings
 
 RIGHT, WRONG, UNSURE = Mark(0.5, True, 1), Mark(0.5, True, 0), Mark(0.5, False, 0)
@@ -190,3 +194,33 @@ def test_a_store_smaller_than_round_after_still_starts_a_round(tmp_path):
         assert tenant.history.running
 
     asyncio.run(story())
+
+
+def small_model(network):
+    network.profile.adapter_room = 800
+    with patch("din.access.learning.small_model.longest_example", return_value=64):
+        return SmallModel(network, frozenset(), Mock(), Mock(), 0.8)
+
+
+def test_a_full_room_refuses_only_a_new_tenant_and_before_it_trains():
+    pupil = small_model(network := AsyncMock())
+    pupil.adapters = {name: Mock(size=100) for name in ("ann", "bob", "cy")}
+    with pytest.raises(DinError, match="fill their room"):
+        asyncio.run(pupil.tune([], Path(), print, "dee"))
+    asyncio.run(pupil.tune([], Path(), print, "ann"))
+    assert network.tuner.tune.await_count == 1
+
+
+def test_a_candidate_that_passes_stays_open_until_it_is_used(monkeypatch):
+    opened = weakref.WeakSet()
+
+    async def open_adapter(_):
+        opened.add(adapter := Adapter([]))
+        return adapter
+
+    monkeypatch.setattr(Exam, "compare", AsyncMock(return_value=Mock(objection=None)))
+    pupil = small_model(Mock(adapters=Mock(open=open_adapter)))
+    asyncio.run(pupil.examine("ann", [], Path(), None))
+    assert len(opened) == 1
+    asyncio.run(pupil.use("ann", None))
+    assert not opened

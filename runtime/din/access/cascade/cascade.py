@@ -9,7 +9,7 @@ from pydantic_core import to_json
 from din.access.bodies import ChatBody, CompletionBody
 from din.access.cascade import tally, via
 from din.access.cascade.chunks import CHARACTERS_PER_TOKEN, Answer
-from din.access.cascade.confidence import MOST_WINDOWS, confidence, is_enough
+from din.access.cascade.confidence import confidence, is_enough, likeliest_of
 from din.access.cascade.larger import Larger
 from din.access.cascade.listener import Attendant, Listener, unattended
 from din.access.cascade.tally import Outcome, Ruling, Tally
@@ -17,14 +17,13 @@ from din.access.cascade.upstream import Failure
 from din.access.choice import Choice, Piece
 from din.access.errors import ApiError
 from din.access.exchange import Exchange
+from din.access.preparing import Body
 from din.access.replies import Reply
 from din.access.served import ServedModel
 from din.scheduling.request import Scoring
 
 TOO_LONG = "the request is too long for the small model"
 SPOT_CHECK = "it is a spot check, for learning"
-
-Body = ChatBody | CompletionBody
 
 
 class Cascade:
@@ -81,7 +80,7 @@ class _Passage:
             held, unjudged = [], set(range(len(choices)))
             async for piece in pieces:
                 held.append(piece)
-                if piece.finish_reason or is_enough(self._likeliest(choices[piece.choice]), settings.window):
+                if piece.finish_reason or is_enough(_likeliest(choices[piece.choice]), settings.window):
                     unjudged.discard(piece.choice)
                 if not unjudged:
                     break
@@ -100,18 +99,8 @@ class _Passage:
     def _judge(self, choices: list[Choice]) -> float:
         """One model writes the whole reply, so the hardest of several prompts decides."""
         n, window = self._body.n, self._larger.settings.window
-        each = [confidence(self._likeliest(choice), window) for choice in choices]
+        each = [confidence(_likeliest(choice), window) for choice in choices]
         return min(fmean(each[first : first + n]) for first in range(0, len(each), n))
-
-    def _likeliest(self, choice: Choice) -> list[float]:
-        """Without the token that ends a text, as in the logprobs that `din bench cascade` goes by."""
-        request = choice.request
-        assert request.scoring
-        has_end = (
-            choice.made > 1 and request.tokens[choice.prompt_length + choice.made - 1] in request.stop_tokens
-        )
-        count = min(choice.made - has_end, MOST_WINDOWS * self._larger.settings.window)
-        return [score.likeliest for score in request.scoring.scores[:count]]
 
     async def _answer_here(self, outcome: Outcome, reason: str) -> None:
         async with aclosing(self._small.generate(self._visit)) as pieces:
@@ -172,6 +161,10 @@ class _Passage:
         self._visit.cascade = outcome
         self._exchange.further_headers = ruling.headers()
         return Reply(self._body, model, self._visit, self._small.tokenizer.spell, ruling.fields())
+
+
+def _likeliest(choice: Choice) -> list[float]:
+    return likeliest_of(choice.request, choice.prompt_length, choice.made)
 
 
 def _why_it_stays(body: Body, wish: str) -> str | None:

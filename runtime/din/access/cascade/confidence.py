@@ -7,8 +7,18 @@ import math
 from collections.abc import Sequence
 from statistics import fmean
 
+from din.scheduling.request import Request
+
 # A grammar may force many tokens before the model has a choice. So many windows are held back at most.
 MOST_WINDOWS = 4
+
+
+def likeliest_of(request: Request, first: int, made: int) -> list[float]:
+    """Of an answer that begins at `first`. Without the token that ends a text, as in the logprobs that
+    `din bench cascade` goes by."""
+    assert request.scoring
+    has_end = made > 1 and request.tokens[first + made - 1] in request.stop_tokens
+    return [score.likeliest for score in request.scoring.scores[: made - has_end]]
 
 
 def chosen(likeliest: Sequence[float], window: int) -> list[float]:

@@ -38,7 +38,7 @@ class DraftPupil:
         self._school, self._recipe = school, recipe
 
     async def tune(
-        self, examples: Sequence[Example], folder: Path, on_update: Callable[[Update], None]
+        self, examples: Sequence[Example], folder: Path, on_update: Callable[[Update], None], tenant: str
     ) -> Path:
         return await self._school.tune(examples, self._recipe, folder, on_update)
 

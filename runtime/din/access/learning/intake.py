@@ -8,7 +8,7 @@ from collections import Counter
 from contextlib import suppress
 from functools import partial
 
-from din.access.bodies import ChatBody, CompletionBody, Conversation
+from din.access.bodies import ChatBody, Conversation
 from din.access.cascade import via
 from din.access.cascade.chunks import Answer
 from din.access.cascade.listener import Listener
@@ -20,6 +20,7 @@ from din.access.learning.learning import Learning
 from din.access.learning.pupil import Pupil
 from din.access.learning.records import explain
 from din.access.messages import Json
+from din.access.preparing import Body
 from din.access.replies import reply_id
 from din.spec.learning import LearningSettings
 
@@ -30,7 +31,6 @@ FAR_LONGER = 16
 # After a start, requests wait so long for their adapters to be read.
 LOADING_SECONDS = 5
 
-Body = ChatBody | CompletionBody
 
 log = logging.getLogger(__name__)
 

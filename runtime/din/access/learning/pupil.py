@@ -18,7 +18,7 @@ class Pupil(Protocol):
     longest: int  # the most tokens of an example
 
     async def tune(
-        self, examples: Sequence[Example], folder: Path, on_update: Callable[[Update], None]
+        self, examples: Sequence[Example], folder: Path, on_update: Callable[[Update], None], tenant: str
     ) -> Path:
         """Returns the adapter, which is within `folder`. It resumes from what it finds there."""
 

@@ -93,7 +93,7 @@ class Rounds:
             held_out = await asyncio.to_thread(self._examples, tenant, plan.held_out)
             _check_enough(len(training), len(held_out))
         tuned = await self._pupil.tune(
-            training, folder / "course", lambda update: setattr(tenant, "progress", update)
+            training, folder / "course", lambda update: setattr(tenant, "progress", update), name
         )
         async with tenant.lock:
             await asyncio.to_thread(_copy, tuned, folder / ADAPTER)

@@ -7,12 +7,13 @@ from pathlib import Path
 from statistics import fmean
 
 from din.access.admission import Visit
-from din.access.cascade.confidence import confidence
+from din.access.cascade.confidence import confidence, likeliest_of
 from din.access.learning.exam import Exam
 from din.access.learning.pupil import Attempt
 from din.access.learning.verdict import Result
 from din.errors import DinError
 from din.scheduling.adapters.adapter import Adapter
+from din.scheduling.adapters.library import MAX_VERSIONS
 from din.scheduling.network import Network
 from din.scheduling.request import Ending, Request, Scoring
 from din.scheduling.tuning.course import Example, Recipe, Update, longest_example
@@ -36,17 +37,24 @@ class SmallModel:
         self.adapters: dict[str, Adapter | None] = {}  # by tenant
         self._network, self._stop_tokens, self._cascade, self._recipe = network, stop_tokens, cascade, recipe
         self._min_agreement = min_agreement
+        # Open until they are used, so that executors keep them and no request waits for a fetch.
+        self._passed: dict[str, Adapter] = {}
         self._turn = asyncio.Lock()
 
     async def tune(
-        self, examples: Sequence[Example], folder: Path, on_update: Callable[[Update], None]
+        self, examples: Sequence[Example], folder: Path, on_update: Callable[[Update], None], tenant: str
     ) -> Path:
+        self._check_room(tenant)
         return await self._network.tuner.tune(examples, self._recipe, folder, on_update)
 
     async def examine(
         self, tenant: str, held_out: Sequence[Example], candidate: Path, incumbent: Path | None
     ) -> Result:
-        return await Exam(self, tenant, held_out).compare(candidate, incumbent, self._min_agreement)
+        examined = await self._network.adapters.open(candidate)
+        result = await Exam(self, tenant, held_out).compare(candidate, incumbent, self._min_agreement)
+        if not result.objection:
+            self._passed[tenant] = examined
+        return result
 
     async def losses(self, tenant: str, adapter: Path | None, examples: Sequence[Example]) -> list[float]:
         asks = [(each.tokens, each.answers[-1].start, 1) for each in examples]
@@ -71,16 +79,24 @@ class SmallModel:
             opened = await self._network.adapters.open(adapter) if adapter else None
         finally:  # the former one may have been deleted
             self.adapters[tenant] = opened
+            self._passed.pop(tenant, None)
 
     def assign(self, visit: Visit) -> None:
         visit.adapter = self.adapters.get(visit.caller.name)
 
+    def _check_room(self, tenant: str) -> None:
+        """Half of the room is left to named adapters, and one place to the next candidate."""
+        sizes = [each.size for each in self.adapters.values() if each]
+        if sizes and not self.adapters.get(tenant):
+            places = min(MAX_VERSIONS, self._network.profile.adapter_room // max(sizes)) // 2
+            if len(sizes) + 2 > places:
+                raise DinError("other keys' learned adapters fill their room; an admin can delete some")
+
     def _judge(self, request: Request) -> Attempt:
         assert request.scoring
-        answer = request.tokens[request.scoring.first :]
-        judged = max(1, len(answer) - (request.ending is Ending.STOP))
-        likeliest = [score.likeliest for score in request.scoring.scores[:judged]]
-        return Attempt(answer, confidence(likeliest, self._cascade.window) >= self._cascade.threshold)
+        answer, window = request.tokens[request.scoring.first :], self._cascade.window
+        sureness = confidence(likeliest_of(request, request.scoring.first, len(answer)), window)
+        return Attempt(answer, sureness >= self._cascade.threshold)
 
     async def _ask(
         self, tenant: str, folder: Path | None, asks: Sequence[tuple[Sequence[int], int, int]]
