@@ -20,7 +20,7 @@ _TENANTS = re.compile("[0-9a-f]{32}")  # their folders
 log = logging.getLogger(__name__)
 
 
-class Limits(Record):
+class Limits(Record, frozen=True):
     retention_hours: int
     max_examples: int
 

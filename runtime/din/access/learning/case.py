@@ -17,7 +17,7 @@ HELD_OUT_ONE_IN = 5
 SPARE_BYTES, BYTES_PER_TOKEN = 4096, 32
 
 
-class Case(Record):
+class Case(Record, frozen=True):
     id: str  # the reply's
     asked: Conversation | str  # a chat, or the prompt of a text completion
     answer: Message

@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from din.access.learning.case import Case, is_held_out
-from din.access.learning.records import Damaged, entries, remove
+from din.access.learning.records import entries, remove
 from din.access.messages import Json
 from din.state.durable import UNFINISHED
+from din.state.versioned import Damaged
 
 log = logging.getLogger(__name__)
 

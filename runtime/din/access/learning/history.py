@@ -38,14 +38,14 @@ class Round(BaseModel):
         return self.state in (State.RUNNING, State.PROMOTED)
 
 
-class Plan(Record):
+class Plan(Record, frozen=True):
     """A round's examples: the topic of each id. An example may be gone, or have another prompt by now."""
 
     training: dict[str, int]
     held_out: dict[str, int]
 
 
-class History(Record):
+class History(Record, frozen=True):
     tenant: str
     seal: str  # of the key, to tell when its name has gone to another
     rounds: list[Round] = Field(default=[])

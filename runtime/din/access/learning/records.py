@@ -3,36 +3,14 @@
 import shutil
 from contextlib import suppress
 from pathlib import Path
-from typing import Self
-
-from pydantic import BaseModel, ValidationError
 
 from din.access.errors import ApiError
 from din.errors import DinError
 from din.state.durable import write_file
-
-FORMAT = 1
-
-
-class Damaged(DinError):
-    pass
+from din.state.versioned import Versioned
 
 
-class _Any(BaseModel):
-    format: int = FORMAT
-
-
-class Record(_Any):
-    @classmethod
-    def read(cls, path: Path) -> Self:
-        data = path.read_bytes()
-        try:
-            if (found := _Any.model_validate_json(data).format) > FORMAT:
-                raise DinError(f"{path} has the format {found}, and this release reads up to {FORMAT}")
-            return cls.model_validate_json(data)
-        except ValidationError:  # whose text quotes the file
-            raise Damaged(f"{path} is damaged") from None
-
+class Record(Versioned, frozen=True):
     def write(self, path: Path) -> None:
         make_folder(path.parent)
         write_file(path, self.model_dump_json(by_alias=True, exclude_none=True).encode())

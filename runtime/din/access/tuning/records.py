@@ -1,6 +1,5 @@
 """Things that each have a folder, with a record in it. All of this blocks, so threads do it."""
 
-import json
 import logging
 import secrets
 import shutil
@@ -11,11 +10,11 @@ from pathlib import Path
 from tempfile import mkdtemp
 from typing import Any, Self
 
-from pydantic import BaseModel, Field
+from pydantic import Field
 
 from din.state.durable import UNFINISHED, put_in_place, write_file
+from din.state.versioned import Unreadable, Versioned
 
-FORMAT = 1
 _RECORD = "record.json"
 
 log = logging.getLogger(__name__)
@@ -25,8 +24,7 @@ def new_id(prefix: str) -> str:
     return f"{prefix}-{secrets.token_hex(12)}"
 
 
-class Record(BaseModel, frozen=True):
-    format: int = FORMAT
+class Record(Versioned, frozen=True):
     id: str
     created_at: float = Field(default_factory=time.time)
 
@@ -84,11 +82,10 @@ class Cabinet[R: Record]:
     def _read(self, path: Path, kind: type[R]) -> R | None:
         name = path.parent.name
         try:
-            fields = json.loads(path.read_bytes())
-            if fields["format"] <= FORMAT:
-                return kind.model_validate(fields | {"id": name})
-            reason = f"has the format {fields['format']}, from a newer DIN; this one reads {FORMAT}"
-        except (OSError, ValueError, LookupError, TypeError):
-            reason = "has a record that is damaged or cannot be read"
+            return kind.read(path).but(id=name)
+        except Unreadable as error:
+            reason = error.reason
+        except OSError as error:
+            reason = f"cannot be read: {error.strerror}"
         self.set_aside(name, reason)
         return None
