@@ -11,12 +11,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import njit, types
+from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from din.execution.kernels.simd import INT32, IS_CACHED, address, get, put
+from din.execution.kernels.simd import INT32, address, cached, get, put
 from din.planner.ranks import Rank
 
 SLOT_BYTES = 2**19
@@ -76,7 +76,7 @@ observe = intrinsic(_observe)
 offer_core = intrinsic(_offer_core)
 
 
-@njit(nogil=True, cache=IS_CACHED)  # type: ignore[untyped-decorator]
+@cached()
 def _add_up(rows: Any, slots: Any, counters: Any, number: int, resume_at: int) -> int:
     """Returns how many elements are summed. If that is not all, call it again with that as `resume_at`."""
     _, ranks, room = slots.shape

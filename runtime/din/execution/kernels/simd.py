@@ -2,8 +2,6 @@
 
 NumPy has no bfloat16 and Numba no float16, so an array of uint16 holds bfloat16 and one of int16 holds
 float16. Arrays are indexed flat and unchecked, and all arithmetic is in float32.
-
-Numba's cache does not notice a change to this file, `elements` or `tiles`: delete `__pycache__` after one.
 """
 
 from collections.abc import Callable
@@ -14,7 +12,7 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
-from din.execution.kernel_cache import kernel_cache
+from din.execution.kernel_cache import kernel_cache, named_by_sources
 
 FLOAT, INT32, INT16 = ir.FloatType(), ir.IntType(32), ir.IntType(16)
 
@@ -23,7 +21,14 @@ OPTIONS = {"fastmath": {"reassoc", "contract", "arcp", "nsz"}, "error_model": "n
 IS_CACHED = kernel_cache() is not None
 Compiler = Callable[[Callable[..., Any]], Callable[..., Any]]
 inline: Compiler = njit(forceinline=True, **OPTIONS)
-kernel: Compiler = njit(parallel=True, nogil=True, cache=IS_CACHED, **OPTIONS)
+
+
+def cached(**options: Any) -> Compiler:
+    compiler: Compiler = njit(nogil=True, cache=IS_CACHED, **options)
+    return lambda function: compiler(named_by_sources(function))
+
+
+kernel = cached(parallel=True, **OPTIONS)
 
 
 def _like(value: Any, element: Any) -> Any:
