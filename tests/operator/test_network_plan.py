@@ -91,6 +91,7 @@ def test_the_edits_cover_every_field_that_can_change():
         "adapters",
         "cascade",
         "draft",
+        "learning",
         "prefill",
         "schedulers",
         "storage",
