@@ -131,7 +131,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
     parser.add_argument("--cores", type=int, default=2)
-    parser.add_argument("--stages", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--stages", type=int, default=2)
     parser.add_argument("--unseen", type=int, default=50, help="prompts, on which the rule is tried")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--requests", type=int, default=12, help="in a round")
@@ -141,25 +141,25 @@ def main() -> None:
     seen = dict(orders(SEEN))
     unseen = dict([each for each in orders(10 * SEEN) if each[0] not in seen][: options.unseen])
 
-    learning, serving = [], []
-    for stages in options.stages:
-        name = f"DIN, {stages} stage{'s' * (stages > 1)}"
-        with (
-            tempfile.TemporaryDirectory() as storage,
-            start(str(model), processors, "--stages", stages, "--storage", storage) as server,
-        ):
-            tuned = Tuned(await_quiet(server), str(model))
-            before, rate = tuned.right(unseen), tuned.tune("orders")
-            learning.append([name, f"{rate:.0f}", before, tuned.right(unseen, "orders")])
-            for client, pause in CLIENTS.items():
-                serving.append(
-                    [f"{name}; {client}", *serving_row(tuned, pause, options.rounds, options.requests)]
-                )
-    with on(processors):
-        learning.append(["PEFT", f"{peft_rate(model, options.cores):.0f}", "", ""])
-    print_table(["Training", "Tokens/s", "Right before", "Right after"], learning)
-    print()
-    print_table(["Requests", "P50 alone, ms", "During a job", "Change", "Job's steps a minute"], serving)
+    with (
+        tempfile.TemporaryDirectory() as storage,
+        start(str(model), processors, "--stages", options.stages, "--storage", storage) as server,
+    ):
+        tuned = Tuned(await_quiet(server), str(model))
+        before, rate = tuned.right(unseen), tuned.tune("orders")
+        with on(processors):  # straight after, since the machine's speed drifts
+            theirs = peft_rate(model, options.cores)
+        rows = [
+            ["DIN", f"{rate:.0f}", before, tuned.right(unseen, "orders")],
+            ["PEFT", f"{theirs:.0f}", "", ""],
+        ]
+        print_table(["Training", "Tokens/s", "Right before", "Right after"], rows)
+        print(flush=True)
+        rows = [
+            [client, *serving_row(tuned, pause, options.rounds, options.requests)]
+            for client, pause in CLIENTS.items()
+        ]
+    print_table(["Requests", "P50 alone, ms", "During a job", "Change", "Job's steps a minute"], rows)
 
 
 if __name__ == "__main__":
