@@ -4,6 +4,7 @@ import argparse
 import json
 import random
 import statistics
+import sys
 import tempfile
 import time
 import warnings
@@ -127,6 +128,16 @@ def peft_rate(model: Path, threads: int) -> float:
     return sum(len(each.tokens) for each in examples) / (time.perf_counter() - began)
 
 
+def print_training(tuned: Tuned, model: Path, cores: int, count: int) -> None:
+    seen = dict(orders(SEEN))
+    unseen = dict([each for each in orders(10 * SEEN) if each[0] not in seen][:count])
+    before, rate = tuned.right(unseen), tuned.tune("orders")
+    theirs = peft_rate(model, cores)  # straight after, since the machine's speed drifts
+    rows = [["DIN", f"{rate:.0f}", before, tuned.right(unseen, "orders")], ["PEFT", f"{theirs:.0f}", "", ""]]
+    print_table(["Training", "Tokens/s", "Right before", "Right after"], rows)
+    print(flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", default=MODEL)
@@ -135,30 +146,22 @@ def main() -> None:
     parser.add_argument("--unseen", type=int, default=50, help="prompts, on which the rule is tried")
     parser.add_argument("--rounds", type=int, default=2)
     parser.add_argument("--requests", type=int, default=12, help="in a round")
+    parser.add_argument("--only-serving", action="store_true")
     options = parser.parse_args()
     warnings.filterwarnings("ignore", "deprecated$")  # as the openai client calls its fine-tuning API
     model, processors = download(options.model), set().union(*first_cores(options.cores))
-    seen = dict(orders(SEEN))
-    unseen = dict([each for each in orders(10 * SEEN) if each[0] not in seen][: options.unseen])
-
     with (
         tempfile.TemporaryDirectory() as storage,
         start(str(model), processors, "--stages", options.stages, "--storage", storage) as server,
     ):
         tuned = Tuned(await_quiet(server), str(model))
-        before, rate = tuned.right(unseen), tuned.tune("orders")
-        with on(processors):  # straight after, since the machine's speed drifts
-            theirs = peft_rate(model, options.cores)
-        rows = [
-            ["DIN", f"{rate:.0f}", before, tuned.right(unseen, "orders")],
-            ["PEFT", f"{theirs:.0f}", "", ""],
-        ]
-        print_table(["Training", "Tokens/s", "Right before", "Right after"], rows)
-        print(flush=True)
-        rows = [
-            [client, *serving_row(tuned, pause, options.rounds, options.requests)]
-            for client, pause in CLIENTS.items()
-        ]
+        if not options.only_serving:
+            with on(processors):
+                print_training(tuned, model, options.cores, options.unseen)
+        rows = []
+        for client, pause in CLIENTS.items():
+            rows.append([client, *serving_row(tuned, pause, options.rounds, options.requests)])
+            print(*rows[-1], file=sys.stderr)
     print_table(["Requests", "P50 alone, ms", "During a job", "Change", "Job's steps a minute"], rows)
 
 
