@@ -11,7 +11,7 @@ from din.access.learning.meters import Meters
 from din.access.server import HttpOptions
 from din.cli.scheduler import Scheduler, SchedulerOptions
 from din.transport.channels import LOOPBACK, reserve_port
-from din_operator.metrics import metered_passes
+from din_operator.metrics import metered_passes, unstarted_counter
 from tests.support.http import call
 from tests.support.models import random_prompt
 from tests.support.network import Network, eventually, on_loop, read_metrics
@@ -89,6 +89,7 @@ def test_all_that_is_named_is_exported_and_all_that_is_exported_is_documented(ch
         eventually(lambda: ("din_cascade_requests_total", "kept") in network.metrics())
         promtool("check", "metrics", stdin=(text := call(f"{network.url}/metrics").text))
     metered_passes(None, registry := CollectorRegistry())
+    unstarted_counter(None, registry)
     Meters(registry, tenants=list)
     endings = {
         "counter": ["_total"],
