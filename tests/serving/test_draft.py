@@ -54,8 +54,8 @@ def _guesses_always_pay(monkeypatch):
     monkeypatch.setattr(keeper, "PATIENCE_SECONDS", 60)
 
 
-@pytest.fixture
-def connections(monkeypatch):
+def start_drafts_in_threads(patch):
+    """Returns the list that gets each one's connection."""
     started = []
 
     @contextmanager
@@ -64,8 +64,13 @@ def connections(monkeypatch):
         threading.Thread(target=serve_draft, args=(connection,), daemon=True).start()
         yield
 
-    monkeypatch.setattr(keeper, "start_draft", start)
+    patch.setattr(keeper, "start_draft", start)
     return started
+
+
+@pytest.fixture
+def connections(monkeypatch):
+    return start_drafts_in_threads(monkeypatch)
 
 
 @contextmanager

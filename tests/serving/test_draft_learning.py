@@ -2,12 +2,10 @@
 
 import socket
 import threading
-from contextlib import contextmanager
 
 import pytest
 
 from din.access.server import HttpOptions
-from din.cli.draft import serve_draft
 from din.errors import DinError
 from din.execution import small_model
 from din.execution.model import open_model
@@ -17,7 +15,7 @@ from din.scheduling.drafting import drafter, keeper
 from din.scheduling.tuning import teacher
 from din.scheduling.tuning.tuner import BUSY_SHARE
 from din.transport.drafts import Schooling
-from tests.serving.test_draft import drafted, right_guesses
+from tests.serving.test_draft import drafted, right_guesses, start_drafts_in_threads
 from tests.serving.test_learning import ADMIN, KEYS, User, asks, refusal
 from tests.support.adapters import make_adapter
 from tests.support.models import EOS, make_checkpoint
@@ -31,21 +29,12 @@ NARROW = {"logit_bias": {EOS: 100}, "max_tokens": 9, "extra_body": {"min_tokens"
 
 @pytest.fixture(scope="module")
 def connections():
-    started = []
-
-    @contextmanager
-    def start(connection):
-        started.append(connection)
-        threading.Thread(target=serve_draft, args=(connection,), daemon=True).start()
-        yield
-
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(keeper, "start_draft", start)
         patch.setattr(keeper, "FIRST_RETRY_SECONDS", 0)
         patch.setattr(keeper, "PATIENCE_SECONDS", 60)
         patch.setattr(drafter.Drafter, "_trip", lambda *_: 1e6)
         patch.setattr(drafter, "LEAST_CHANCE", 0.001)
-        yield started
+        yield start_drafts_in_threads(patch)
 
 
 @pytest.fixture(scope="module")

@@ -19,9 +19,10 @@ def draft_for_scheduler(spec: NetworkSpec) -> DraftSpec | None:
 def with_draft(pod: Body, draft: DraftSpec | None) -> Body:
     if draft is None:
         return pod
+    assert draft.memory  # `draft_for_scheduler` has given it one
     [container], (volumes, mounts) = pod["containers"], model_volume(draft.model, "draft")
     requests = container["resources"]["requests"]
-    memory = parse_memory(requests["memory"]) + parse_memory(draft.memory or DEFAULT_MEMORY)
+    memory = parse_memory(requests["memory"]) + parse_memory(draft.memory)
     cpu = f"{int(requests['cpu'].removesuffix('m')) + 1000 * (draft.cpu or 0)}m"
     container = container | {
         "env": container["env"] + token_variable(draft.model, TOKEN_VARIABLE),

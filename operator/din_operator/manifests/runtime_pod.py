@@ -23,10 +23,8 @@ _LEAVE_A_DEAD_NODE = [
 # A pod that is asked to stop exits as soon as its requests have ended or moved, and at the latest after this.
 DRAIN_SECONDS = 600
 IMAGE_USER = 65532  # and group
-OWNS_VOLUMES = {
-    "fsGroup": IMAGE_USER,
-    "fsGroupChangePolicy": "OnRootMismatch",
-}  # for a pod that writes to one
+# For a pod that writes to a volume.
+OWNS_VOLUMES = {"fsGroup": IMAGE_USER, "fsGroupChangePolicy": "OnRootMismatch"}
 # Only /tmp is writable, and the uid may be one that the image has no account for.
 _HOME = {"HOME": "/tmp", "USER": "din", "HF_HOME": "/tmp/huggingface"}
 _IDENTITY_FOLDER = "/etc/din/identity"

@@ -81,7 +81,7 @@ def objection_to_executor(executor: Executor, secrets: Secrets, settings: Runtim
     spec = executor.group.spec
     return (
         _identity(spec.network, secrets)
-        or _trust(spec.network, secrets)
+        or _of_type(names.trust_secret_name(spec.network), names.TRUST_TYPE, secrets)
         or _model(executor.model.source, secrets, settings)
         or _executor_settings(spec, executor.image, settings)
     )
@@ -92,7 +92,7 @@ def objection_to_valkey(
 ) -> Verdict | None:
     spec = network.spec
     return (
-        _state(network, secrets)
+        _of_type(names.state_secret_name(network.metadata.name), names.STATE_TYPE, secrets)
         or _tolerations(spec.tolerations, settings)
         or empty_site(spec, [spec.scheduler_site])
     )
@@ -103,9 +103,9 @@ def _schedulers_secrets(network: InferenceNetwork, secrets: Secrets) -> Verdict 
     return (
         _identity(network.metadata.name, secrets)
         or objection_to_keys(network, secrets)
-        or _state(network, secrets)
-        or _trust(network.metadata.name, secrets)
-        or _orders(network.metadata.name, secrets)
+        or _of_type(names.state_secret_name(network.metadata.name), names.STATE_TYPE, secrets)
+        or _of_type(names.trust_secret_name(network.metadata.name), names.TRUST_TYPE, secrets)
+        or _of_type(names.orders_secret_name(network.metadata.name), names.ORDERS_TYPE, secrets)
         or _certificate(network, secrets)
         or _valkey_password(network, secrets)
     )
@@ -116,19 +116,8 @@ def _identity(network: str, secrets: Secrets) -> Verdict | None:
     return None if name not in secrets or is_identity(secrets[name]) else _taken(name)
 
 
-def _state(network: InferenceNetwork, secrets: Secrets) -> Verdict | None:
-    name = names.state_secret_name(network.metadata.name)
-    return None if name not in secrets or secrets[name].get("type") == names.STATE_TYPE else _taken(name)
-
-
-def _trust(network: str, secrets: Secrets) -> Verdict | None:
-    name = names.trust_secret_name(network)
-    return None if name not in secrets or secrets[name].get("type") == names.TRUST_TYPE else _taken(name)
-
-
-def _orders(network: str, secrets: Secrets) -> Verdict | None:
-    name = names.orders_secret_name(network)
-    return None if name not in secrets or secrets[name].get("type") == names.ORDERS_TYPE else _taken(name)
+def _of_type(name: str, kind: str, secrets: Secrets) -> Verdict | None:
+    return None if name not in secrets or secrets[name].get("type") == kind else _taken(name)
 
 
 def _taken(name: str) -> Verdict:

@@ -9,6 +9,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
+from din.planner.sites import Geography
 from din.scheduling.engine import Engine
 from din.scheduling.following.journey import Failover, Journey
 from din.scheduling.network import Network
@@ -23,9 +24,11 @@ log = logging.getLogger(__name__)
 
 
 def leave_trails(network: Network, trusted_sites: frozenset[str]) -> None:
+    geography = Geography(trusted=trusted_sites)
+
     def tell(replica: Replica, request_ids: list[str]) -> None:
         member = network.registry.get(replica.name)
-        if member and member.replica is replica and (not trusted_sites or replica.site in trusted_sites):
+        if member and member.replica is replica and geography.may_hold_ends([replica.site]):
             network.send(replica, din_pb2.Step(arrivals=din_pb2.Arrivals(request_ids=request_ids)))
 
     trails = {role: Trail(engine, tell) for role, engine in network.engines.items()}
