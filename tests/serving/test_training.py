@@ -81,6 +81,7 @@ def test_a_course_outlives_executors_a_new_split_and_its_scheduler(
 
 
 def test_a_course_outlives_a_broken_link_and_a_silent_one(checkpoint, undisturbed, tmp_path, monkeypatch):
+    """Each loses an update's first gradient, and delivers those after it."""
     faults, send = {2: "broken", 4: "silent"}, Relays.send
 
     def faulty(relays, address, parcel, *rest):
@@ -96,11 +97,13 @@ def test_a_course_outlives_a_broken_link_and_a_silent_one(checkpoint, undisturbe
         reasons.append(str(reason))
         monkeypatch.setattr(teacher, "SILENCE_SECONDS", 600)
 
-    reasons = []
+    reasons, updates = [], []
+    monkeypatch.setattr(teacher, "CHECKPOINT_SECONDS", float("inf"))
     monkeypatch.setattr(Relays, "send", faulty)
     monkeypatch.setattr(teacher.log, "warning", note)
     with Network(checkpoint(), stages=2, quantization=Quantization.INT8) as network:
-        assert_alike(weights_in(tune(network, tmp_path).result(120)), undisturbed)
+        assert_alike(weights_in(tune(network, tmp_path, updates.append).result(120)), undisturbed)
+    assert [update.number for update in updates] == [1, 1, 2, 3, 1, 2, 3, 4, 5, 6]
     assert ["cannot reach" in reasons[0], "no stage has done anything" in reasons[1]] == [True, True]
 
 

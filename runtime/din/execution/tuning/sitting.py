@@ -38,6 +38,7 @@ class Sitting:
         self._setup = Setup()
         self._update = 0  # the one under way
         self._loss = 0.0
+        self._finished = 0  # of its exercises; a broken link may lose one and deliver the next
         self._waiting: deque[tuple[Exercise, Tensor]] = deque()
         self._labels: dict[int, Labels] = {}
         self._tapes: dict[int, Tape] = {}
@@ -112,7 +113,7 @@ class Sitting:
                 for state in self._trainer.states.values():
                     state.adjust(lesson.adjustment, self._update)
                     self._breathe()
-                self._update, self._loss = self._update + 1, 0
+                self._update, self._loss, self._finished = self._update + 1, 0, 0
             case "save":
                 self._save()
 
@@ -141,7 +142,8 @@ class Sitting:
         if self._layers.start:
             exercise.backward = True
             self._pass(self._setup.before, exercise, gradient)
-        if exercise.number == exercise.of - 1:
+        self._finished += 1
+        if self._finished == exercise.of:
             marks = Marks(gradient_squares=self._trainer.gradient_squares(), loss=self._loss)
             self._links.tell(Note(marks=marks))
 
