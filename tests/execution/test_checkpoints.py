@@ -4,9 +4,10 @@ import socket
 import huggingface_hub
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 
 from din.errors import DinError
+from din.execution.checkpoint import LEADING_BYTES, open_checkpoint
 from din.execution.model import open_model
 from din.execution.stage import Stage
 from din.planner.ranks import Rank
@@ -43,6 +44,34 @@ def logits(name):
 def test_one_file_or_several_in_a_folder_or_on_the_hub(checkpoint, sharded, hub):
     wanted = logits(checkpoint())
     assert all(torch.equal(logits(name), wanted) for name in (sharded, "org/single", "org/sharded"))
+
+
+def identity_of(folder, tensors):
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text("{}")
+    save_file(tensors, folder / "model.safetensors")
+    return open_checkpoint(str(folder)).identify_weights()
+
+
+def test_a_change_to_any_one_tensor_makes_other_weights(checkpoint, tmp_path):
+    tensors = load_file(checkpoint() / "model.safetensors") | {"mask": torch.zeros(3, dtype=torch.uint8)}
+    changed = {identity_of(tmp_path, tensors | {name: tensor + 1}) for name, tensor in tensors.items()}
+    assert len(changed | {identity_of(tmp_path, tensors)}) == len(tensors) + 1 > 32
+
+
+def test_weights_are_the_same_in_any_files_and_the_hub_is_asked_once(checkpoint, sharded, hub):
+    names = (str(checkpoint()), str(sharded), "org/single", "org/sharded")
+    [digest] = {open_checkpoint(name).identify_weights() for name in names}
+    hub.weights_sent.clear()
+    assert (open_checkpoint("org/sharded").identify_weights(), hub.weights_sent) == (digest, [])
+
+
+def test_many_experts_cost_few_requests(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr("din.execution.checkpoint.SAMPLED_EXPERT_TENSORS", 8)
+    experts = {f"model.layers.0.mlp.experts.{number}.up_proj.weight": torch.ones(2) for number in range(500)}
+    digest = identity_of(tmp_path / "root/org/experts", experts | {"head": torch.ones(LEADING_BYTES)})
+    assert open_checkpoint("org/experts").identify_weights() == digest
+    assert sorted(len(span) for _, span in hub.weights_sent) == [*8 * [8], LEADING_BYTES]
 
 
 @pytest.mark.parametrize("name", ["org/single", "org/sharded"])

@@ -2,8 +2,11 @@
 
 import hashlib
 import json
+import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 from urllib.parse import quote
@@ -17,6 +20,7 @@ from din.execution import mapped
 from din.execution.header import Entry, Header, read_header
 from din.execution.hub_client import download_files, explaining_hub_errors
 from din.execution.mirror import CONNECTIONS, Mirror, fill
+from din.state.durable import write_file
 
 # Called with an activity, the bytes done and the bytes in all.
 Progress = Callable[[str, int, int], None]
@@ -25,13 +29,16 @@ Rows = Mapping[str, Sequence[range] | None]
 
 SINGLE_FILE = "model.safetensors"
 INDEX_FILE = "model.safetensors.index.json"
+DIGEST_FILE = "weights.digest"
 DESCRIPTIVE_FILES = [
     *("config.json", "generation_config.json", INDEX_FILE, "chat_template.json", "chat_template.jinja"),
     *("tokenizer.json", "tokenizer_config.json", "tokenizer.model", "vocab.json", "merges.txt"),
     *("special_tokens_map.json", "added_tokens.json"),
 ]
 SAMPLED_BYTES = 2**16
-SAMPLED_TENSORS = 32
+# To name the weights, this much of each tensor is read. On the Hub each costs a request.
+LEADING_BYTES = 2**14
+SAMPLED_EXPERT_TENSORS = 256  # a model may have tens of thousands
 
 
 class Checkpoint:
@@ -69,18 +76,18 @@ class Checkpoint:
         return digest.digest()
 
     def identify_weights(self) -> str:
-        """Unlike `identity`, it outlasts a new config or a commit to the README. It names stored folders.
+        """Names stored folders. Unlike `identity`, it outlasts a new config, new shards or another source.
 
-        The tensors are drawn by a hash, since every nth might be only norms, which tuning often leaves alone.
+        Experts are drawn by a hash, since every nth might be only one projection, which tuning left alone.
         """
-        names = sorted(self.files, key=lambda name: hashlib.sha256(name.encode()).digest())[:SAMPLED_TENSORS]
-        self.fetch(dict.fromkeys(names, ()), lambda *_: None)  # the headers, all at once
-        rows = {name: [range(1)] if len(self._entry(name).shape) > 1 else None for name in names}
-        self.fetch(rows, lambda *_: None)
+        experts = [name for name in self.files if re.search(r"\.experts\.\d+\.", name)]
+        experts.sort(key=lambda name: hashlib.sha256(name.encode()).digest())
+        names = sorted(self.files.keys() - experts[SAMPLED_EXPERT_TENSORS:])
         digest = hashlib.sha256()
-        for name in names:
-            sample = self.read(name)[0] if rows[name] else self.read(name)
-            digest.update(name.encode() + sample.float().numpy().tobytes())
+        with ThreadPoolExecutor(CONNECTIONS) as pool:
+            list(pool.map(self._header, set(self.files.values())))  # once each, before threads share them
+            for sample in pool.map(self._sample, names):
+                digest.update(sample)
         return digest.hexdigest()[:16]
 
     def fetch(self, tensors: Rows, progress: Progress) -> None:
@@ -94,6 +101,14 @@ class Checkpoint:
         if (entry := self._header(self.files[tensor]).get(tensor)) is None:
             raise DinError(f"{self.files[tensor]} of {self.name} lacks {tensor}, which its index puts there")
         return entry
+
+    def _sample(self, tensor: str) -> bytes:
+        dtype, shape, span = self._entry(tensor)
+        return f"{tensor} {dtype} {shape}".encode() + self._peek(self.files[tensor], span[:LEADING_BYTES])
+
+    def _peek(self, file: str, span: range) -> bytes:
+        with (self.folder / file).open("rb") as stream:
+            return os.pread(stream.fileno(), len(span), span.start)
 
     def _path(self, file: str) -> Path:
         return self.folder / file
@@ -124,11 +139,23 @@ class HubCheckpoint(Checkpoint):
     def __init__(self, name: str, revision: str | None) -> None:
         super().__init__(name, download_files(name, DESCRIPTIVE_FILES, revision))
         self.revision = self.folder.name
+        # Within the repository's folder, so that removing the model from the cache removes this too.
+        self._own_folder = self.folder.parents[1] / "din" / self.folder.name
         self._mirrors: dict[str, Mirror | None] = {}
         self._fetched: set[str] = set()
 
     def identity(self) -> bytes:
         return self.folder.name.encode()
+
+    def identify_weights(self) -> str:
+        """A commit never changes, so the Hub is asked only once."""
+        with suppress(OSError):
+            return (self._own_folder / DIGEST_FILE).read_text()
+        with explaining_hub_errors(self.name, self.revision):
+            digest = super().identify_weights()
+        with suppress(OSError):
+            write_file(self._own_folder / DIGEST_FILE, digest.encode())
+        return digest
 
     def fetch(self, tensors: Rows, progress: Progress) -> None:
         with explaining_hub_errors(self.name, self.revision):
@@ -147,11 +174,14 @@ class HubCheckpoint(Checkpoint):
 
     def _mirror(self, file: str) -> Mirror | None:
         if file not in self._mirrors:
-            # Within the repository's folder, so that removing the model from the cache removes this too.
-            place = self.folder.parents[1] / "din" / self.folder.name / f"{quote(file, safe='')}.sparse"
+            place = self._own_folder / f"{quote(file, safe='')}.sparse"
             url = hub.hf_hub_url(self.name, file, revision=self.revision)
             self._mirrors[file] = None if (self.folder / file).is_file() else Mirror(place, url)
         return self._mirrors[file]
+
+    def _peek(self, file: str, span: range) -> bytes:
+        """Not into the mirror, where it would hold up the executors and cut their ranges into many."""
+        return mirror.remote.read(span) if (mirror := self._mirror(file)) else super()._peek(file, span)
 
     def _path(self, file: str) -> Path:
         return mirror.path if (mirror := self._mirror(file)) else super()._path(file)
