@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+from openai.types.chat import ChatCompletionMessage, ParsedChatCompletionMessage
 
 from din.access.tokenizer import Tokenizer
 from din.access.tuning.dataset import BadFile, Reader
@@ -41,6 +42,20 @@ def read(tmp_path_factory):
 )
 def test_files_as_people_save_them(read, data):
     assert read(data) == 2 * read(line())
+
+
+@pytest.mark.parametrize(("name", "value"), [("wieght", 0), ("toolcalls", [{}]), ("reasoning", "secret")])
+def test_an_unknown_field_of_a_message_is_named(read, name, value):
+    with pytest.raises(BadFile, match=rf"^line 2: messages\.1\.{name}: this parameter is not supported$"):
+        read(f"{line()}\n{line(**{name: value})}")
+
+
+def test_answers_as_the_openai_client_dumps_them(read):
+    said = {"role": "assistant", "content": "Yes", "annotations": []}
+    for answer in (ChatCompletionMessage(**said), ParsedChatCompletionMessage[str](**said, parsed="Yes")):
+        assert read(line(**answer.model_dump(), weight=1)) == read(line())
+    with pytest.raises(BadFile, match="function_call is not supported"):
+        read(line(function_call={"name": "f", "arguments": "{}"}))
 
 
 def test_the_example_file_is_good(read):

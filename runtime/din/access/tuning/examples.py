@@ -3,24 +3,35 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, StrictBool, ValidationError, model_validator
 
 from din.access.bodies import MAX_MESSAGES, Conversation
 from din.access.errors import ApiError
-from din.access.messages import Json, Message, Tool
+from din.access.messages import Json, Message, Strict, Tool
 from din.access.tokenizer import Tokenizer
 from din.access.tuning.turns import TurnFinder
 from din.scheduling.tuning.course import Example
 
 THINK, THOUGHT = "<think>", "</think>"
+# The `openai` client dumps these with an answer. They only restate its content.
+DERIVED = ("annotations", "parsed")
 
 _finder = lru_cache(maxsize=4)(TurnFinder)
 
 
-class WeightedMessage(Message):
+class WeightedMessage(Message, Strict):
+    """Unlike a request's, it has no unknown field: a misspelt weight would change what is learned."""
+
     weight: Literal[0, 1] | None = Field(default=None, exclude=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_what_says_nothing(cls, fields: Any) -> Any:
+        if not isinstance(fields, dict):
+            return fields
+        return {name: value for name, value in fields.items() if value is not None and name not in DERIVED}
 
     @model_validator(mode="after")
     def _can_be_learned(self) -> "WeightedMessage":
