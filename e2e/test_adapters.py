@@ -43,7 +43,7 @@ def follow_spec(network, hub, base, folder, tmp_path):
     assert network.processes() == processes
 
 
-def tune_through_losses(network):
+def tune_through_the_loss_of(network, victim):
     def progress():
         """The job, and its latest step."""
         try:
@@ -55,10 +55,6 @@ def tune_through_losses(network):
             pytest.fail(now.error.message)
         return now.status, next((each.data["step"] for each in events if each.type == "metrics"), 0)
 
-    def advance():
-        before = eventually(progress)[1]
-        eventually(lambda: progress()[1] > before)
-
     line = json.dumps({"messages": [*QUESTION, {"role": "assistant", "content": "t20 t21"}]})
     with network.client() as client:
         file = client.files.create(file=("data.jsonl", f"{line}\n".encode() * 20), purpose="fine-tune")
@@ -66,12 +62,10 @@ def tune_through_losses(network):
         job = client.fine_tuning.jobs.create(
             model=network.name, training_file=file.id, suffix="taught", hyperparameters=recipe
         )
-        for find_victim in (network.leader, lambda: network.stage(1)):
-            advance()
-            victim = find_victim()
-            assert progress()[0] == "running"
-            network.kubectl("delete", "pod", name_of(victim), "--now")
-            network.wait_until_replaced(victim)
+        eventually(lambda: progress()[1])
+        assert progress()[0] == "running"
+        network.kubectl("delete", "pod", name_of(victim), "--now")
+        network.wait_until_replaced(victim)
         eventually(lambda: progress() == ("succeeded", STEPS), timeout=300)
 
 
@@ -85,7 +79,8 @@ def test_adapters_change_with_no_restart_and_outlast_every_pod(network_named, hu
         network.apply(**example["spec"] | {"model": {"id": TINY}, "stages": 2})
         network.wait_until_ready()
         follow_spec(network, hub, checkpoints[TINY], folder, tmp_path)
-        tune_through_losses(network)
+        tune_through_the_loss_of(network, network.leader())
+        tune_through_the_loss_of(network, network.stage(1))
 
         taught, pods = answer(network, "taught"), network.pods("scheduler") + network.pods("executor")
         assert taught != answer(network, network.name)

@@ -251,6 +251,7 @@ def test_after_a_restart_a_request_waits_for_its_adapter(network, sample, monkey
     may_load, identify = threading.Event(), Checkpoint.identify_weights
     monkeypatch.setattr(Checkpoint, "identify_weights", lambda self: may_load.wait(120) and identify(self))
     network.start_scheduler()
+    eventually(lambda: len(network.ready()) == 2)
     with ThreadPoolExecutor() as pool:
         early = pool.submit(answer, network, "lasting")
         eventually(lambda: network.scheduler._api._queue.open.total() or early.done())

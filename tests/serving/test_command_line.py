@@ -7,7 +7,6 @@ import socket
 import threading
 
 import openai
-import psutil
 import pytest
 from typer.testing import CliRunner
 
@@ -24,16 +23,7 @@ from tests.hub import Hub
 from tests.support.http import call
 from tests.support.models import make_checkpoint, tokens_of
 from tests.support.network import PATIENT, eventually
-
-
-def have_gone(processes):
-    def has_gone(process):
-        try:
-            return process.status() == psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return True
-
-    return all(map(has_gone, processes))
+from tests.support.processes import have_gone
 
 
 def only_error(*arguments):

@@ -118,7 +118,7 @@ def test_a_draft_learns_for_one_key_through_its_death_and_a_restart(network, con
     assert round["candidate"]["guessed"] > round["incumbent"]["guessed"]
 
     def check_that_only_ann_has_learned():
-        eventually(lambda: drafter_of(network).adapters)
+        eventually(lambda: getattr(drafter_of(network), "adapters", None))
         same, now = tried(network, ann)
         assert (same, now > at_first) == (answers, True)
         forget(steps, network)

@@ -11,6 +11,7 @@ import pytest
 
 from din import logs
 from din.access import audit
+from din.scheduling.copying.sharing import Costs
 from din.spec.choices import Role
 from tests.support.cloud import Cloud
 from tests.support.collector import Collector, attributes
@@ -142,7 +143,8 @@ def test_failures_name_the_request_and_odd_headers_are_passed_over(checkpoint, c
     eventually(lambda: collector.spans("late"))
 
 
-def test_prefill_executors_log_it_too_and_an_untrusted_site_does_not(checkpoint, grep):
+def test_prefill_executors_log_it_too_and_an_untrusted_site_does_not(checkpoint, grep, monkeypatch):
+    monkeypatch.setattr(Costs, "is_too_far", lambda *_: False)  # a starved machine measures a slow link
     with Network(checkpoint(), sites=[{"name": "edge", "trusted": True}, {"name": "cloud"}]) as network:
         assert network.scheduler._api.tracing is None
         for name, start, end, site in [

@@ -330,8 +330,8 @@ def test_a_disk_that_hangs_or_is_full_holds_up_no_request(network, ann, monkeypa
 
 def test_examples_are_deleted_and_expire_on_a_full_disk(network, ann, monkeypatch):
     first, _ = (ann.ask(each) for each in PROMPTS[:2])
+    assert len(ann.examples()) == 2  # which waits for their writes
     monkeypatch.setattr(records, "write_file", Mock(side_effect=OSError(28, "No space left on device")))
-    assert len(ann.examples()) == 2
     restart(network)
     assert ann.delete(f"/examples/{first.id}")["deleted"]
     hours_later(monkeypatch, network.settings.learning.retention_hours)
@@ -340,6 +340,7 @@ def test_examples_are_deleted_and_expire_on_a_full_disk(network, ann, monkeypatc
 
 def test_examples_expire_when_idle_under_another_model_and_once_learning_is_off(network, ann, monkeypatch):
     id, settings = ann.ask(PROMPTS[0]).id, network.settings.learning
+    assert ann.examples()
     restart(network, learning=None)
     [folder] = network.storage.glob("*/learning")
     shutil.copytree(folder, network.storage / "another-model/learning")

@@ -27,6 +27,7 @@ from din.transport.channels import LOOPBACK, reserve_port
 from tests.support.http import call
 from tests.support.identities import authority, member
 from tests.support.network import Gate, eventually
+from tests.support.processes import have_gone
 from tests.support.watched import (
     ADMIN_KEY,
     ANSWER_TOKENS,
@@ -173,7 +174,7 @@ def test_a_kubeconfig_leads_to_the_leader_over_https(network, cluster, silent_ur
             din("status", "--url", f"https://{LOOPBACK}:{front.port}")
     assert "at team/chat: serving" in shown and "CannotStart" in shown
     tunnel = int((tmp_path / "tunnel.pid").read_text())
-    eventually(lambda: not psutil.pid_exists(tunnel) or psutil.Process(tunnel).status() == "zombie")
+    eventually(lambda: have_gone([tunnel]))
 
 
 def test_with_no_name_it_takes_the_only_network(network, cluster):
