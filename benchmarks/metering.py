@@ -12,10 +12,10 @@ from functools import partial
 from benchmarks.planning import CONFIG, profile_of
 from din.bench.figures import print_table
 from din.scheduling.engine import Engine
-from din.scheduling.following.journey import Journey
 from din.scheduling.following.meter import Meter
 from din.scheduling.following.timeline import keep_timelines
 from din.scheduling.following.trail import Trail
+from din.scheduling.journey import Journey
 from din.scheduling.pages import PagePool
 from din.scheduling.replica import Holding, Replica
 from din.scheduling.request import Need, Request

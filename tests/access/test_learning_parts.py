@@ -196,19 +196,19 @@ def test_a_store_smaller_than_round_after_still_starts_a_round(tmp_path):
     asyncio.run(story())
 
 
-def small_model(network):
-    network.profile.adapter_room = 800
+def small_model(modes):
+    modes.network.profile.adapter_room = 800
     with patch("din.access.learning.small_model.longest_example", return_value=64):
-        return SmallModel(network, frozenset(), Mock(), Mock(), 0.8)
+        return SmallModel(modes, frozenset(), Mock(), Mock(), 0.8)
 
 
 def test_a_full_room_refuses_only_a_new_tenant_and_before_it_trains():
-    pupil = small_model(network := AsyncMock())
+    pupil = small_model(modes := AsyncMock())
     pupil.adapters = {name: Mock(size=100) for name in ("ann", "bob", "cy")}
     with pytest.raises(DinError, match="fill their room"):
         asyncio.run(pupil.tune([], Path(), print, "dee"))
     asyncio.run(pupil.tune([], Path(), print, "ann"))
-    assert network.tuner.tune.await_count == 1
+    assert modes.tuner.tune.await_count == 1
 
 
 def test_a_candidate_that_passes_stays_open_until_it_is_used(monkeypatch):

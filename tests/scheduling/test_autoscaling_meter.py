@@ -1,6 +1,6 @@
 """What counts as the queue, and as a replica's capacity."""
 
-from din.scheduling.autoscaling_meter import Meter
+from din.scheduling.autoscaling.meter import Meter
 from din.scheduling.batcher import Batcher
 from din.scheduling.pages import PagePool
 from din.scheduling.registry import Member

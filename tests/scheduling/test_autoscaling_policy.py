@@ -6,7 +6,7 @@ from itertools import groupby, pairwise
 
 import pytest
 
-from din.scheduling.autoscaling_policy import REGISTERING_SECONDS, Policy, Sample
+from din.scheduling.autoscaling.policy import REGISTERING_SECONDS, Policy, Sample
 from din.spec.autoscaling import Autoscaling
 from din.spec.choices import Role
 

@@ -4,8 +4,8 @@ import asyncio
 
 import pytest
 
-from din.scheduling import cuts
-from din.scheduling.cuts import PATIENCE_SECONDS, Cuts
+from din.scheduling.sites import cuts
+from din.scheduling.sites.cuts import PATIENCE_SECONDS, Cuts
 
 
 @pytest.mark.parametrize(

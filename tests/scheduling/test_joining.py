@@ -13,10 +13,10 @@ from din.cli.main import app
 from din.errors import DinError
 from din.scheduling.joining import JoiningService
 from din.scheduling.network import Network
+from din.scheduling.sites.cuts import Cuts
 from din.spec.choices import Device
 from din.spec.machines import MachineSpec
 from din.spec.manifest import parse_spec
-from din.state.opening import State
 from din.transport.channels import LOOPBACK, listen, new_aio_server, open_aio_channel, reserve_port
 from din.transport.din_pb2 import Letter
 from din.transport.din_pb2_grpc import MembershipStub
@@ -32,7 +32,7 @@ def against_scheduler(attempt, model="org/model", joinable=True, **fields):
             service.add_to(server)
         port = listen(server, LOOPBACK, 0)
         await server.start()
-        running = asyncio.create_task(service.run(Network(profile(), spec, State(spec.state), lambda: None)))
+        running = asyncio.create_task(service.run(Network(profile(), spec), Cuts(spec.scheduler_site)))
         try:
             return await attempt(f"{LOOPBACK}:{port}")
         finally:

@@ -21,7 +21,7 @@ from din.scheduling.request import Ending, Request
 from din.spec.choices import Role
 from din.transport.channels import open_channel
 from din.transport.din_pb2 import AdapterRequest
-from din.transport.din_pb2_grpc import InferenceServiceStub
+from din.transport.din_pb2_grpc import AdaptersStub
 from tests.serving.test_draft import drafted
 from tests.serving.test_sites import HARMLESS, PRIVATE, edge_cloud_edge, fields_of
 from tests.support.adapters import make_adapter
@@ -42,7 +42,7 @@ def adapters(checkpoint, tmp_path_factory, expected):
 
 
 def open_adapter(network, folder):
-    return on_loop(network.scheduler.service.network.adapters.open(folder)).result()
+    return on_loop(network.scheduler.modes.adapters.open(folder)).result()
 
 
 def submit(network, *adapters):
@@ -112,7 +112,7 @@ def test_a_stage_that_takes_over_layers_gets_their_part(checkpoint, adapters):
         network.add("lost", 2, 3)
         assert answers(submit(network, adapter)) == [answer]
         with open_channel(network.address) as channel:
-            fetch = InferenceServiceStub(channel).FetchAdapter
+            fetch = AdaptersStub(channel).FetchAdapter
             pieces = list(fetch(AdapterRequest(node_id="lost", version=adapter.version)))
             assert {piece.layer for piece in pieces if piece.path} == {2, 3}
             with pytest.raises(grpc.RpcError, match="no adapter has the version"):
@@ -147,7 +147,7 @@ def test_an_untrusted_stage_and_a_draft_change_no_answer(checkpoint, adapters, m
         assert network.metrics()["din_guesses_total"] > 0
         trusted = next(name for name in network.executors if name != "middle")
         with open_channel(network.address) as channel, pytest.raises(grpc.RpcError, match="TRUSTED_TOKEN"):
-            list(InferenceServiceStub(channel).FetchAdapter(AdapterRequest(node_id=trusted)))
+            list(AdaptersStub(channel).FetchAdapter(AdapterRequest(node_id=trusted)))
     assert "step.adapters" in received
     assert received <= HARMLESS
 
@@ -157,7 +157,7 @@ def test_prefill_executors_compute_a_prompt_with_its_adapter(checkpoint, adapter
     with Network(checkpoint(), stages=1, routing={"handOverTokens": 64}) as network:
         network.add("prefill", 0, 3, role=Role.PREFILL)
         assert answers(submit(network, open_adapter(network, folder))) == [answer]
-        assert network.scheduler.service.network.traffic.copied_tokens()[Origin.PREFILL] > 0
+        assert network.scheduler.modes.traffic.copied_tokens()[Origin.PREFILL] > 0
 
 
 def test_a_fetch_that_fails_delays_only_the_requests_that_need_it(

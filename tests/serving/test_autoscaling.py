@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from din.scheduling import autoscaling_policy
+from din.scheduling.autoscaling import policy
 from din.spec.choices import Role
 from tests.support.http import call
 from tests.support.models import random_prompt
@@ -16,7 +16,7 @@ PROMPT = random_prompt(20)
 
 @pytest.fixture
 def network(checkpoint, monkeypatch):
-    monkeypatch.setattr(autoscaling_policy, "REGISTERING_SECONDS", 0)
+    monkeypatch.setattr(policy, "REGISTERING_SECONDS", 0)
     with Network(checkpoint(), autoscaling=AUTOSCALING) as network:
         yield network
 
@@ -50,7 +50,7 @@ def test_it_wakes_from_zero_and_returns_there(network, expected):
     eventually(lambda: network.has_exited("only"))
     assert_well(network)
     until_wanted(network, 0)
-    eventually(lambda: network.scheduler.service._autoscaler._timer is None)
+    eventually(lambda: network.scheduler.service.sleeper._timer is None)
 
 
 def test_a_new_scheduler_has_no_opinion_but_takes_requests(checkpoint):
@@ -71,7 +71,7 @@ def test_a_queue_adds_copies(network):
 
 
 def test_a_long_prompt_wakes_prefill(checkpoint, monkeypatch):
-    monkeypatch.setattr(autoscaling_policy, "REGISTERING_SECONDS", 0)
+    monkeypatch.setattr(policy, "REGISTERING_SECONDS", 0)
     with Network(checkpoint(), stages=1, autoscaling=AUTOSCALING | {"scaleDownSeconds": 3600}) as network:
         network.generate(PROMPT, 1)
         assert Role.PREFILL not in network.describe().wanted

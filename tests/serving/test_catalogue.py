@@ -18,11 +18,14 @@ from din.access.server import HttpOptions
 from din.cli import adapters as keeper
 from din.cli.adapters import AdapterOptions
 from din.execution.checkpoint import Checkpoint, open_checkpoint
+from din.scheduling.service import SchedulerService
 from din.spec.adapters import AdapterOrders
 from din.spec.choices import DType
+from din.spec.scheduling import SchedulerSettings
 from din.spec.schema import API_VERSION
 from din.state.durable import write_file
 from din.state.storage import Storage
+from din.transport.description import Description
 from din.transport.peft import CONFIG_FILE, WEIGHTS_FILE
 from tests.support.adapters import make_adapter
 from tests.support.cloud import Cloud
@@ -169,7 +172,7 @@ def test_a_refused_call_leaves_the_former_version_and_no_litter(network, sample)
 
 
 def test_from_the_hub(network, sample, hub, monkeypatch):
-    tokens, calls = sample(1)[1], network.scheduler._adapters.calls
+    tokens, calls = sample(1)[1], network.scheduler.adapters.calls
     with monkeypatch.context() as patch:
         patch.setattr(calls, "largest", 1000)
         assert "the limit is" in refusal(admin(network, "PUT", "/hub", json={"id": "org/adapter1"}))
@@ -286,7 +289,6 @@ def test_the_storage_is_read_before_the_turn_and_its_faults_are_told(
     def versions(network):
         return {each.name: each.version for each in network.describe().adapters}
 
-    monkeypatch.setattr(keeper, "MAX_RETRY_SECONDS", 0.05)
     monkeypatch.setattr(keeper, "LOOK_SECONDS", 0.05)
     storage, waiting = tmp_path / "storage", AdapterOptions(AdapterOrders(has_storage=False))
     with Network(checkpoint(), storage=storage) as old:
@@ -308,15 +310,17 @@ def test_the_storage_is_read_before_the_turn_and_its_faults_are_told(
 def test_a_leader_resigns_if_another_takes_the_storage_out_of_turn(tmp_path, monkeypatch):
     async def lead():
         own, late, resigned = Storage(tmp_path, True), Storage(tmp_path, True), asyncio.Event()
-        leader = keeper.AdapterKeeper(AdapterOptions(), ["model"], own, service := Mock(), 60)
+        service = SchedulerService("model", SchedulerSettings())
+        leader = keeper.AdapterKeeper(AdapterOptions(), ["model"], own, service, 60)
         leader.start(lambda: "0", resigned.set)
-        leader.lead(Mock(profile=Mock(adapter_room=0)))
+        leader.lead(Mock(network=Mock(profile=Mock(adapter_room=0))))
         await own.opened()
         assert not own.is_taken_over()
         late.choose("model-0")
         late.open()
         await asyncio.wait_for(resigned.wait(), 120)
-        service.describe_adapters.assert_called_with([], keeper.LOCKED_OUT)
+        said = await service.Describe(None, None)
+        assert Description.model_validate_json(said.json).storage_error == keeper.LOCKED_OUT
         leader.stop()
 
     monkeypatch.setattr(keeper, "WATCH_SECONDS", 0.01)

@@ -154,9 +154,7 @@ def test_links_show_and_an_open_stream_leaves_one_that_degrades(checkpoint, expe
         assert (link().degraded, network.metrics()["din_link_degraded", "east", "edge"]) == (True, 1)
         gate.open()
         delays.clear()
-        eventually(
-            lambda: not any(each.avoided for each in network.scheduler.service.network.traffic.replicas())
-        )
+        eventually(lambda: not any(each.avoided for each in network.scheduler.service.network.replicas()))
 
 
 def test_int8_crosses_only_between_sites_and_changes_little(checkpoint, monkeypatch):

@@ -7,7 +7,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 from din.bench.processes import Din
 from din.transport import din_pb2
 from din.transport.channels import CHANNEL_OPTIONS, LOOPBACK, open_channel, reserve_port
-from din.transport.din_pb2_grpc import InferenceServiceStub
+from din.transport.din_pb2_grpc import AdaptersStub, InferenceServiceStub
 from tests.support.identities import DAY, authority, member, mount
 from tests.support.network import Network, eventually
 from tests.support.streams import streams_stuck_at
@@ -28,7 +28,7 @@ CALLS = {
 def assert_every_call_fails(channel, code):
     for name, call in CALLS.items():
         with pytest.raises(grpc.RpcError) as refusal:
-            call(InferenceServiceStub(channel))
+            call((AdaptersStub if name == "FetchAdapter" else InferenceServiceStub)(channel))
         assert refusal.value.code().name == code, name
 
 

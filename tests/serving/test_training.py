@@ -10,7 +10,7 @@ import torch
 from din.execution.executor import Executor
 from din.execution.model import open_model
 from din.execution.tuning.sitting import Sitting
-from din.scheduling import autoscaling_policy
+from din.scheduling.autoscaling import policy
 from din.scheduling.tuning import teacher
 from din.scheduling.tuning.course import Recipe
 from din.spec.choices import DType, Quantization, Role
@@ -36,7 +36,7 @@ HARMLESS = {
 
 
 def tune(network, folder, on_update=lambda _: None):
-    return on_loop(network.scheduler.service.network.tuner.tune(EXAMPLES, RECIPE, folder, on_update))
+    return on_loop(network.scheduler.modes.tuner.tune(EXAMPLES, RECIPE, folder, on_update))
 
 
 @pytest.fixture(scope="module")
@@ -150,7 +150,7 @@ def test_the_first_stage_takes_only_this_sittings_gradients():
 
 
 def test_a_course_wakes_the_network_gives_way_and_leaves_nothing(checkpoint, hold_at, tmp_path, monkeypatch):
-    monkeypatch.setattr(autoscaling_policy, "REGISTERING_SECONDS", 0)
+    monkeypatch.setattr(policy, "REGISTERING_SECONDS", 0)
     autoscaling, second = {"minReplicas": 0, "maxReplicas": 2, "scaleDownSeconds": 1}, hold_at(2)
 
     def wanted():

@@ -13,9 +13,8 @@ from din.access.choice import Choice
 from din.access.errors import RETRY_AFTER_SECONDS, ApiError
 from din.access.keys import Caller, Usage
 from din.access.telemetry.lineage import ID_HEADER, Lineage
-from din.scheduling.adapters.adapter import Adapter
-from din.scheduling.following.journey import Journey
-from din.scheduling.request import Ending, Request
+from din.scheduling.journey import Journey
+from din.scheduling.request import Ending, Request, Variant
 
 # A request takes a further place in the queue for so much of its body, and later of each prompt.
 PLACE_BYTES = 2**15
@@ -74,7 +73,7 @@ class Visit:
         self.lineage, self.journey = lineage, Journey(self.id)
         self.caller = caller
         self.arrived = time.monotonic()
-        self.adapter: Adapter | None = None
+        self.adapter: Variant | None = None
         self.has_own_draft = False  # what the draft has learned from its tenant may guess for it
         self.choices: list[Choice] = []
         self.cascade: str | None = None  # its outcome

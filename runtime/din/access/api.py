@@ -1,8 +1,7 @@
 """The HTTP routes."""
 
-import time
 from collections.abc import Awaitable, Callable, Iterator
-from contextlib import aclosing, contextmanager, suppress
+from contextlib import aclosing, contextmanager
 from functools import partial
 
 from fastapi import FastAPI, Request, Response
@@ -13,7 +12,6 @@ from starlette.exceptions import HTTPException
 from starlette.types import Receive, Scope, Send
 
 from din.access import audit
-from din.access.adapters.catalogue import Catalogue
 from din.access.admission import Queue, Visit
 from din.access.bodies import Body, ChatBody, CompletionBody, DetokenizeBody, TokenizeBody
 from din.access.errors import ApiError
@@ -21,7 +19,7 @@ from din.access.exchange import Exchange
 from din.access.guard import Guard
 from din.access.keys import Caller, Keyring
 from din.access.ledger import Ledger
-from din.access.messages import Json
+from din.access.names import Names
 from din.access.openapi import describe_api
 from din.access.replies import Reply
 from din.access.routes import Route
@@ -41,25 +39,23 @@ POSTS: dict[str, type[Body]] = {
 class Api:
     def __init__(
         self,
-        catalogue: Catalogue,
+        names: Names,
         keys: Keyring,
         ledger: Ledger,
         queue_length: int,
         missing: Callable[[], str | None],
     ) -> None:
-        """The catalogue has the names that requests may give. `missing` says why none can be served."""
+        """`missing` says why none can be served."""
         self.model: ServedModel | None = None  # once it is open
         self.await_model: Callable[[], Awaitable[None]] | None = None  # else early requests get a 503
+        # A mode may take over the answers under the model's own names.
         self.answer_instead: Callable[[Exchange, ChatBody | CompletionBody], Awaitable[None]] | None = None
-        self._catalogue, self._names = catalogue, catalogue.model_names
-        self._keys, self._missing = keys, missing
-        self._ledger = ledger
+        self._names, self._keys, self._ledger, self._missing = names, keys, ledger, missing
         self._queue = Queue(queue_length, lambda: self.model.batcher.running if self.model else set())
         self.exposition = Exposition(
             lambda: not missing(), lambda: self.model.metrics.registry if self.model else None
         )
-        self.tracing = tracing_if_wanted(self._names[-1])
-        self._created = int(time.time())
+        self.tracing = tracing_if_wanted(names.own[-1])
         self._added: list[Route] = []
         self.app = Guard(self._route, keys)
         self._others = app = FastAPI(openapi_url=None)
@@ -131,18 +127,16 @@ class Api:
         await exchange.unless_left(self._answer(exchange, await exchange.read(kind)))
 
     async def _answer(self, exchange: Exchange, body: Body) -> None:
-        name, visit = body.model or self._names[0], exchange.visit
-        if name not in self._names:
-            visit.adapter = await self._catalogue.choose(name)
-            if visit.adapter is None:
-                raise self._unknown(name)
+        name, visit = body.model or self._names.own[0], exchange.visit
+        if not (is_own := name in self._names.own):
+            visit.adapter = await self._names.variant(name)
         model = await self.served()
         match body:
             case TokenizeBody():
                 await exchange.send_whole(to_json(await visit.work(partial(model.tokenize, body))))
             case DetokenizeBody():
                 await exchange.send_whole(to_json(await visit.work(partial(model.detokenize, body))))
-            case ChatBody() | CompletionBody() if self.answer_instead and name in self._names:
+            case ChatBody() | CompletionBody() if self.answer_instead and is_own:
                 await self.answer_instead(exchange, body)
             case ChatBody() | CompletionBody():
                 await model.prepare(body, visit)
@@ -150,14 +144,11 @@ class Api:
                     await exchange.send_reply(Reply(body, name, visit, model.tokenizer.spell), pieces)
 
     async def _list_models(self, request: Request) -> Response:
-        return JSONResponse({"object": "list", "data": list((await self._cards()).values())})
+        cards = await self._names.cards(self._context())
+        return JSONResponse({"object": "list", "data": list(cards.values())})
 
     async def _show_model(self, request: Request) -> Response:
-        if (name := request.path_params["name"]) not in self._names:
-            await self._catalogue.until_known()
-        if card := (await self._cards()).get(name):
-            return JSONResponse(card)
-        raise self._unknown(name)
+        return JSONResponse(await self._names.card(request.path_params["name"], self._context))
 
     async def _health(self, request: Request) -> Response:
         missing = self._missing()
@@ -180,23 +171,8 @@ class Api:
             raise ApiError.unavailable(self._missing() or "")
         return self.model
 
-    def _unknown(self, name: str) -> ApiError:
-        message = f"the model {name[:200]!r} is not served here; {self._names[0]!r} is"
-        others = ", and /v1/models lists its adapters" if self._catalogue.offered() else ""
-        return ApiError(404, message + others, "model", "model_not_found")
-
-    async def _cards(self) -> dict[str, Json]:
-        if self.model:
-            with suppress(ApiError):  # the model's own names are listed in any case
-                await self._catalogue.until_known()
-        cards = {name: self._card(name) for name in self._names}
-        for each in self._catalogue.offered():
-            cards[each.name] = self._card(each.name) | {"created": each.created, "parent": self._names[0]}
-        return cards
-
-    def _card(self, name: str) -> Json:
-        card = {"id": name, "object": "model", "created": self._created, "owned_by": "din"}
-        return card | {"max_model_len": self.model and self.model.context}
+    def _context(self) -> int | None:
+        return self.model.context if self.model else None
 
 
 async def _describe(gets: list[str], added: list[Route], request: Request) -> Response:

@@ -44,7 +44,7 @@ class Metrics(Collector):
                 self._whole.observe(time.monotonic() - visit.arrived)
 
     def collect(self) -> Iterator[Metric]:
-        batcher, traffic = self._network.engine.batcher, self._network.traffic
+        batcher = self._network.engine.batcher
         running, (first_token, gaps) = len(batcher.running), self.latencies
         yield histogram("din_time_to_first_token_seconds", "From a request to its first token", first_token)
         yield histogram("din_time_between_tokens_seconds", "From a token to the next", gaps)
@@ -60,19 +60,11 @@ class Metrics(Collector):
         computed = CounterMetricFamily(
             "din_computed_tokens", "Tokens run through its layers", labels=["executor"]
         )
-        for replica in traffic.replicas():
+        for replica in self._network.replicas():
             used.add_metric([replica.name], replica.pool.size - replica.pool.free)
             size.add_metric([replica.name], replica.pool.size)
             computed.add_metric([replica.name], replica.computed_tokens)
-        copied = CounterMetricFamily(
-            "din_copied_tokens", "Tokens whose KV came from elsewhere", labels=["source"]
-        )
-        for origin, tokens in traffic.copied_tokens().items():
-            copied.add_metric([origin], tokens)
-        yield from (used, size, computed, copied)
-        yield CounterMetricFamily(
-            "din_saved_tokens", "Tokens whose KV went to the store", traffic.saver.tokens
-        )
+        yield from (used, size, computed)
         yield from self._links()
 
     def _links(self) -> Iterator[Metric]:

@@ -15,8 +15,7 @@ from din.access.lark import CallGrammar, json_grammar
 from din.access.messages import NamedTool
 from din.access.tokenizer import Tokenizer
 from din.planner.profile import ModelProfile
-from din.scheduling.adapters.adapter import Adapter
-from din.scheduling.request import Request, Sampling, Scoring
+from din.scheduling.request import Request, Sampling, Scoring, Variant
 from din.scheduling.steering import Penalties, Steering
 
 # OpenAI's default for text completions. A chat runs until the model stops or the context is full.
@@ -37,7 +36,7 @@ class Preparer:
         self._calls = CallGrammar(self._chat.syntax, tokenizer.added_tokens, tokenizer.special_tokens)
 
     def choices(
-        self, body: Body, tenant: str, priority: int, cache_tokens: int, adapter: Adapter | None = None
+        self, body: Body, tenant: str, priority: int, cache_tokens: int, adapter: Variant | None = None
     ) -> list[Choice]:
         """`cache_tokens` is the longest request that the KV cache holds, or 0 if that is not known."""
         self.check_vocabulary(list(body.logit_bias), "logit_bias")
@@ -144,7 +143,7 @@ class Preparer:
         number: int,
         tenant: str,
         priority: int,
-        adapter: Adapter | None,
+        adapter: Variant | None,
     ) -> Request:
         draws = body.draws(self._tokenizer.defaults)
         seed = secrets.randbits(64) if body.seed is None else (body.seed + number) % 2**64

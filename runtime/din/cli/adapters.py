@@ -11,16 +11,18 @@ from pydantic import ValidationError
 
 from din.access.adapters.admin import AdapterCalls
 from din.access.adapters.catalogue import Catalogue
-from din.access.adapters.declared import LOOK_SECONDS, MAX_RETRY_SECONDS, Declared
+from din.access.adapters.declared import LOOK_SECONDS, Declared
 from din.access.adapters.entry import explained
 from din.access.adapters.shelf import FILES
 from din.access.rereading import Reread
+from din.backoff import Backoff
 from din.errors import DinError
-from din.scheduling.network import Network
+from din.scheduling.modes import Modes
 from din.scheduling.service import SchedulerService
 from din.spec.adapters import AdapterOrders
 from din.spec.manifest import load_network
 from din.state.storage import Storage
+from din.transport.description import Description
 from din.transport.peft import WEIGHTS_FILE
 
 FETCHES = 4
@@ -56,7 +58,8 @@ class AdapterKeeper:
         self._has_storage = self._is_locked_out = False
         self._running: asyncio.Task[None] | None = None
         self._threads = ThreadPoolExecutor(FETCHES)  # a slow Hub must not hold those that renew the Lease
-        self.catalogue.on_change.append(self._describe)
+        self.catalogue.on_change.append(service.announce)
+        service.on_describe.append(self._describe)
         if options == AdapterOptions():
             self.catalogue.declare({})
 
@@ -65,9 +68,9 @@ class AdapterKeeper:
         self._running = asyncio.create_task(self._run(identify_weights, resign))
         self._running.add_done_callback(lambda task: task.cancelled() or task.result())  # logs a crash
 
-    def lead(self, network: Network) -> None:
-        self.catalogue.open = network.adapters.open
-        self.calls.largest = network.profile.adapter_room + SLACK_BYTES
+    def lead(self, modes: Modes) -> None:
+        self.catalogue.open = modes.adapters.open
+        self.calls.largest = modes.network.profile.adapter_room + SLACK_BYTES
         self._leads.set()
 
     def stop(self) -> None:
@@ -96,15 +99,14 @@ class AdapterKeeper:
             resign()
 
     async def _insist(self, attempt: Callable[[], Awaitable[None]], deed: str) -> None:
-        delay = LOOK_SECONDS
+        backoff = Backoff(LOOK_SECONDS)
         while True:
             try:
                 await attempt()
                 return self._report(None)
             except Exception as error:  # whatever it is, the model and the spec's adapters are served
                 self._report(explained(f"cannot {deed} the storage: {error}", "it is tried again"))
-            await asyncio.sleep(delay)
-            delay = min(2 * delay, MAX_RETRY_SECONDS)
+            await backoff.pause()
 
     def _report(self, problem: str | None) -> None:
         if problem != self.catalogue.problem:
@@ -126,7 +128,7 @@ class AdapterKeeper:
             if self._is_locked_out and before[0]:
                 return
             if (self._is_locked_out, self._storage.problem) != before:
-                self._describe()
+                self._service.announce()
 
     async def _follow(self, declared: Declared) -> None:
         await self._leads.wait()
@@ -170,7 +172,9 @@ class AdapterKeeper:
             raise DinError(f"{hub_id} has no {WEIGHTS_FILE}; a .bin file is a pickle, which is never loaded")
         return folder
 
-    def _describe(self) -> None:
+    def _describe(self, description: Description) -> None:
         entries = [*self.catalogue.declared.values(), *self.catalogue.stored.values()]
-        problem = LOCKED_OUT if self._is_locked_out else self._storage.problem or self.catalogue.problem
-        self._service.describe_adapters([each.status for each in entries], problem)
+        description.adapters = [each.status for each in entries]
+        description.storage_error = (
+            LOCKED_OUT if self._is_locked_out else self._storage.problem or self.catalogue.problem
+        )

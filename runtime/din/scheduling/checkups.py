@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 
 import grpc
@@ -23,10 +23,11 @@ async def check_until_lost(
     limits: HealthLimits,
     links: LinkMap,
     channels: ChannelPool,
-    on_first_pass: Callable[[], None],
+    on_pass: Callable[[], None],
+    excuse: Callable[[Member], Awaitable[bool]],
 ) -> tuple[str, str]:
     """Returns why the executor is out, and the node id of the rank that is at fault."""
-    failures, passed = 0, False
+    failures, was_excused = 0, False  # since it last passed
     member.suspected.set()
     while True:
         with suppress(TimeoutError):
@@ -35,16 +36,19 @@ async def check_until_lost(
         timeout = limits.timeout_seconds + CHECK_TRIPS * (link.round_trip_ms + link.jitter_ms) / 1000
         checks = (_check(member, rank.address, timeout, channels) for rank in member.ranks)
         verdicts = zip(await asyncio.gather(*checks), member.ranks, strict=True)
-        if faults := [(fault, rank.node_id) for fault, rank in verdicts if fault]:
-            failures += 1  # if it was suspected it still is, and the next check follows at once
-            if failures >= limits.failures:
-                return faults[-1]  # rank 0 is hung whenever another is silent
+        if not (faults := [(fault, rank.node_id) for fault, rank in verdicts if fault]):
+            failures, was_excused = 0, False
+            member.suspected.clear()
+            on_pass()
             continue
-        failures = 0
-        member.suspected.clear()
-        if not passed:
-            passed = True
-            on_first_pass()
+        failures += 1  # if it was suspected it still is, and the next check follows at once
+        if failures >= limits.failures:
+            if was_excused or not await excuse(member):
+                return faults[-1]  # rank 0 is hung whenever another is silent
+            failures, was_excused = 0, True
+            member.suspected.set()
+            for rank in member.ranks:  # a channel that has failed would wait before it tries again
+                channels.drop(rank.address)
 
 
 async def seconds_stuck(address: str, limits: HealthLimits, channels: ChannelPool) -> float:

@@ -9,6 +9,7 @@ import grpc
 from din.scheduling.membership import TICK_SECONDS, Membership
 from din.scheduling.network import Network
 from din.scheduling.service import Context
+from din.scheduling.sites.cuts import Cuts
 from din.spec.machines import MachineSpec
 from din.spec.resources import NetworkSpec
 from din.transport import din_pb2, din_pb2_grpc
@@ -32,10 +33,10 @@ class JoiningService(din_pb2_grpc.MembershipServicer):
     def problem(self) -> str | None:
         return self._membership.roster.problem if self._opened.is_set() else None
 
-    async def run(self, network: Network) -> None:
+    async def run(self, network: Network, cuts: Cuts) -> None:
         self._fingerprint = network.profile.fingerprint
         self._membership, told = Membership(self._spec, network.profile, self._quorum), None
-        self._cuts = network.cuts
+        self._cuts = cuts
         self._opened.set()
         while True:
             working = {machine_of(rank.node_id) for each in network.registry.values() for rank in each.ranks}

@@ -4,14 +4,10 @@ import asyncio
 import logging
 import secrets
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable, Iterator
 
 from din.planner.profile import ModelProfile
-from din.scheduling.adapters.library import Library
-from din.scheduling.adapters.supply import Supply
 from din.scheduling.checkups import check_until_lost, seconds_stuck
-from din.scheduling.copying.traffic import Traffic
-from din.scheduling.cuts import Cuts
 from din.scheduling.engine import Engine
 from din.scheduling.hooks import Hook
 from din.scheduling.link_map import LinkMap
@@ -20,31 +16,26 @@ from din.scheduling.recoveries import Recoveries
 from din.scheduling.registry import Member, Registry
 from din.scheduling.replica import Replica
 from din.scheduling.routes import first_gap
-from din.scheduling.sites.link_watch import LinkWatch
-from din.scheduling.sites.privacy import Privacy
 from din.scheduling.takeover import cover_gap, hand_back
-from din.scheduling.tuning.tuner import Tuner
 from din.spec.choices import Role, Transport
 from din.spec.layers import LayerRange
 from din.spec.scheduling import SchedulerSettings
-from din.state.opening import State
 from din.transport import din_pb2
 from din.transport.pool import ChannelPool
 from din.transport.steps import INT8, int8_bytes, pages_for
 
 LOST_REMEMBERED = 256
 DRAIN_POLL_SECONDS = 0.1
-# An executor that no request needs any more has this long to pass on its KV.
+# An executor that no request needs any more has this long to finish what a mode has for it.
 PARTING_SECONDS = 10.0
 
 log = logging.getLogger(__name__)
 
 
 class Network:
-    def __init__(
-        self, profile: ModelProfile, settings: SchedulerSettings, state: State, on_change: Callable[[], None]
-    ) -> None:
+    def __init__(self, profile: ModelProfile, settings: SchedulerSettings) -> None:
         self.profile = profile
+        self.settings = settings
         self.registry = Registry()
         self.lost: dict[str, str] = {}
         is_rounded = settings.links.activations == INT8
@@ -54,35 +45,29 @@ class Network:
         }
         self.engine = self.engines[Role.DECODE]  # the one that callers' requests go to
         self.recoveries = Recoveries(lambda: self.engine.batcher.longest > 0)
-        self.on_lost = Hook[[Member, str]]([self.recoveries.note_loss])  # with the reason
-        self.on_enlisted = Hook[[Member]]([self.recoveries.note_arrival])
-        self.link_watch = LinkWatch(
-            settings.scheduler_site, self.links, self.registry, self.engines.values(), on_change
-        )
-        self._privacy = Privacy(settings.trusted_sites, profile.layer_count, self.send)
-        for engine in self.engines.values() if settings.trusted_sites else ():
-            engine.on_send.append(self._privacy.keep_draws)
-        self.traffic = Traffic(profile, settings, state, self.engines, self._send_errand)
-        self.adapters = Library(profile.adapter_room)
-        self._supply = Supply(self.adapters, self.engines, self._send_errand)
-        self.on_enlisted.append(self._supply.welcome)
-        self._state = state
-        self.cuts = Cuts(settings.scheduler_site)
         self.channels = ChannelPool(
             settings.routing.idle_channel_seconds, settings.health.limits.timeout_seconds
         )
-        self._settings = settings
-        self.tuner = Tuner(profile, self.engine, self.links, self._send_errand)
-        self._on_change = on_change
         self._assignments: dict[str, LayerRange] = {}  # told to each executor when it next registers
         self._takeover: asyncio.TimerHandle | None = None
         self._has_served = False
         self._questions: set[asyncio.Task[None]] = set()
 
-    @property
-    def long_prompts(self) -> int:
-        """Those that were handed to prefill executors, or would have been if there were any."""
-        return self.traffic.hand_overs.long_prompts
+        # Where modes plug in, in the order of an executor's life.
+        self.refusals: list[Callable[[din_pb2.RegisterRequest], str | None]] = []
+        self.on_register = Hook[[Member, din_pb2.RegisterResponse]]()  # a listener may add to the terms
+        self.on_enlisted = Hook[[Member]]([self.recoveries.note_arrival])
+        self.on_heard: set[Callable[[str], None]] = set()  # with the site; for every report, so seldom used
+        self.readers: dict[str, Callable[[Member, din_pb2.Report], None]] = {}  # by the report's kind
+        self.excuse: Callable[[Member], Awaitable[bool]] = _no_excuse  # for failing its health checks
+        self.detainers: list[Callable[[Replica], bool]] = []  # whether one that is leaving is still needed
+        self.on_lost = Hook[[Member, str]]([self.recoveries.note_loss])  # with the reason
+        self.on_removed = Hook[[Member]]()  # lost or not
+        self.on_change = Hook[[]]()  # in what the network would say of itself
+
+    def replicas(self) -> Iterator[Replica]:
+        """Of every role."""
+        return (replica for engine in self.engines.values() for replica in engine.batcher.replicas)
 
     def missing(self) -> str | None:
         """Why no request can be served; None while one can."""
@@ -99,6 +84,10 @@ class Network:
     def send(self, replica: Replica, step: din_pb2.Step) -> None:
         self.registry[replica.name].outbox.put_nowait(din_pb2.Frame(step=step))
 
+    def send_errand(self, replica: Replica, errand: din_pb2.Step) -> None:
+        errand.term = self.engines[self.registry[replica.name].role].term
+        self.send(replica, errand)
+
     def suspect(self, replica: Replica) -> None:
         self.registry[replica.name].suspected.set()
 
@@ -108,8 +97,8 @@ class Network:
         engine = self.engines[self.registry[replica.name].role]
 
         async def ask() -> None:
-            seconds = await seconds_stuck(replica.address, self._settings.health.limits, self.channels)
-            if seconds > self._settings.deadline.floor_seconds:
+            seconds = await seconds_stuck(replica.address, self.settings.health.limits, self.channels)
+            if seconds > self.settings.deadline.floor_seconds:
                 engine.trip(replica, f"it has finished no layer for {seconds:.1f} s")
 
         self._questions.add(task := asyncio.create_task(ask()))
@@ -130,7 +119,7 @@ class Network:
             self.engine.expect_executors()
         home = LayerRange(request.home.start, request.home.end) if request.HasField("home") else layers
         role = Role.PREFILL if request.prefill else Role.DECODE
-        self.registry[request.node_id] = Member(
+        member = self.registry[request.node_id] = Member(
             request.node_id,
             request.address,
             layers,
@@ -141,20 +130,18 @@ class Network:
             request.site,
             request.node,
         )
-        self.link_watch.assign()
-        self._on_change()
-        return din_pb2.RegisterResponse(
+        response = din_pb2.RegisterResponse(
             success=True,
             term=self.engines[role].term,
             epoch=self.engines[role].batcher.epoch,
-            stall_seconds=self._settings.health.limits.stall_seconds,
-            idle_channel_seconds=self._settings.routing.idle_channel_seconds,
-            step_failures=self._settings.health.step_failures,
-            collective_links=self._settings.transport is Transport.COLLECTIVE,
-            store=self._state.terms if request.site == self._settings.scheduler_site else None,
-            int8_between_sites=self._settings.links.activations == INT8,
-            dscp=self._settings.links.dscp,
+            stall_seconds=self.settings.health.limits.stall_seconds,
+            idle_channel_seconds=self.settings.routing.idle_channel_seconds,
+            step_failures=self.settings.health.step_failures,
+            collective_links=self.settings.transport is Transport.COLLECTIVE,
         )
+        self.on_register(member, response)
+        self.on_change()
+        return response
 
     def remove(self, member: Member, reason: str, lost: bool = True, culprit: str | None = None) -> None:
         """Fences it: its stream ends, and nothing that it still says is heard."""
@@ -173,18 +160,18 @@ class Network:
                 del self.lost[next(iter(self.lost))]
         if member.replica:
             self.engines[member.role].remove_replica(member.replica, reason)
-            self.traffic.forget(member.replica)
         if lost:
             self.on_lost(member, reason)
-        self.link_watch.assign()
+        self.on_removed(member)
         self._plan_takeover()
-        self._on_change()
+        self.on_change()
 
     def hear(self, member: Member, report: din_pb2.Report) -> None:
         if self.registry.get(member.node_id) is not member:
             return
         member.heard_at, engine = time.monotonic(), self.engines[member.role]
-        self.cuts.hear(member.site)
+        for listener in self.on_heard:
+            listener(member.site)
         match report.WhichOneof("kind"), member.replica:
             case "result", _:
                 engine.complete(report.result)
@@ -193,12 +180,6 @@ class Network:
                 engine.fail(replica, report.failure.step, error)
             case "broken_link", Replica() as replica:
                 engine.link_broke(replica, report.broken_link)
-            case "copied" | "saved" | "carried", Replica() as replica:
-                self.traffic.hear(replica, member.role, report)
-            case "adapters_held", Replica() as replica:
-                self._supply.hear(replica, member.role, report.adapters_held)
-            case "measured", _:
-                self.link_watch.hear(member, report.measured)
             case "draining", Replica() as replica:
                 replica.draining = True
                 engine.reroute()
@@ -206,13 +187,11 @@ class Network:
             case "progress", _:
                 member.progress = report.progress
                 self._clear(member)  # it has been started again
-                self._on_change()
+                self.on_change()
             case "ready", None if member.checkups is None:
                 member.checkups = asyncio.create_task(self._check_up(member, report.ready))
-
-    def _send_errand(self, replica: Replica, errand: din_pb2.Step) -> None:
-        errand.term = self.engines[self.registry[replica.name].role].term
-        self.send(replica, errand)
+            case kind, _ if kind in self.readers:
+                self.readers[kind](member, report)
 
     def _refusal(self, request: din_pb2.RegisterRequest, layers: LayerRange) -> str | None:
         if not request.node_id or not request.address:
@@ -223,11 +202,11 @@ class Network:
             return f"it has more ranks than the model's {self.profile.heads} attention heads"
         if request.fingerprint not in ("", self.profile.fingerprint):
             return "its model, revision, dtype or quantization is not the scheduler's"
-        return self._privacy.refusal(request)
+        return next(filter(None, (refusal(request) for refusal in self.refusals)), None)
 
     def _enlist(self, member: Member, capacity: din_pb2.Capacity) -> None:
         log.info("%s is ready with layers %s", member.node_id, member.layers)
-        tokens = self._settings.prefix_cache_tokens
+        tokens = self.settings.prefix_cache_tokens
         pool = PagePool(capacity.kv_pages, capacity.idle_pages if tokens is None else pages_for(tokens))
         member.replica = Replica(
             member.node_id, member.address, member.layers, capacity.step_tokens, pool, member.site
@@ -236,36 +215,21 @@ class Network:
         self._clear(member)
         self.engines[member.role].add_replica(member.replica)
         self.on_enlisted(member)
-        self.link_watch.assign()
         self._has_served |= self.missing() is None
         self._reassign(hand_back(self.profile, self._staying()))
         self._plan_takeover()
-        self._on_change()
+        self.on_change()
 
     async def _check_up(self, member: Member, capacity: din_pb2.Capacity) -> None:
         """It serves only once it has passed: reaching the scheduler does not show that it can be reached."""
-        was_excused = False  # since it last passed
 
         def enlist() -> None:
-            nonlocal was_excused
-            was_excused = False
             if not member.replica:
                 self._enlist(member, capacity)
 
-        def is_needed() -> bool:
-            if member.role is Role.PREFILL or not member.replica:
-                return False
-            return not self.engine.batcher.longest_welcome(without=lambda each: each.site == member.site)
-
-        while True:
-            reason, culprit = await check_until_lost(
-                member, self._settings.health.limits, self.links, self.channels, enlist
-            )
-            if was_excused or not await self.cuts.excuse(member.site, is_needed):
-                break
-            was_excused = True
-            for rank in member.ranks:  # a channel that has failed would wait before it tries again
-                self.channels.drop(rank.address)
+        reason, culprit = await check_until_lost(
+            member, self.settings.health.limits, self.links, self.channels, enlist, self.excuse
+        )
         self.remove(member, reason, culprit=culprit)
 
     def _clear(self, member: Member) -> None:
@@ -274,7 +238,7 @@ class Network:
 
     def _dismiss_when_idle(self, member: Member, replica: Replica, lingered: float = 0) -> None:
         if not replica.holdings:
-            if lingered >= PARTING_SECONDS or not self.traffic.needs(replica):
+            if lingered >= PARTING_SECONDS or not any(needs(replica) for needs in self.detainers):
                 self.remove(member, "it was asked to stop", lost=False)
                 return
             lingered += DRAIN_POLL_SECONDS
@@ -291,16 +255,20 @@ class Network:
         if self._takeover:
             self._takeover.cancel()
         if self._has_served and self.missing():
-            delay = self._settings.recovery.takeover_seconds
+            delay = self.settings.recovery.takeover_seconds
             self._takeover = asyncio.get_running_loop().call_later(delay, self._take_over)
 
     def _take_over(self) -> None:
         # An executor that is still loading may close the gap; this runs again when it is ready or out.
         loading = (member for member in self.registry.values() if member.attached and member.replica is None)
         if not any(member.role is Role.DECODE for member in loading):
-            self._reassign(cover_gap(self.profile, self._staying(), self._settings.trusted_sites))
+            self._reassign(cover_gap(self.profile, self._staying(), self.settings.trusted_sites))
 
     def _reassign(self, moves: dict[Member, LayerRange]) -> None:
         for member, layers in moves.items():
             self._assignments[member.node_id] = layers
             self.remove(member, f"it changes from layers {member.layers} to {layers}", lost=False)
+
+
+async def _no_excuse(member: Member) -> bool:
+    return False

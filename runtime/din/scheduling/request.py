@@ -9,9 +9,8 @@ from enum import StrEnum
 from itertools import pairwise, takewhile
 from typing import NamedTuple, Protocol
 
-from din.scheduling.adapters.adapter import Adapter
-from din.scheduling.following.journey import Journey
 from din.scheduling.guesses import Guesser
+from din.scheduling.journey import Journey
 from din.scheduling.pages import extend_names
 from din.scheduling.replica import Holding
 from din.scheduling.steering import Steering
@@ -31,6 +30,10 @@ class Ending(StrEnum):
 
 class TooComplex(Exception):
     """A grammar has gone past the work or memory that it may take."""
+
+
+class Variant(Protocol):
+    version: str  # requests share KV only within one
 
 
 class Grammar(Protocol):
@@ -89,7 +92,7 @@ class Request:
     scoring: Scoring | None = None
     grammar: Grammar | None = None
     allowed: bytes | None = b""  # the grammar's mask for the next token; None while that is worked out
-    adapter: Adapter | None = None  # which it keeps alive, whatever becomes of the adapter's name
+    adapter: Variant | None = None  # which it keeps alive, whatever becomes of the adapter's name
     has_own_draft: bool = False  # what the draft has learned from its tenant may guess for it
     draws: bool = True  # otherwise only its KV is wanted, and it stops short of its last token
     route: list[Holding] = field(default_factory=list)  # in layer order; has gaps while it waits

@@ -2,33 +2,34 @@
 
 import asyncio
 import itertools
-import os
 from collections.abc import AsyncIterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import grpc
 
-from din.errors import DinError
-from din.planner.profile import ModelProfile
-from din.scheduling.autoscaler import Autoscaler
+from din.scheduling.hooks import Hook
 from din.scheduling.network import Network
 from din.scheduling.registry import Member
-from din.scheduling.tuning.tuner import TuningService
-from din.spec.adapters import AdapterStatus
 from din.spec.scheduling import SchedulerSettings
 from din.spec.snapshot import NetworkState
 from din.state.opening import State
 from din.transport import din_pb2, din_pb2_grpc
 from din.transport.channels import LEADER_SERVICE, SERVICE_NAME
 from din.transport.description import Description
-from din.transport.drafts import DraftDescription
 from din.transport.health import HealthService
-from din.transport.tokens import TRUSTED_TOKEN_VARIABLE, proves_trust
 
 MAX_TRIPS = 100_000
 
 Context = grpc.aio.ServicerContext[Any, Any]
+
+
+class Sleeper(Protocol):
+    """Lets a network be without executors on purpose."""
+
+    resting: bool  # so that missing layers are no fault
+
+    def would_wake(self) -> bool: ...
 
 
 class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
@@ -36,13 +37,11 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         self.model = model
         self.network: Network | None = None
         self.state = State(settings.state)
+        self.on_describe = Hook[[Description]]()  # a mode fills in its part, and calls `announce` with news
+        self.sleeper: Sleeper | None = None
         self._settings = settings
-        self._autoscaler: Autoscaler | None = None
         self._model_error: str | None = None
-        self._draft = DraftDescription(model=settings.draft.model.source) if settings.draft else None
         self._waiting_for = f"{model} is being opened"
-        self._adapters: list[AdapterStatus] = []
-        self._storage_error: str | None = None
         self._standing_by = False
         self._changed = asyncio.Event()
         self._turns = itertools.count()
@@ -55,8 +54,6 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
 
     def add_to(self, server: grpc.aio.Server) -> None:
         din_pb2_grpc.add_InferenceServiceServicer_to_server(self, server)
-        tuning = TuningService(lambda: self.network.tuner if self.network else None)
-        din_pb2_grpc.add_TuningServicer_to_server(tuning, server)
         self.health.add_to(server)
         self.state.add_to(server)
 
@@ -64,32 +61,23 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
     def leading(self) -> bool:
         return self.network is not None
 
-    def lead(self, profile: ModelProfile) -> Network:
-        self.network = Network(profile, self._settings, self.state, self._executors_changed)
-        self.network.tuner.model = self.model
-        self._model_error = None
-        if autoscaling := self._settings.autoscaling:
-            wait_seconds = self._settings.recovery.wait_seconds
-            self._autoscaler = Autoscaler(self.network, autoscaling, wait_seconds, self._announce)
-        self._announce()
-        return self.network
+    def lead(self, network: Network) -> None:
+        self.network, self._model_error = network, None
+        network.on_change.append(self.announce)
+        self.announce()
 
     def stand_by(self, reason: str) -> None:
         self._waiting_for, self._model_error = reason, None
         self._standing_by = True
-        self._announce()
+        self.announce()
 
     def cannot_open(self, error: str) -> None:
         self._model_error = error
-        self._announce()
+        self.announce()
 
-    def describe_draft(self, draft: DraftDescription) -> None:
-        self._draft = draft
-        self._announce()
-
-    def describe_adapters(self, adapters: list[AdapterStatus], storage_error: str | None) -> None:
-        self._adapters, self._storage_error = adapters, storage_error
-        self._announce()
+    def announce(self) -> None:
+        self._changed.set()
+        self._changed = asyncio.Event()
 
     async def until_leading(self) -> None:
         """Holds a request that came early, for as long as any may wait, unless the model cannot be opened."""
@@ -100,7 +88,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
                         await self._changed.wait()
 
     def missing(self) -> str | None:
-        return None if self._autoscaler and self._autoscaler.would_wake() else self._fault()
+        return None if self.sleeper and self.sleeper.would_wake() else self._fault()
 
     def condition(self) -> NetworkState:
         if not (network := self.network):
@@ -113,7 +101,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
 
     def _fault(self) -> str | None:
         """A network that has yet to start looks like one that was left asleep, but is not ready."""
-        if self._autoscaler and self._autoscaler.resting:
+        if self.sleeper and self.sleeper.resting:
             return None
         return self.network.missing() if self.network else self._model_error or self._waiting_for
 
@@ -134,13 +122,9 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
             missing=self._fault(),
             executors=[member.describe() for member in network.registry.values()] if network else [],
             lost=network.lost if network else {},
-            draft=self._draft,
-            adapters=self._adapters,
-            storage_error=self._storage_error,
             standing_by=self._standing_by and not network,
-            wanted=self._autoscaler.wanted if self._autoscaler else {},
-            links=network.link_watch.status if network else [],
         )
+        self.on_describe(description)
         return din_pb2.DescribeResponse(json=description.model_dump_json())
 
     async def Watch(
@@ -152,7 +136,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
             await changed.wait()
 
     async def Forward(self, request: din_pb2.ForwardRequest, context: Context) -> din_pb2.ForwardResponse:
-        network = await self._opened(context)
+        network = await self.opened(context)
         if not (holders := network.registry.holders(request.layer_id)):
             message = f"no executor holds layer {request.layer_id}; held: {network.registry.held()}"
             await context.abort(grpc.StatusCode.NOT_FOUND, message)
@@ -171,7 +155,7 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
         return await context.abort(code, message)
 
     async def TimeLinks(self, request: din_pb2.TimeLinksRequest, context: Context) -> din_pb2.Links:
-        network, links = await self._opened(context), []
+        network, links = await self.opened(context), []
         if not 0 < request.trips <= MAX_TRIPS:
             await context.abort(grpc.StatusCode.INVALID_ARGUMENT, f"trips must be from 1 to {MAX_TRIPS}")
         for sender, receiver in itertools.permutations(network.engine.batcher.replicas, 2):
@@ -189,28 +173,10 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
     async def Echo(self, request: din_pb2.Probe, context: Context) -> din_pb2.Receipt:
         return din_pb2.Receipt()
 
-    async def FetchAdapter(
-        self, request: din_pb2.AdapterRequest, context: Context
-    ) -> AsyncIterator[din_pb2.AdapterPiece]:
-        network = await self._opened(context)
-        if (member := network.registry.get(request.node_id)) is None:
-            await context.abort(grpc.StatusCode.FAILED_PRECONDITION, "call Register first")
-        if member.site in self._settings.trusted_sites and not proves_trust(
-            os.fsdecode(request.trusted_token)
-        ):
-            await context.abort(
-                grpc.StatusCode.PERMISSION_DENIED, f"{TRUSTED_TOKEN_VARIABLE} is not the scheduler's"
-            )
-        try:
-            async for piece in network.adapters.pieces(request.version, member.layers):
-                yield piece
-        except DinError as error:
-            await context.abort(grpc.StatusCode.NOT_FOUND, str(error))
-
     async def Attach(
         self, reports: AsyncIterator[din_pb2.Report], context: Context
     ) -> AsyncIterator[din_pb2.Frame]:
-        network = await self._opened(context)
+        network = await self.opened(context)
         hello = await anext(reports, din_pb2.Report())
         member = network.registry.get(hello.node_id)
         if member is None or member.attached:
@@ -224,19 +190,10 @@ class SchedulerService(din_pb2_grpc.InferenceServiceServicer):
             listening.cancel()
             network.remove(member, "its stream broke")
 
-    async def _opened(self, context: Context) -> Network:
+    async def opened(self, context: Context) -> Network:
         if self.network is None:
             await context.abort(grpc.StatusCode.UNAVAILABLE, self.missing() or "")
         return self.network
-
-    def _executors_changed(self) -> None:
-        if self._autoscaler:
-            self._autoscaler.look_soon()
-        self._announce()
-
-    def _announce(self) -> None:
-        self._changed.set()
-        self._changed = asyncio.Event()
 
 
 async def _listen(network: Network, member: Member, reports: AsyncIterator[din_pb2.Report]) -> None:

@@ -80,11 +80,6 @@ class InferenceServiceStub:
                 request_serializer=din_dot_transport_dot_din__pb2.Probe.SerializeToString,
                 response_deserializer=din_dot_transport_dot_din__pb2.Receipt.FromString,
                 _registered_method=True)
-        self.FetchAdapter = channel.unary_stream(
-                '/din.InferenceService/FetchAdapter',
-                request_serializer=din_dot_transport_dot_din__pb2.AdapterRequest.SerializeToString,
-                response_deserializer=din_dot_transport_dot_din__pb2.AdapterPiece.FromString,
-                _registered_method=True)
 
 
 class InferenceServiceServicer:
@@ -154,13 +149,6 @@ class InferenceServiceServicer:
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
-    def FetchAdapter(self, request, context):
-        """Scheduler. What an adapter has for the layers that this executor has registered with.
-        """
-        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
-        context.set_details('Method not implemented!')
-        raise NotImplementedError('Method not implemented!')
-
 
 def add_InferenceServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -208,11 +196,6 @@ def add_InferenceServiceServicer_to_server(servicer, server):
                     servicer.Echo,
                     request_deserializer=din_dot_transport_dot_din__pb2.Probe.FromString,
                     response_serializer=din_dot_transport_dot_din__pb2.Receipt.SerializeToString,
-            ),
-            'FetchAdapter': grpc.unary_stream_rpc_method_handler(
-                    servicer.FetchAdapter,
-                    request_deserializer=din_dot_transport_dot_din__pb2.AdapterRequest.FromString,
-                    response_serializer=din_dot_transport_dot_din__pb2.AdapterPiece.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -469,6 +452,55 @@ class InferenceService:
             metadata,
             _registered_method=True)
 
+
+class AdaptersStub:
+    """On the scheduler. See din.scheduling.adapters.
+    """
+
+    def __init__(self, channel):
+        """Constructor.
+
+        Args:
+            channel: A grpc.Channel.
+        """
+        self.FetchAdapter = channel.unary_stream(
+                '/din.Adapters/FetchAdapter',
+                request_serializer=din_dot_transport_dot_din__pb2.AdapterRequest.SerializeToString,
+                response_deserializer=din_dot_transport_dot_din__pb2.AdapterPiece.FromString,
+                _registered_method=True)
+
+
+class AdaptersServicer:
+    """On the scheduler. See din.scheduling.adapters.
+    """
+
+    def FetchAdapter(self, request, context):
+        """What an adapter has for the layers that this executor has registered with.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+
+def add_AdaptersServicer_to_server(servicer, server):
+    rpc_method_handlers = {
+            'FetchAdapter': grpc.unary_stream_rpc_method_handler(
+                    servicer.FetchAdapter,
+                    request_deserializer=din_dot_transport_dot_din__pb2.AdapterRequest.FromString,
+                    response_serializer=din_dot_transport_dot_din__pb2.AdapterPiece.SerializeToString,
+            ),
+    }
+    generic_handler = grpc.method_handlers_generic_handler(
+            'din.Adapters', rpc_method_handlers)
+    server.add_generic_rpc_handlers((generic_handler,))
+    server.add_registered_method_handlers('din.Adapters', rpc_method_handlers)
+
+
+ # This class is part of an EXPERIMENTAL API.
+class Adapters:
+    """On the scheduler. See din.scheduling.adapters.
+    """
+
     @staticmethod
     def FetchAdapter(request,
             target,
@@ -483,7 +515,7 @@ class InferenceService:
         return grpc.experimental.unary_stream(
             request,
             target,
-            '/din.InferenceService/FetchAdapter',
+            '/din.Adapters/FetchAdapter',
             din_dot_transport_dot_din__pb2.AdapterRequest.SerializeToString,
             din_dot_transport_dot_din__pb2.AdapterPiece.FromString,
             options,

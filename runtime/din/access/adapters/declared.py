@@ -10,11 +10,11 @@ from pathlib import Path
 from din.access.adapters.catalogue import Catalogue
 from din.access.adapters.entry import Entry, Stamp, explained, stamp_of
 from din.access.adapters.shelf import FILES
+from din.backoff import Backoff
 from din.errors import DinError
 from din.spec.adapters import AdapterOrders, AdapterSpec
 
 LOOK_SECONDS = 1.0
-MAX_RETRY_SECONDS = 30.0
 
 # From a Hub id and a revision to a folder.
 Fetch = Callable[[str, str | None], Awaitable[Path]]
@@ -44,15 +44,15 @@ class Declared:
         self._catalogue.declare(entries)
 
     async def _keep(self, spec: AdapterSpec) -> None:
-        delay = LOOK_SECONDS
+        backoff = Backoff(LOOK_SECONDS)
         while True:
             try:
                 await self._serve(spec)
                 return
             except Exception as error:  # whatever one's files cause, the others are served
-                has_served = self._fail(spec, error)
-            delay = LOOK_SECONDS if has_served else min(2 * delay, MAX_RETRY_SECONDS)
-            await asyncio.sleep(delay)
+                if self._fail(spec, error):
+                    backoff.reset()
+            await backoff.pause()
 
     async def _serve(self, spec: AdapterSpec) -> None:
         if spec.name in self._catalogue.model_names:

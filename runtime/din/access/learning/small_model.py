@@ -14,7 +14,7 @@ from din.access.learning.verdict import Result
 from din.errors import DinError
 from din.scheduling.adapters.adapter import Adapter
 from din.scheduling.adapters.library import MAX_VERSIONS
-from din.scheduling.network import Network
+from din.scheduling.modes import Modes
 from din.scheduling.request import Ending, Request, Scoring
 from din.scheduling.tuning.course import Example, Recipe, Update, longest_example
 from din.spec.cascade import CascadeSettings
@@ -27,15 +27,16 @@ OUTAGE_PAUSE_SECONDS = 1
 class SmallModel:
     def __init__(
         self,
-        network: Network,
+        modes: Modes,
         stop_tokens: frozenset[int],
         cascade: CascadeSettings,
         recipe: Recipe,
         min_agreement: float,
     ) -> None:
-        self.longest = longest_example(network.profile) - 1  # scoring draws one more
+        self._network, self._tuner, self._library = modes.network, modes.tuner, modes.adapters
+        self.longest = longest_example(modes.network.profile) - 1  # scoring draws one more
         self.adapters: dict[str, Adapter | None] = {}  # by tenant
-        self._network, self._stop_tokens, self._cascade, self._recipe = network, stop_tokens, cascade, recipe
+        self._stop_tokens, self._cascade, self._recipe = stop_tokens, cascade, recipe
         self._min_agreement = min_agreement
         # Open until they are used, so that executors keep them and no request waits for a fetch.
         self._passed: dict[str, Adapter] = {}
@@ -45,12 +46,12 @@ class SmallModel:
         self, examples: Sequence[Example], folder: Path, on_update: Callable[[Update], None], tenant: str
     ) -> Path:
         self._check_room(tenant)
-        return await self._network.tuner.tune(examples, self._recipe, folder, on_update)
+        return await self._tuner.tune(examples, self._recipe, folder, on_update)
 
     async def examine(
         self, tenant: str, held_out: Sequence[Example], candidate: Path, incumbent: Path | None
     ) -> Result:
-        examined = await self._network.adapters.open(candidate)
+        examined = await self._library.open(candidate)
         result = await Exam(self, tenant, held_out).compare(candidate, incumbent, self._min_agreement)
         if not result.objection:
             self._passed[tenant] = examined
@@ -76,7 +77,7 @@ class SmallModel:
     async def use(self, tenant: str, adapter: Path | None) -> None:
         opened = None
         try:
-            opened = await self._network.adapters.open(adapter) if adapter else None
+            opened = await self._library.open(adapter) if adapter else None
         finally:  # the former one may have been deleted
             self.adapters[tenant] = opened
             self._passed.pop(tenant, None)
@@ -102,7 +103,7 @@ class SmallModel:
         self, tenant: str, folder: Path | None, asks: Sequence[tuple[Sequence[int], int, int]]
     ) -> list[Request]:
         """Each has tokens, the position from which they are scored, and how many more to draw."""
-        adapter = await self._network.adapters.open(folder) if folder else None
+        adapter = await self._library.open(folder) if folder else None
 
         async def ask(tokens: Sequence[int], first: int, more: int) -> Request:
             while True:

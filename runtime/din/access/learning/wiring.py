@@ -17,7 +17,7 @@ from din.access.learning.small_model import SmallModel
 from din.access.served import ServedModel
 from din.scheduling.drafting.keeper import DraftKeeper
 from din.scheduling.drafting.school import School
-from din.scheduling.network import Network
+from din.scheduling.modes import Modes
 from din.scheduling.tuning.course import Recipe, longest_example
 from din.spec.scheduling import SchedulerSettings
 from din.state.storage import Storage
@@ -36,7 +36,7 @@ class LearningService:
 
     def start(
         self,
-        network: Network,
+        modes: Modes,
         model: ServedModel,
         name: str,
         cascade: Cascade | None,
@@ -48,10 +48,11 @@ class LearningService:
             recipe = Recipe(**settings.model_dump(include={"epochs", "learning_rate"}, exclude_none=True))
             if cascade:
                 stop_tokens, judging = model.tokenizer.stop_tokens, cascade.larger.settings
-                pupil = SmallModel(network, stop_tokens, judging, recipe, settings.min_agreement)
+                pupil = SmallModel(modes, stop_tokens, judging, recipe, settings.min_agreement)
                 self._intake = Intake(self.learning, pupil, settings)
                 cascade.attendant = self._intake.attend
             elif draft:
+                network = modes.network
                 pupil = DraftPupil(School(draft, network.engine), recipe, longest_example(network.profile))
                 self._intake = Intake(self.learning, pupil, settings)
                 self._api.answer_instead = partial(answer_and_tell, model, name, self._intake.attend)

@@ -13,8 +13,8 @@ from prometheus_client.core import (
 from prometheus_client.registry import Collector
 from prometheus_client.utils import floatToGoString
 
-from din.scheduling.following.journey import Phase
 from din.scheduling.following.meter import BOUNDS, Durations, Meter, Work
+from din.scheduling.journey import Phase
 from din.scheduling.network import Network
 
 _BOUNDS = [*map(floatToGoString, BOUNDS), "+Inf"]

@@ -17,7 +17,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from din.access.admission import Visit
 from din.access.keys import Usage
 from din.access.telemetry.lineage import TRACE_HEADER
-from din.scheduling.following.journey import Journey, Phase
+from din.scheduling.journey import Journey, Phase
 from din.scheduling.replica import Replica
 
 PARTING_SECONDS = 2.0

@@ -13,7 +13,7 @@ from din.access.routes import Route
 from din.access.tokenizer import Tokenizer
 from din.access.tuning.calls import routes
 from din.access.tuning.office import Office
-from din.scheduling.network import Network
+from din.scheduling.modes import Modes
 from din.state.storage import NONE_GIVEN, NoStorage, Storage
 
 FOLDER = "tuning"
@@ -31,8 +31,8 @@ class TuningApi:
         self._resuming: asyncio.Task[None] | None = None
         self._has_turn, self._opening = asyncio.Event(), asyncio.Lock()
 
-    def start(self, network: Network, tokenizer: Tokenizer) -> None:
-        self._network, self._tokenizer = network, tokenizer
+    def start(self, modes: Modes, tokenizer: Tokenizer) -> None:
+        self._modes, self._tokenizer = modes, tokenizer
         self._resuming = asyncio.create_task(self._resume())
 
     async def stop(self) -> None:
@@ -65,7 +65,7 @@ class TuningApi:
             if not self._office:
                 folder = await asyncio.to_thread(self._storage.folder, FOLDER)
                 self._office = await asyncio.to_thread(
-                    Office, folder, self._network, self._tokenizer, self._catalogue
+                    Office, folder, self._modes, self._tokenizer, self._catalogue
                 )
                 self._office.resume()
             elif not await asyncio.to_thread(self._storage.existing, FOLDER):

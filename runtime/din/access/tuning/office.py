@@ -14,16 +14,16 @@ from din.access.tuning.job import Job
 from din.access.tuning.journal import Journal, read_lines
 from din.access.tuning.records import Cabinet, new_id
 from din.access.tuning.run import EVENTS, WORK, Run, Workshop
-from din.scheduling.network import Network
+from din.scheduling.modes import Modes
 
 MAX_OPEN_JOBS = 32
 
 
 class Office:
-    def __init__(self, folder: Path, network: Network, tokenizer: Tokenizer, catalogue: Catalogue) -> None:
+    def __init__(self, folder: Path, modes: Modes, tokenizer: Tokenizer, catalogue: Catalogue) -> None:
         """Reads the storage, so it is not for the event loop. Call `resume` next."""
         self.files, self.jobs = Files(folder / "files"), Cabinet(folder / "jobs", Job)
-        self._shop = Workshop(network, tokenizer, catalogue, self.files, self.jobs)
+        self._shop = Workshop(modes, tokenizer, catalogue, self.files, self.jobs)
         self._runs: dict[str, Run] = {}
         self._creating = asyncio.Lock()
         self._interrupted: list[tuple[Job, Journal]] = []

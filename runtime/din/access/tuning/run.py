@@ -23,7 +23,7 @@ from din.access.tuning.journal import Journal
 from din.access.tuning.records import Cabinet
 from din.access.tuning.validation import mean_loss
 from din.errors import DinError
-from din.scheduling.network import Network
+from din.scheduling.modes import Modes
 from din.scheduling.tuning.course import Example, longest_example
 
 EVENTS = "events.jsonl"
@@ -33,7 +33,7 @@ LOOK_SECONDS = 0.1
 
 @dataclass(frozen=True)
 class Workshop:
-    network: Network
+    modes: Modes
     tokenizer: Tokenizer
     catalogue: Catalogue
     files: Files
@@ -97,18 +97,16 @@ class Run:
         else:
             await self._say(f"Training on {len(examples):,} examples")
         await self._save(status="running")
-        network, job = self._shop.network, self.job
-        if missing := network.missing():
+        modes, job = self._shop.modes, self.job
+        if missing := modes.network.missing():
             await self._say(f"Waiting for executors: {missing}")
         warn = partial(self.journal.say, level="warn")
-        folder = await network.tuner.tune(
-            examples, job.recipe, self._work / "course", self.journal.note, warn
-        )
+        folder = await modes.tuner.tune(examples, job.recipe, self._work / "course", self.journal.note, warn)
         version = valid_loss = None
         try:
-            version = (adapter := await network.adapters.open(folder)).version
+            version = (adapter := await modes.adapters.open(folder)).version
             if held_out:
-                valid_loss = await mean_loss(network.engine, adapter, held_out[0])
+                valid_loss = await mean_loss(modes.network.engine, adapter, held_out[0])
         except DinError as error:
             await self._say(f"The adapter could not be tried: {error}", "warn")
         self._is_ending = True
@@ -128,7 +126,7 @@ class Run:
         return trained
 
     async def _read(self) -> list[list[Example]]:
-        network, sets = self._shop.network, []
+        network, sets = self._shop.modes.network, []
         batcher = network.engine.batcher
         reader = Reader(
             self._shop.tokenizer, longest_example(network.profile), lambda: bool(batcher.requests)

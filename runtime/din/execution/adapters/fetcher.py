@@ -14,7 +14,7 @@ from din.execution.failures import summary
 from din.execution.ranks.all_reduce import RankLost
 from din.transport.channels import open_channel
 from din.transport.din_pb2 import AdapterList, AdapterPiece, AdapterRequest, AdaptersHeld, Order, Report
-from din.transport.din_pb2_grpc import InferenceServiceStub
+from din.transport.din_pb2_grpc import AdaptersStub
 from din.transport.tokens import trusted_token
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ class Fetcher:
         asked.trusted_token = os.fsencode(trusted_token())
         try:
             with open_channel(self._scheduler) as channel:
-                for piece in InferenceServiceStub(channel).FetchAdapter(asked):
+                for piece in AdaptersStub(channel).FetchAdapter(asked):
                     if attempt is not self._attempt or attempt.error:
                         break
                     self._executor.later(partial(self._store, attempt, piece))

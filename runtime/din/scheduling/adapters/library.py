@@ -16,13 +16,14 @@ from din.transport.din_pb2 import AdapterPiece
 
 MAX_VERSIONS = 256
 
+# Checks a folder against the model. That takes torch, so the command supplies it.
+Read = Callable[[Path], Iterable[AdapterPiece]]
+
 
 class Library:
-    # Checks a folder against the model. That takes torch, so the command supplies it.
-    read: Callable[[Path], Iterable[AdapterPiece]]
-
-    def __init__(self, room: int) -> None:
+    def __init__(self, room: int, read: Read) -> None:
         """`room` is the bytes that all versions may take together, which bounds what an executor holds."""
+        self._read = read
         self.on_change = Hook[[]]()
         self._room = room
         self._open = weakref.WeakValueDictionary[str, Adapter]()
@@ -34,7 +35,7 @@ class Library:
 
     async def open(self, folder: Path) -> Adapter:
         """A snapshot of a PEFT folder, which is served for as long as anything refers to it."""
-        adapter = await asyncio.to_thread(lambda: Adapter(self.read(Path(folder))))
+        adapter = await asyncio.to_thread(lambda: Adapter(self._read(Path(folder))))
         if known := self._open.get(adapter.version):
             return known
         if self._why_no_room(adapter):

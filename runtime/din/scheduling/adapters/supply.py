@@ -4,43 +4,37 @@ So no step waits for a fetch, and a slow or failed one delays only the requests 
 """
 
 import secrets
-from collections.abc import Callable, Mapping
 from weakref import WeakKeyDictionary
 
 from din.scheduling.adapters.library import Library
-from din.scheduling.engine import Engine
+from din.scheduling.network import Network
 from din.scheduling.registry import Member
 from din.scheduling.replica import Replica
 from din.scheduling.request import Request
-from din.spec.choices import Role
 from din.transport import din_pb2
 
 
 class Supply:
-    def __init__(
-        self,
-        library: Library,
-        engines: Mapping[Role, Engine],
-        dispatch: Callable[[Replica, din_pb2.Step], None],
-    ) -> None:
-        self._library = library
-        self._engines = engines
-        self._dispatch = dispatch
+    def __init__(self, network: Network, library: Library) -> None:
+        self._network, self._library = network, library
         self._wanted = din_pb2.AdapterList()
         self._held = WeakKeyDictionary[Replica, set[str]]()
         library.on_change.append(self._announce)
-        for engine in engines.values():
+        network.on_enlisted.append(self._welcome)
+        network.readers["adapters_held"] = lambda member, report: self._hear(member, report.adapters_held)
+        for engine in network.engines.values():
             engine.batcher.hooks.routed.append(self._hold_if_lacking)
 
-    def welcome(self, member: Member) -> None:
+    def _welcome(self, member: Member) -> None:
         """Also with no adapter open, for it may have those of an earlier scheduler."""
         assert member.replica is not None
-        self._dispatch(member.replica, din_pb2.Step(adapter_list=self._wanted))
+        self._network.send_errand(member.replica, din_pb2.Step(adapter_list=self._wanted))
 
-    def hear(self, replica: Replica, role: Role, report: din_pb2.AdaptersHeld) -> None:
-        if report.list_id != self._wanted.id:  # it may be about to drop what it names
+    def _hear(self, member: Member, report: din_pb2.AdaptersHeld) -> None:
+        # After another list, it may be about to drop what it names.
+        if not (replica := member.replica) or report.list_id != self._wanted.id:
             return
-        self._held[replica], engine = set(report.versions), self._engines[role]
+        self._held[replica], engine = set(report.versions), self._network.engines[member.role]
         waiting = [request for request in engine.batcher.requests if self in request.holds]
         for request in waiting:
             if request in engine.batcher.running and not self._lacking(request):
@@ -57,9 +51,8 @@ class Supply:
         self._wanted = din_pb2.AdapterList(id=secrets.randbits(64), versions=self._library.versions)
         for held in self._held.values():
             held.intersection_update(self._wanted.versions)
-        for engine in self._engines.values():
-            for replica in engine.batcher.replicas:
-                self._dispatch(replica, din_pb2.Step(adapter_list=self._wanted))
+        for replica in self._network.replicas():
+            self._network.send_errand(replica, din_pb2.Step(adapter_list=self._wanted))
 
     def _hold_if_lacking(self, request: Request) -> None:
         if request.adapter:

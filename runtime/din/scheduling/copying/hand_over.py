@@ -33,7 +33,7 @@ class HandOvers:
     def __init__(
         self, decode: Driver, prefill: Driver, copies: Copies, links: Links, costs: Costs, least_tokens: int
     ) -> None:
-        self.long_prompts = 0
+        self.long_prompts = 0  # handed over, or would have been if there were prefill executors
         self._decode, self._prefill = decode, prefill
         self._copies = copies
         self._links = links

@@ -2,37 +2,30 @@
 
 import logging
 import time
-from collections.abc import Iterator, Mapping
 
-from din.planner.profile import ModelProfile
-from din.scheduling.copying.copies import Copies, Dispatch, Origin
+from din.scheduling.copying.copies import Copies, Origin
 from din.scheduling.copying.hand_over import HandOvers
 from din.scheduling.copying.links import STORE, Links
 from din.scheduling.copying.saving import Saver
 from din.scheduling.copying.sharing import Costs, Sharing
-from din.scheduling.engine import Engine
+from din.scheduling.network import Network
+from din.scheduling.registry import Member
 from din.scheduling.replica import Replica
 from din.spec.choices import Role
 from din.spec.layers import LayerRange
-from din.spec.scheduling import SchedulerSettings
 from din.state.blocks import Sealer
 from din.state.opening import State
-from din.transport.din_pb2 import Report
+from din.transport.din_pb2 import RegisterResponse, Report
 from din.transport.steps import PAGE_TOKENS
 
 log = logging.getLogger(__name__)
 
 
 class Traffic:
-    def __init__(
-        self,
-        profile: ModelProfile,
-        settings: SchedulerSettings,
-        state: State,
-        engines: Mapping[Role, Engine],
-        dispatch: Dispatch,
-    ) -> None:
-        self._engines = engines
+    def __init__(self, network: Network, state: State) -> None:
+        profile, settings, dispatch = network.profile, network.settings, network.send_errand
+        self._engines = engines = network.engines
+        self._own_site = settings.scheduler_site
         self._state = state
         self._sealer = Sealer(state.terms.secret, profile.fingerprint)
         self._layer_count = profile.layer_count
@@ -62,28 +55,35 @@ class Traffic:
         # The embedded store would spend the scheduler's own time, and peers can ask a busy replica itself.
         when_busy, page_bytes = settings.state.valkey is not None, PAGE_TOKENS * profile.kv_bytes_per_layer
         self.saver = Saver(links, dispatch, page_bytes, profile.layer_count, state.terms.size, when_busy)
+        network.on_register.append(self._offer_store)
+        network.readers |= dict.fromkeys(("copied", "saved", "carried"), self._hear)
+        network.detainers.append(self._needs)
+        network.on_removed.append(self._forget)
         decode.batcher.hooks.overflowed.append(prefill.batcher.withdraw)
         if not state.terms.size:
             decode.batcher.hooks.routed.append(self.hand_overs.consider)
             return
         for role, engine in engines.items():
             afterwards = self.hand_overs.consider if role is Role.DECODE else lambda _: None
-            Sharing(self._copies[role], links, costs[role], self.replicas, self._may_be_stored, afterwards)
+            Sharing(self._copies[role], links, costs[role], network.replicas, self._may_be_stored, afterwards)
             engine.batcher.hooks.leaving.append(self.saver.offer)
-
-    def replicas(self) -> Iterator[Replica]:
-        return (replica for engine in self._engines.values() for replica in engine.batcher.replicas)
 
     def copied_tokens(self) -> dict[Origin, float]:
         """A stage counts by its share of the layers."""
         counts = [copies.tokens for copies in self._copies.values()]
         return {origin: sum(each[origin] for each in counts) / self._layer_count for origin in Origin}
 
-    def hear(self, replica: Replica, role: Role, report: Report) -> None:
+    def _offer_store(self, member: Member, terms: RegisterResponse) -> None:
+        if member.site == self._own_site:
+            terms.store.CopyFrom(self._state.terms)
+
+    def _hear(self, member: Member, report: Report) -> None:
+        if not (replica := member.replica):
+            return
         match report.WhichOneof("kind"):
             case "copied":
-                self._copies[role].arrived(report.copied)
-                self._engines[role].wake()
+                self._copies[member.role].arrived(report.copied)
+                self._engines[member.role].wake()
             case "saved":
                 self.saver.saved(replica, report.saved)
             case "carried":
@@ -94,13 +94,14 @@ class Traffic:
                 if not report.carried.size and address != STORE:
                     self._lose_from(replica, address)
 
-    def needs(self, replica: Replica) -> bool:
+    def _needs(self, replica: Replica) -> bool:
         return bool(replica.pool.returning) or self.saver.has_work(replica)
 
-    def forget(self, replica: Replica) -> None:
-        self._lose_from(replica, None)
-        self._links.forget(replica)
-        self.saver.forget(replica)
+    def _forget(self, member: Member) -> None:
+        if replica := member.replica:
+            self._lose_from(replica, None)
+            self._links.forget(replica)
+            self.saver.forget(replica)
 
     def _lose_from(self, replica: Replica, address: str | None) -> None:
         for role, copies in self._copies.items():

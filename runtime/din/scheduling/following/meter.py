@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
 from din.scheduling.engine import Engine
-from din.scheduling.following.journey import Phase
+from din.scheduling.journey import Phase
 from din.scheduling.replica import Replica
 from din.scheduling.request import Request
 from din.scheduling.step import Step

@@ -4,7 +4,7 @@ import time
 from collections.abc import Sequence
 
 from din.scheduling.engine import Engine
-from din.scheduling.following.journey import Leg, Phase
+from din.scheduling.journey import Leg, Phase
 from din.scheduling.replica import Replica
 from din.scheduling.request import Request
 from din.scheduling.step import Step

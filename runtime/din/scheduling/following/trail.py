@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterable
 
 from din.planner.sites import Geography
 from din.scheduling.engine import Engine
-from din.scheduling.following.journey import Failover, Journey
+from din.scheduling.journey import Failover, Journey
 from din.scheduling.network import Network
 from din.scheduling.replica import Replica
 from din.scheduling.request import Request

@@ -2,17 +2,17 @@
 
 import logging
 import time
-from collections.abc import Callable, Iterable
 from functools import cache, partial
 
-from din.scheduling.engine import Engine
 from din.scheduling.link_map import SCHEDULER, Link, LinkMap
-from din.scheduling.registry import Member, Registry
+from din.scheduling.network import Network
+from din.scheduling.registry import Member
 from din.scheduling.replica import Replica
 from din.spec.choices import Role
 from din.spec.layers import LayerRange
 from din.spec.sites import LinkStatus
-from din.transport.din_pb2 import Frame, LinkMeasure, Peer, Peers, Step
+from din.transport.din_pb2 import Frame, LinkMeasure, Peer, Peers, RegisterResponse, Step
+from din.transport.steps import INT8
 
 MOST_PEERS = 8  # that one executor measures
 # The status follows a link only when it has changed by this factor, or the operator would never stop writing.
@@ -25,30 +25,29 @@ log = logging.getLogger(__name__)
 
 
 class LinkWatch:
-    def __init__(
-        self,
-        own_site: str,
-        links: LinkMap,
-        registry: Registry,
-        engines: Iterable[Engine],
-        on_change: Callable[[], None],
-    ) -> None:
-        self._own_site = own_site
-        self._links = links
-        self._registry = registry
-        self._engines = list(engines)
-        self._on_change = on_change
+    def __init__(self, network: Network) -> None:
+        self._own_site = network.settings.scheduler_site
+        self._network, self._links = network, network.links
         self._told: dict[Member, list[Member]] = {}
         self._shown: dict[tuple[str, str], LinkStatus] = {}
         self._blamed_since: dict[Replica, float] = {}
+        network.on_register.append(self._welcome)
+        for hook in (network.on_enlisted, network.on_removed):
+            hook.append(lambda _: self._assign())
+        network.readers["measured"] = lambda member, report: self._hear(member, report.measured)
 
     @property
     def status(self) -> list[LinkStatus]:
         return [self._shown[ends] for ends in sorted(self._links)]
 
-    def assign(self) -> None:
+    def _welcome(self, member: Member, terms: RegisterResponse) -> None:
+        settings = self._network.settings.links
+        terms.int8_between_sites, terms.dscp = settings.activations == INT8, settings.dscp
+        self._assign()
+
+    def _assign(self) -> None:
         """After any change in who is there."""
-        members = list(self._registry.values())
+        members = list(self._network.registry.values())
         for gone in self._told.keys() - set(members):
             del self._told[gone]
             self._links.forget(gone.node_id)
@@ -65,7 +64,7 @@ class LinkWatch:
         self._shown = {ends: self._shown[ends] for ends in self._links}
         self._judge()
 
-    def hear(self, member: Member, measure: LinkMeasure) -> None:
+    def _hear(self, member: Member, measure: LinkMeasure) -> None:
         sites = {peer.node_id: peer.site for peer in self._told.get(member, ())} | {SCHEDULER: self._own_site}
         if measure.node_id not in sites:  # it has just left
             return
@@ -78,7 +77,7 @@ class LinkWatch:
             if shown and shown.degraded != link.degraded:
                 verdict = "has degraded" if link.degraded else "has recovered"
                 log.warning("the link from %s to %s %s", status.sender, status.receiver, verdict)
-            self._on_change()
+            self._network.on_change()
         if self._blamed_since or link.degraded or (shown and shown.degraded):
             self._judge()
 
@@ -88,7 +87,7 @@ class LinkWatch:
 
     def _judge(self) -> None:
         now, before, self._blamed_since = time.monotonic(), self._blamed_since, {}
-        for engine in self._engines:
+        for engine in self._network.engines.values():
             replicas = engine.batcher.replicas
             since = {each: before.get(each, now) for each in behind_bad_links(replicas, self._links)}
             self._blamed_since |= since

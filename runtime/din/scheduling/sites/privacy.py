@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable
 
 from din.planner.sites import Geography
+from din.scheduling.network import Network
 from din.scheduling.replica import Replica
 from din.scheduling.step import Step
 from din.spec.layers import LayerRange
@@ -11,11 +12,18 @@ from din.transport import din_pb2
 from din.transport.tokens import TRUSTED_TOKEN_VARIABLE, proves_trust
 
 
+def keep_ends_private(network: Network) -> None:
+    if sites := network.settings.trusted_sites:
+        privacy = Privacy(sites, network.profile.layer_count, network.send)
+        network.refusals.append(privacy.refusal)
+        for engine in network.engines.values():
+            engine.on_send.append(privacy.keep_draws)
+
+
 class Privacy:
     def __init__(
         self, trusted_sites: frozenset[str], layer_count: int, send: Callable[[Replica, din_pb2.Step], None]
     ) -> None:
-        """With no trusted site, it refuses nobody."""
         self._sites = trusted_sites
         self._last_layer = layer_count - 1
         self._send = send

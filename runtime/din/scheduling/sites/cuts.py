@@ -8,6 +8,10 @@ import math
 import time
 from collections.abc import Callable
 
+from din.scheduling.network import Network
+from din.scheduling.registry import Member
+from din.spec.choices import Role
+from din.transport.din_pb2 import RegisterResponse
 from din.transport.roster import HEARTBEAT_SECONDS
 
 QUIET_SECONDS = 2 * HEARTBEAT_SECONDS
@@ -40,3 +44,20 @@ class Cuts:
         while site in self.sites and is_needed():
             await asyncio.sleep(LOOK_SECONDS)
         return self._clock() - self._returned.get(site, -math.inf) < SETTLING_SECONDS
+
+
+def wait_out_cuts(network: Network) -> Cuts:
+    cuts = Cuts(network.settings.scheduler_site)
+
+    def listen_if_far(member: Member, _: RegisterResponse) -> None:
+        if member.site != cuts.own_site:
+            network.on_heard.add(cuts.hear)
+
+    def is_needed(member: Member) -> bool:
+        if member.role is Role.PREFILL or not member.replica:
+            return False
+        return not network.engine.batcher.longest_welcome(without=lambda each: each.site == member.site)
+
+    network.on_register.append(listen_if_far)
+    network.excuse = lambda member: cuts.excuse(member.site, lambda: is_needed(member))
+    return cuts

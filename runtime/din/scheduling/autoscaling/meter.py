@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from din.scheduling.autoscaling_policy import Sample
+from din.scheduling.autoscaling.policy import Sample
 from din.scheduling.batcher import Batcher
 from din.scheduling.registry import Member
 from din.scheduling.replica import Replica

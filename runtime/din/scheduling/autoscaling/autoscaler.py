@@ -7,9 +7,9 @@ from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
-from din.scheduling.autoscaling_meter import Meter
-from din.scheduling.autoscaling_policy import Policy
-from din.scheduling.network import Network
+from din.scheduling.autoscaling.meter import Meter
+from din.scheduling.autoscaling.policy import Policy
+from din.scheduling.modes import Modes
 from din.scheduling.registry import Member
 from din.scheduling.replica import Replica
 from din.scheduling.request import Request
@@ -21,19 +21,17 @@ log = logging.getLogger(__name__)
 
 
 class Autoscaler:
-    def __init__(
-        self, network: Network, settings: Autoscaling, wait_seconds: float, on_change: Callable[[], None]
-    ) -> None:
+    def __init__(self, modes: Modes, settings: Autoscaling, on_change: Callable[[], None]) -> None:
         self.wanted: dict[Role, int] = {}
         self.resting = False  # it is at zero or waking, so that missing layers are no fault
-        self._network = network
-        self._wait_seconds = wait_seconds
+        self._network = network = modes.network
+        self._hand_overs, self._tuner = modes.traffic.hand_overs, modes.tuner  # they want executors too
         self._on_change = on_change
         self._sleeps = settings.min_replicas == 0
         self._policies = {role: Policy(settings, role, time.monotonic()) for role in Role}
         self._meters = {role: Meter(engine.batcher) for role, engine in network.engines.items()}
         self._interval = self._policies[Role.DECODE].interval
-        self._long_prompts = network.long_prompts
+        self._long_prompts = self._hand_overs.long_prompts
         self._busy = False
         self._waking_until: float | None = None
         self._leaving: set[Replica] = set()  # from before it woke; they may have been told to stop
@@ -41,7 +39,8 @@ class Autoscaler:
         self._timer: tuple[float, asyncio.TimerHandle] | None = None
         for role, engine in network.engines.items():
             engine.on_submit.append(partial(self._arrive, role))
-        network.tuner.on_course.append(self._look)
+        self._tuner.on_course.append(self._look)
+        network.on_change.append(self._look_soon)
         network.engine.expect_executors()  # an earlier scheduler may have been waking them
         self._look()
 
@@ -52,7 +51,7 @@ class Autoscaler:
             return self._sleeps and not (self._waking_until or self._staffed(Role.DECODE))
         return wanted == 0
 
-    def look_soon(self) -> None:
+    def _look_soon(self) -> None:
         """For when an executor has come, gone or got further."""
         self._look_at(time.monotonic() + self._interval)
 
@@ -67,10 +66,10 @@ class Autoscaler:
         now, network, self._timer = time.monotonic(), self._network, None
         samples = {role: meter.sample(now, self._staffed(role)) for role, meter in self._meters.items()}
         # While there is no prefill executor, the others compute the prompts that one would have had.
-        if network.long_prompts > self._long_prompts:
+        if self._hand_overs.long_prompts > self._long_prompts:
             samples[Role.PREFILL] = replace(samples[Role.PREFILL], open=max(1, samples[Role.PREFILL].open))
-        self._long_prompts = network.long_prompts
-        if network.tuner.courses:  # one copy of each stage will do
+        self._long_prompts = self._hand_overs.long_prompts
+        if self._tuner.courses:  # one copy of each stage will do
             samples[Role.DECODE] = replace(samples[Role.DECODE], open=max(1, samples[Role.DECODE].open))
         if samples[Role.DECODE].open and self.would_wake():
             self._leaving = set(network.engine.batcher.replicas)
@@ -80,14 +79,14 @@ class Autoscaler:
         self._follow_waking(now)
         self._busy = any(engine.batcher.requests for engine in network.engines.values())
         self._publish()
-        is_needed = self._busy or network.tuner.courses
+        is_needed = self._busy or self._tuner.courses
         dues = [now + self._interval] if is_needed else [each.due for each in self._policies.values()]
         for due in filter(None, [*dues, self._waking_until]):
             self._look_at(due)
 
     def _wait_for_executors(self, now: float) -> None:
         self._network.engine.expect_executors()
-        self._waking_until = now + self._wait_seconds
+        self._waking_until = now + self._network.settings.recovery.wait_seconds
 
     def _follow_waking(self, now: float) -> None:
         """It lasts until new executors serve, or have got no further for as long as a request may wait."""
