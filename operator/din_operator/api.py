@@ -46,6 +46,17 @@ class Api:
             if not (token := page["metadata"].get("continue")):
                 return items
 
+    async def list_if_defined(
+        self, kind: Kind, label_selector: str | None = None, namespace: str = ""
+    ) -> list[Body]:
+        """There are none of a kind whose CRD is not installed."""
+        try:
+            return await self.list_all(kind, label_selector, namespace)
+        except ApiError as error:
+            if error.code != HTTPStatus.NOT_FOUND:
+                raise
+            return []
+
     async def find(self, body: Body) -> Body | None:
         """What the server has under this object's name."""
         return await self._call_unless(HTTPStatus.NOT_FOUND, "get", _path_of(body))

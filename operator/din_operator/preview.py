@@ -1,7 +1,6 @@
 """The split that the operator would make now, for `din plan --cluster`. It only reads."""
 
 from dataclasses import dataclass
-from http import HTTPStatus
 
 from aiohttp import ClientError
 
@@ -12,7 +11,6 @@ from din.spec.choices import Role
 from din.spec.resources import InferenceNetwork, Metadata, NetworkSpec
 from din_operator.api import Api, ApiError
 from din_operator.kinds import NETWORK
-from din_operator.kubeconfig import connect
 from din_operator.observe import survey_cluster
 from din_operator.plan.observed import Survey
 from din_operator.plan.offers import measured_speeds
@@ -40,11 +38,11 @@ class Preview:
         return plan, sorted(assumed)
 
 
-async def look_at_cluster(spec: NetworkSpec, identity: Metadata | None) -> Preview:
+async def look_at_cluster(api: Api, namespace: str, spec: NetworkSpec, identity: Metadata | None) -> Preview:
     """If the cluster has a network of this identity, the spec is taken as an update of it."""
     try:
-        async with connect() as (api, namespace):
-            survey = await survey_cluster(api, await _networks(api))
+        networks = [InferenceNetwork.model_validate(body) for body in await api.list_if_defined(NETWORK)]
+        survey = await survey_cluster(api, networks)
     except (ApiError, ClientError, TimeoutError) as error:
         raise DinError(
             f"cannot list the cluster's nodes, pods and networks: {str(error) or 'no answer'}"
@@ -58,12 +56,3 @@ async def look_at_cluster(spec: NetworkSpec, identity: Metadata | None) -> Previ
     return Preview(
         InferenceNetwork.model_validate(NETWORK.header | {"metadata": metadata, "spec": spec}), survey
     )
-
-
-async def _networks(api: Api) -> list[InferenceNetwork]:
-    try:
-        return [InferenceNetwork.model_validate(body) for body in await api.list_all(NETWORK)]
-    except ApiError as error:
-        if error.code != HTTPStatus.NOT_FOUND:  # DIN need not be installed yet
-            raise
-        return []

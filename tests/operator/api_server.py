@@ -4,9 +4,9 @@ import asyncio
 import json
 import re
 from contextlib import asynccontextmanager
+from tempfile import TemporaryDirectory
 
 from aiohttp import web
-from aiohttp.test_utils import RawTestServer
 
 from din.spec.crd import definitions
 from din_operator.api import Api, ApiError
@@ -87,7 +87,9 @@ class ApiServer(Api):
         return (422, {"message": self.refusal}) if self.refusal else (201, body)
 
     @asynccontextmanager
-    async def over_http(self, kubeconfig):
+    async def over_http(self):
+        """Yields the path of its socket."""
+
         async def handle(request):
             if request.method == "POST":
                 status, reply = self.post(await request.json(), request.query.get("dryRun"))
@@ -96,11 +98,11 @@ class ApiServer(Api):
                 status, reply = self.get(request.path, request.query.get("labelSelector"))
             return web.json_response(reply, status=status)
 
-        async with RawTestServer(handle, host="127.0.0.1") as server:
-            config = {
-                "current-context": "test",
-                "contexts": [{"name": "test", "context": {"cluster": "test", "namespace": "team"}}],
-                "clusters": [{"name": "test", "cluster": {"server": f"http://127.0.0.1:{server.port}"}}],
-            }
-            kubeconfig.write_text(json.dumps(config))
-            yield
+        runner = web.ServerRunner(web.Server(handle))
+        await runner.setup()
+        with TemporaryDirectory() as folder:  # pytest's own may be too long for a socket
+            await web.UnixSite(runner, f"{folder}/api").start()
+            try:
+                yield f"{folder}/api"
+            finally:
+                await runner.cleanup()

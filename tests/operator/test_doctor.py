@@ -1,29 +1,34 @@
 """`din doctor` on a cluster that the operator's plans have made."""
 
 import asyncio
+import json
 import re
 from pathlib import Path
 
-import certifi
 import pytest
 import yaml
-from kubernetes.aio.config import incluster_config
 
+from din.cli.reach.api_server import api_through
+from din.cli.reach.kubectl import Kubectl
+from din.cli.reach.target import Target
 from din.doctor.findings import Outcome, Unknown
 from din.doctor.models import Hub, Unusable
 from din.errors import DinError
 from din.spec.manifest import load_manifest
-from din_operator import kubeconfig
 from din_operator.doctor import rights
 from din_operator.doctor.facts import OPERATOR_LABELS
 from din_operator.doctor.gather import PUBLIC_HUB, Question, diagnose
 from din_operator.doctor.looking import Looker
 from din_operator.kinds import GROUP, NETWORK, NODE
-from din_operator.kubeconfig import connect
 from tests.operator.api_server import ApiServer
 from tests.operator.world import PROFILE, World, node, secret
+from tests.support import kubectl as stand_in
 
 MODEL = {"id": "org/model"}
+CONTEXTS = {
+    "current-context": "usual",
+    "contexts": [{"name": "bare", "context": {}}, {"name": "usual", "context": {"namespace": "team"}}],
+}
 
 
 class Doctor:
@@ -140,46 +145,32 @@ def test_an_api_server_that_hangs(doctor):
     assert isinstance(silence, Unknown) and "no answer in 0.05 s" in str(silence)
 
 
-def test_through_a_kubeconfig_nothing_is_changed(doctor, tmp_path):
-    file, chat = tmp_path / "kubeconfig", Path(__file__).parents[2] / "examples/chat.yaml"
+def test_through_kubectl_nothing_is_changed(doctor, tmp_path, monkeypatch):
+    file, chat = stand_in.install(tmp_path, monkeypatch), Path(__file__).parents[2] / "examples/chat.yaml"
     doctor.world.hub[load_manifest(chat).network.spec.model.source] = PROFILE
+    monkeypatch.setenv("http_proxy", "http://127.0.0.1:1")  # which is not for the way to kubectl
 
-    async def ask():
-        async with connect(file) as (api, home):
-            return await diagnose(
-                Looker(api, 300), Question(home, manifest=load_manifest(chat)), doctor._open
-            )
+    async def ask(kubectl):
+        async with doctor.server.over_http() as socket:
+            file.write_text(json.dumps(CONTEXTS | {"socket": socket}))
+            async with api_through(kubectl) as api:
+                question = Question(kubectl.home(), manifest=load_manifest(chat))
+                return await diagnose(Looker(api, 300), question, doctor._open)
 
-    async def ask_while_it_listens():
-        async with doctor.server.over_http(file):
-            return await ask()
-
-    findings = asyncio.run(ask_while_it_listens())
+    findings = asyncio.run(ask(Kubectl(Target())))
     assert {each.outcome for each in findings} == {Outcome.OK}
     assert ("team/chat", "manifest") in {each[:2] for each in findings}
-    file.write_text("{")
-    with pytest.raises(DinError, match="no current cluster"):
-        asyncio.run(ask())
+    with pytest.raises(DinError, match=r"^kubectl: context mistyped does not exist"):
+        asyncio.run(ask(Kubectl(Target(context="mistyped"))))
 
 
-def test_a_pod_without_a_kubeconfig_uses_its_account(tmp_path, monkeypatch):
-    for name, text in {"token": "secret", "namespace": "tools"}.items():
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(incluster_config, "SERVICE_TOKEN_FILENAME", tmp_path / "token")
-    monkeypatch.setattr(incluster_config, "SERVICE_CERT_FILENAME", certifi.where())
-    monkeypatch.setattr(kubeconfig, "NAMESPACE_FILE", tmp_path / "namespace")
-    monkeypatch.setattr(kubeconfig, "Api", lambda client: client.configuration)  # nothing is called
-    pods = {"KUBERNETES_SERVICE_HOST": "127.0.0.1", "KUBERNETES_SERVICE_PORT": "1", "KUBECONFIG": ""}
-    for name, value in (pods | {"HOME": str(tmp_path)}).items():
-        monkeypatch.setenv(name, value)
-
-    async def reached(file=None):
-        async with connect(file) as (configuration, home):
-            return configuration.host, configuration.api_key["BearerToken"], home
-
-    assert asyncio.run(reached()) == ("https://127.0.0.1:1", "bearer secret", "tools")
-    with pytest.raises(DinError, match="no current cluster"):
-        asyncio.run(reached(tmp_path / "mistyped"))
+def test_a_context_without_a_namespace_has_the_pods_or_the_default(tmp_path, monkeypatch):
+    stand_in.install(tmp_path, monkeypatch).write_text(json.dumps(CONTEXTS))
+    monkeypatch.setenv("KUBERNETES_SERVICE_HOST", "127.0.0.1")
+    monkeypatch.setattr("din.cli.reach.kubectl.POD_NAMESPACE_FILE", file := tmp_path / "namespace")
+    assert Kubectl(Target(context="bare")).home() == "default"
+    file.write_text("tools")
+    assert Kubectl(Target(context="bare")).home() == "tools"
 
 
 def test_networks_are_chosen_by_name_and_namespace(doctor):

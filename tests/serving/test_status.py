@@ -10,7 +10,6 @@ import subprocess
 import sys
 import threading
 from contextlib import closing
-from pathlib import Path
 
 import psutil
 import pytest
@@ -24,6 +23,7 @@ from din.errors import DinError
 from din.machine import node_name
 from din.spec.choices import Role
 from din.transport.channels import LOOPBACK, reserve_port
+from tests.support import kubectl
 from tests.support.http import call
 from tests.support.identities import authority, member
 from tests.support.network import Gate, eventually
@@ -58,11 +58,7 @@ def silent_url():
 @pytest.fixture
 def cluster(tmp_path, monkeypatch, silent_url):
     """Writes a cluster with the network team/chat, whose schedulers are given as (name, ready, port)."""
-    script = Path(__file__).parents[1] / "support/kubectl.py"
-    (tmp_path / "kubectl").write_text(f'#!/bin/sh\nexec {sys.executable} -IS {script} "$@"\n')
-    (tmp_path / "kubectl").chmod(0o755)
-    monkeypatch.setenv("PATH", f"{tmp_path}:{os.environ['PATH']}")
-    monkeypatch.setenv("KUBECONFIG", str(path := tmp_path / "cluster.json"))
+    path = kubectl.install(tmp_path, monkeypatch)
     monkeypatch.setattr(finding, "LOCAL_URL", silent_url)
 
     def named(name, **labels):

@@ -75,7 +75,7 @@ async def look_at_cluster(look: Looker, namespace: str) -> Cluster:
         raise DinError(f"the cluster cannot be reached: {user_lacks}")
     crds, deployments, nodes, pods, networks = await asyncio.gather(
         look.named(DEFINITION, installation.wanted_fields()),
-        look.every(DEPLOYMENT, ",".join(f"{key}={value}" for key, value in OPERATOR_LABELS.items())),
+        look.every(DEPLOYMENT, names.selector(OPERATOR_LABELS)),
         look.every(NODE),
         look.every(POD),
         look.every(NETWORK),

@@ -23,15 +23,7 @@ class Looker:
     async def every(
         self, kind: Kind, selector: str | None = None, namespace: str = ""
     ) -> list[Body] | Unknown:
-        async def listed() -> list[Body]:
-            try:
-                return await self._api.list_all(kind, selector, namespace)
-            except ApiError as error:
-                if error.code != HTTPStatus.NOT_FOUND:  # its CRD is missing, so there are none
-                    raise
-                return []
-
-        return await self._try(f"list {kind.plural}", listed())
+        return await self._try(f"list {kind.plural}", self._api.list_if_defined(kind, selector, namespace))
 
     async def named(
         self, kind: Kind, names: Iterable[str], namespace: str = ""

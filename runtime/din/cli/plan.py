@@ -9,6 +9,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from din.cli.reach.kubectl import Kubectl
+from din.cli.reach.target import Target
 from din.cli.sites import with_scheduler_at
 from din.execution.model import read_profile
 from din.execution.speed import measure_machine
@@ -41,9 +43,16 @@ def show_plan(spec: NetworkSpec, machines_file: Path | None) -> None:
 
 
 def show_cluster_plan(spec: NetworkSpec, manifest: Path | None) -> None:
-    from din_operator.preview import look_at_cluster  # Kubernetes' client takes a second to import
+    from din.cli.reach.api_server import api_through  # Kubernetes' client takes a second to import
+    from din_operator.preview import Preview, look_at_cluster
 
-    preview = asyncio.run(look_at_cluster(spec, load_network(manifest).metadata if manifest else None))
+    kubectl, identity = Kubectl(Target()), load_network(manifest).metadata if manifest else None
+
+    async def look() -> Preview:
+        async with api_through(kubectl) as api:
+            return await look_at_cluster(api, kubectl.home(), spec, identity)
+
+    preview = asyncio.run(look())
     profile = read_profile(spec.model.source, spec.model.revision, spec.dtype, spec.quantization)
     plan, unmeasured = preview.plan(profile)
     print_plan(spec, profile, {Role.DECODE: plan}, unmeasured)

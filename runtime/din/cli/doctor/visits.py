@@ -9,6 +9,7 @@ from pydantic import ValidationError
 
 from din.cli.reach.connection import KEY_VARIABLE, NoAnswer, Refused
 from din.cli.reach.finding import reach
+from din.cli.reach.kubectl import Kubectl
 from din.cli.reach.target import Target
 from din.doctor import machine, running
 from din.doctor.findings import Finding, Unknown, examine
@@ -60,13 +61,15 @@ def visit_network(target: Target, seconds: float) -> list[Finding]:
 
 def visit_cluster(target: Target, file: Path | None, seconds: float) -> list[Finding]:
     manifest = load_manifest(file) if file else None
-    from din_operator.doctor.gather import Question, diagnose  # Kubernetes' client takes a second to import
+    from din.cli.reach.api_server import api_through  # Kubernetes' client takes a second to import
+    from din_operator.doctor.gather import Question, diagnose
     from din_operator.doctor.looking import Looker
-    from din_operator.kubeconfig import connect
+
+    kubectl = Kubectl(target, seconds)
 
     async def look() -> list[Finding]:
-        async with connect(target.kubeconfig, target.context, seconds) as (api, home):
-            question = Question(home, target.namespace, target.name, manifest)
+        async with api_through(kubectl) as api:
+            question = Question(kubectl.home(), target.namespace, target.name, manifest)
             return await diagnose(Looker(api, seconds), question, partial(_open, seconds))
 
     findings = asyncio.run(look())
