@@ -20,7 +20,8 @@ from din.transport.channels import listen, new_aio_server
 from din.transport.description import Description
 from din.transport.identity import FILES, Source
 from din_operator.kinds import label, name_of, secret_value, timestamp
-from din_operator.names import NETWORK_LABEL, SCHEDULER_PORT, identity_secret_name
+from din_operator.names import NETWORK_LABEL, SCHEDULER_PORT
+from din_operator.own_secrets import OwnSecret
 from e2e.kube import run
 from tests.operator.world import PROFILE
 
@@ -80,7 +81,7 @@ class _Kubelet:
         await self._set_status(f"{self._home}/pods/{name_of(pod)}", status)
 
     async def _serve(self, network):
-        async with self._api.get(f"{self._home}/secrets/{identity_secret_name(network)}") as reply:
+        async with self._api.get(f"{self._home}/secrets/{OwnSecret.IDENTITY.name_for(network)}") as reply:
             secret = await reply.json()
         scheduler = _Scheduler(Identity(*(secret_value(secret, file) for file in FILES)))
         address = f"10.200.0.{10 + len(self.servers)}"

@@ -33,11 +33,6 @@ TRUSTED_SITES_ANNOTATION = f"{GROUP}/trusted-sites"  # those that were trusted w
 ROTATE_ANNOTATION = f"{GROUP}/rotate-ca"  # users give it a new value to ask for a rotation
 CHANGED_ANNOTATION = f"{GROUP}/changed-at"
 CASCADE_URL_ANNOTATION = f"{GROUP}/cascade-url"  # the one URL to which a Secret's owner lets it be sent
-LINK_TYPE = f"{GROUP}/cascade-link"
-IDENTITY_TYPE = f"{GROUP}/identity"
-ORDERS_TYPE = f"{GROUP}/adapter-list"
-STATE_TYPE = f"{GROUP}/state"
-TRUST_TYPE = f"{GROUP}/trust"
 
 HTTP_PORT = 8000
 PROBE_PORT = 8081
@@ -48,6 +43,7 @@ RENDEZVOUS_PORT = 50053
 VALKEY_PORT = 6379
 API_KEY_FIELD = "api-key"
 GPU = "nvidia.com/gpu"
+HOSTNAME_LABEL = "kubernetes.io/hostname"
 
 
 def release_of(spec: NetworkSpec) -> str:
@@ -71,26 +67,6 @@ def pod_name(stem: str, nonce: str, index: int) -> str:
 
 def key_secret_name(network: str) -> str:
     return f"{network}-api-key"
-
-
-def identity_secret_name(network: str) -> str:
-    return f"{network}-identity"
-
-
-def state_secret_name(network: str) -> str:
-    return f"{network}-state"
-
-
-def trust_secret_name(network: str) -> str:
-    return f"{network}-trust"
-
-
-def link_secret_name(network: str) -> str:
-    return f"{network}-cascade-link"
-
-
-def orders_secret_name(network: str) -> str:
-    return f"{network}-adapter-list"
 
 
 def link_policy_name(network: str) -> str:

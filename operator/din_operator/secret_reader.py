@@ -10,6 +10,7 @@ from din_operator.cache import FamilyKey
 from din_operator.kinds import CLAIM, SECRET, Body, name_of
 from din_operator.manifests.adapters import claim_name
 from din_operator.manifests.cascade import larger_name
+from din_operator.own_secrets import OwnSecret
 
 
 class SecretReader:
@@ -57,11 +58,11 @@ def secrets_named_by(network: InferenceNetwork, larger: Sequence[InferenceNetwor
     target = larger_name(network)
     return {
         *([names.key_secret_name(target)] if target else []),
-        names.link_secret_name(name),  # also without a cascade, since one may have left a key in it
-        names.orders_secret_name(name),
-        names.identity_secret_name(name),
+        OwnSecret.LINK.name_for(name),  # also without a cascade, since one may have left a key in it
+        OwnSecret.ORDERS.name_for(name),
+        OwnSecret.IDENTITY.name_for(name),
         names.key_secret_name(name),
-        names.state_secret_name(name),
-        *([names.trust_secret_name(name)] if spec.trusted_sites else []),
+        OwnSecret.STATE.name_for(name),
+        *([OwnSecret.TRUST.name_for(name)] if spec.trusted_sites else []),
         *(each.name for each in given if each),
     }

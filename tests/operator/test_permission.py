@@ -9,7 +9,8 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from din.spec.resources import ExecutorSettings, InferenceNetwork
+from din.spec.executors import ExecutorSettings
+from din.spec.resources import InferenceNetwork
 from din_operator.kinds import CLAIM, GROUP
 from din_operator.plan.observed import Family
 from din_operator.plan.permission import objection_to_network

@@ -7,7 +7,7 @@ from kubernetes.utils import parse_quantity
 
 from din.spec.quantity import parse_memory
 from din_operator.kinds import is_terminating, label, name_of
-from din_operator.manifests.executor import shunned_nodes
+from din_operator.manifests.placement import shunned_nodes
 from din_operator.names import GPU, GROUP_LABEL, REPLICA_LABEL
 from tests.operator.world import World, node, option, preferred_node, uids
 

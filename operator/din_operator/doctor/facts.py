@@ -13,6 +13,7 @@ from din.spec.resources import InferenceNetwork, ShardGroup
 from din.spec.status import Condition
 from din_operator.doctor.rights import Right
 from din_operator.kinds import Body
+from din_operator.own_secrets import Secrets
 from din_operator.plan.observed import Survey
 from din_operator.settings import RuntimeSettings
 
@@ -63,7 +64,7 @@ class Case:
     is_applied: bool
     groups: list[ShardGroup] | Unknown
     pods: list[Body] | Unknown
-    secrets: dict[str, Body] | Unknown  # by name, those of the ones that it names that exist
+    secrets: Secrets | Unknown  # by name, those of the ones that it names that exist
     claims: Mapping[str, Body | None] | Unknown
     refusal: str | Unknown | None = None  # the API server's, of the manifest
     models: Mapping[str, Opened] = field(default_factory=dict)  # unless the operator has judged it

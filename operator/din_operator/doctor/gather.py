@@ -32,7 +32,7 @@ from din_operator.kinds import (
     secret_data,
     secret_value,
 )
-from din_operator.plan.permission import objection_to_token
+from din_operator.plan.secret_checks import unoffered_token
 from din_operator.secret_reader import secrets_named_by
 
 DEFINITION = Kind("apiextensions.k8s.io/v1", "CustomResourceDefinition")
@@ -181,7 +181,7 @@ def _open(model: ModelSpec, case: Case, opener: Opener) -> Opened:
         variables = {each["name"]: each.get("value") for each in case.cluster.settings.env}
         token, endpoint = variables.get("HF_TOKEN", ""), variables.get("HF_ENDPOINT", PUBLIC_HUB)
         if source := model.token_secret:
-            if objection_to_token(source, known(case.secrets)):
+            if unoffered_token(source, known(case.secrets)):
                 return Unknown(f"the Secret {source.name} gives no token", "See the check of permission.")
             token = secret_value(known(case.secrets)[source.name], source.key).decode("latin-1").strip()
     except Unknown as lack:

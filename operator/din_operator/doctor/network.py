@@ -1,10 +1,8 @@
 """What keeps one network from serving."""
 
-from collections.abc import Iterator
-
 from din.doctor.findings import Notes, Unknown, known, ok, problem, warning
 from din.doctor.links import judge_links
-from din.doctor.models import judge_models, models_of, profile_of
+from din.doctor.models import judge_models, profile_of
 from din.scheduling.routes import first_gap
 from din.spec.choices import Role
 from din.spec.resources import NetworkSpec
@@ -12,6 +10,7 @@ from din_operator.doctor.facts import Case
 from din_operator.doctor.placement import device_plugin, memory, node_selector, taints
 from din_operator.kinds import is_ready, is_terminating
 from din_operator.manifests.adapters import access_modes, claim_name
+from din_operator.plan.allowances import weight_claims
 from din_operator.plan.conditions import Reason
 from din_operator.plan.observed import Family
 from din_operator.plan.permission import objection_to_link, objection_to_network
@@ -61,11 +60,8 @@ def pull_secrets(case: Case) -> Notes:
             yield warning(f"the chart's pull secret {name} is not in {namespace}", how)
 
 
-def claims_of(spec: NetworkSpec) -> Iterator[str]:
-    volumes = [model.volume for model in models_of(spec)]
-    for volume in (*volumes, spec.storage, *(spec.for_role(role).weight_cache for role in spec.roles)):
-        if volume:
-            yield volume.persistent_volume_claim.claim_name
+def claims_of(spec: NetworkSpec) -> list[str]:
+    return weight_claims(spec) + ([spec.storage.persistent_volume_claim.claim_name] if spec.storage else [])
 
 
 def claims(case: Case) -> Notes:

@@ -8,10 +8,10 @@ from din.spec.resources import NetworkSpec
 from din_operator import names
 from din_operator.doctor.facts import Case
 from din_operator.kinds import Body, label, name_of
-from din_operator.manifests.executor import executor_tolerations
+from din_operator.manifests.placement import executor_tolerations
 from din_operator.manifests.sites import site_of
+from din_operator.plan.allowances import CONTROL_PLANE_TAINTS
 from din_operator.plan.conditions import Reason
-from din_operator.plan.permission import CONTROL_PLANE_TAINTS
 from din_operator.plan.roles import wanted_roles
 from din_operator.plan.room import Applicant, allowed_devices, is_open, matches, untolerated
 from din_operator.plan.split import make_split

@@ -2,29 +2,24 @@
 
 from din.spec.resources import InferenceNetwork
 from din_operator import names
-from din_operator.kinds import SECRET, Body, secret_data
-from din_operator.manifests.child import child
+from din_operator.kinds import Body
+from din_operator.manifests.extra import Extra
 from din_operator.manifests.runtime_pod import OWNS_VOLUMES, secret_volume
 from din_operator.manifests.sites import REQUIRED
+from din_operator.own_secrets import OwnSecret
 
 STORAGE_FOLDER = "/storage"
 _ORDERS_FOLDER = "/etc/din/adapters"
 
 
-def orders_secret(network: InferenceNetwork, files: dict[str, bytes]) -> Body:
-    """With a file for each release. It is a Secret since the operator already gets those to pods at once."""
-    name = names.orders_secret_name(network.metadata.name)
-    return child(network, SECRET, name, type=names.ORDERS_TYPE, data=secret_data(files))
-
-
-def orders_volume(network: str) -> dict[str, Body]:
+def adapters_extra(network: InferenceNetwork, release: str) -> Extra:
     """Also with no adapter, so that the first one restarts nothing."""
-    return {_ORDERS_FOLDER: secret_volume("adapters", names.orders_secret_name(network))}
-
-
-def adapter_options(network: InferenceNetwork, release: str) -> list[str]:
     storage = [f"--storage={STORAGE_FOLDER}"] if network.spec.storage else []
-    return [f"--adapters-file={_ORDERS_FOLDER}/{release}", *storage]
+    return Extra(
+        options=[f"--adapters-file={_ORDERS_FOLDER}/{release}", *storage],
+        volumes={_ORDERS_FOLDER: secret_volume("adapters", OwnSecret.ORDERS.name_for(network.metadata.name))},
+        labels=_storage_labels(network),
+    )
 
 
 def claim_name(network: InferenceNetwork) -> str | None:
@@ -36,7 +31,7 @@ def access_modes(claim: Body | None) -> list[str]:
     return list(claim["spec"].get("accessModes", [])) if claim else []
 
 
-def storage_labels(network: InferenceNetwork) -> dict[str, str]:
+def _storage_labels(network: InferenceNetwork) -> dict[str, str]:
     """A claim's name may be too long for a label."""
     return {names.STORAGE_LABEL: names.digest(name)} if (name := claim_name(network)) else {}
 
@@ -48,8 +43,8 @@ def with_storage(pod: Body, network: InferenceNetwork, claim: Body | None) -> Bo
     mount = {"name": "storage", "mountPath": STORAGE_FOLDER, "subPath": network.metadata.name}
     # Kubernetes would put a successor on another node, where it would wait for the volume for ever.
     together = {
-        "topologyKey": "kubernetes.io/hostname",
-        "labelSelector": {"matchLabels": storage_labels(network)},
+        "topologyKey": names.HOSTNAME_LABEL,
+        "labelSelector": {"matchLabels": _storage_labels(network)},
     }
     affinity = {} if "ReadWriteMany" in access_modes(claim) else {"podAffinity": {REQUIRED: [together]}}
     return pod | {

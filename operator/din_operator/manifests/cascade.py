@@ -2,10 +2,10 @@
 
 from din.spec.cascade import LINK_VARIABLE
 from din.spec.resources import InferenceNetwork
-from din_operator import names
-from din_operator.kinds import SECRET, Body, secret_data, secret_value
-from din_operator.manifests.child import child
+from din_operator.kinds import Body, secret_value
+from din_operator.manifests.extra import Extra
 from din_operator.manifests.runtime_pod import secret_volume
+from din_operator.own_secrets import OwnSecret, Secrets
 
 _LINK_FOLDER = "/etc/din/cascade"
 
@@ -18,24 +18,11 @@ def key_in(secret: Body, field: str) -> str:
     return secret_value(secret, field).decode("utf-8-sig", "replace").strip()
 
 
-def link_secret(network: InferenceNetwork, files: dict[str, bytes]) -> Body:
-    """Schedulers reread it, so none is replaced when the larger model comes, goes or changes its key."""
-    name = names.link_secret_name(network.metadata.name)
-    return child(network, SECRET, name, type=names.LINK_TYPE, data=secret_data(files))
-
-
-def is_link_taken(network: InferenceNetwork, secrets: dict[str, Body]) -> bool:
-    stored = secrets.get(names.link_secret_name(network.metadata.name))
-    return stored is not None and stored.get("type") != names.LINK_TYPE
-
-
-def cascade_volumes(network: InferenceNetwork, secrets: dict[str, Body]) -> dict[str, Body]:
-    """Without the folder, a scheduler passes nothing on."""
-    if not network.spec.cascade or is_link_taken(network, secrets):
-        return {}
-    return {_LINK_FOLDER: secret_volume("cascade", names.link_secret_name(network.metadata.name))}
-
-
-def cascade_variables(network: InferenceNetwork) -> list[Body]:
+def cascade_extra(network: InferenceNetwork, secrets: Secrets) -> Extra:
     """No pod names a `keySecret`: it would get a later key too, which may be meant for another URL."""
-    return [{"name": LINK_VARIABLE, "value": _LINK_FOLDER}] if network.spec.cascade else []
+    if not network.spec.cascade:
+        return Extra()
+    name, env = network.metadata.name, [{"name": LINK_VARIABLE, "value": _LINK_FOLDER}]
+    if OwnSecret.LINK.is_taken(name, secrets):  # without the folder, a scheduler passes nothing on
+        return Extra(env=env)
+    return Extra(env=env, volumes={_LINK_FOLDER: secret_volume("cascade", OwnSecret.LINK.name_for(name))})

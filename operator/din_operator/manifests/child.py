@@ -1,8 +1,9 @@
 """What every object that the operator makes starts from."""
 
 from din.spec.resources import InferenceNetwork, Resource
-from din_operator.kinds import Body, Kind
+from din_operator.kinds import SECRET, Body, Kind, secret_data
 from din_operator.names import MANAGED_BY_LABEL, MANAGER, NETWORK_LABEL
+from din_operator.own_secrets import OwnSecret
 
 
 def reference_to(resource: Resource) -> Body:
@@ -31,3 +32,10 @@ def child(
         "ownerReferences": [reference_to(owner) | {"controller": True, "blockOwnerDeletion": True}],
     }
     return kind.header | {"metadata": metadata, **fields}
+
+
+def own_secret(
+    network: InferenceNetwork, which: OwnSecret, files: dict[str, bytes], **fields: object
+) -> Body:
+    name = which.name_for(network.metadata.name)
+    return child(network, SECRET, name, None, type=which.type, data=secret_data(files), **fields)

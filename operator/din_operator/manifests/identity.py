@@ -7,8 +7,9 @@ from din.spec.resources import InferenceNetwork
 from din.transport.certificates import Identity
 from din.transport.identity import FILES
 from din_operator import names
-from din_operator.kinds import SECRET, Body, annotation, controller_uid, secret_data, secret_value
-from din_operator.manifests.child import child
+from din_operator.kinds import Body, annotation, controller_uid, secret_value
+from din_operator.manifests.child import own_secret
+from din_operator.own_secrets import OwnSecret, Secrets
 
 _NEXT_FILES = tuple(f"next-{name}" for name in FILES)  # which no pod mounts
 
@@ -23,8 +24,7 @@ class StoredIdentity:
 
 def identity_secret(network: InferenceNetwork, stored: StoredIdentity) -> Body:
     values = _fields(FILES, stored.used) | (_fields(_NEXT_FILES, stored.next) if stored.next else {})
-    name = names.identity_secret_name(network.metadata.name)
-    secret = child(network, SECRET, name, type=names.IDENTITY_TYPE, data=secret_data(values))
+    secret = own_secret(network, OwnSecret.IDENTITY, values)
     secret["metadata"]["annotations"] = {
         names.CHANGED_ANNOTATION: stored.changed_at.isoformat(),
         names.ROTATE_ANNOTATION: stored.request,
@@ -32,15 +32,11 @@ def identity_secret(network: InferenceNetwork, stored: StoredIdentity) -> Body:
     return secret
 
 
-def is_identity(secret: Body) -> bool:
-    """A Secret's type cannot be edited, so this holds however the rest is spoiled."""
-    return secret.get("type") == names.IDENTITY_TYPE
-
-
-def stored_identity(network: InferenceNetwork, secrets: dict[str, Body]) -> StoredIdentity | None:
+def stored_identity(network: InferenceNetwork, secrets: Secrets) -> StoredIdentity | None:
     """None unless it was made for this very network, and not for an earlier one of its name."""
-    secret = secrets.get(names.identity_secret_name(network.metadata.name))
-    if secret is None or not is_identity(secret) or controller_uid(secret) != network.metadata.uid:
+    name, uid = network.metadata.name, network.metadata.uid
+    secret = OwnSecret.IDENTITY.stored(name, secrets)
+    if secret is None or OwnSecret.IDENTITY.is_taken(name, secrets) or controller_uid(secret) != uid:
         return None
     used, following = (
         Identity(*(secret_value(secret, key) for key in keys)) for keys in (FILES, _NEXT_FILES)

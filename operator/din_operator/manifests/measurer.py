@@ -5,8 +5,10 @@ from din.spec.resources import InferenceNetwork
 from din_operator import names
 from din_operator.kinds import POD, Body
 from din_operator.manifests.child import child
-from din_operator.manifests.executor import by_name, executor_tolerations, executor_variables
+from din_operator.manifests.executor import executor_variables
+from din_operator.manifests.placement import by_name, executor_tolerations
 from din_operator.manifests.runtime_pod import runtime_pod_spec
+from din_operator.manifests.sites import required_nodes
 from din_operator.settings import RuntimeSettings
 
 
@@ -30,10 +32,9 @@ def measurer_pod(
     }
     options = [f"--name={node}", f"--device={device}", "--output=/dev/termination-log"]
     options += [f"--threads={spec.cpu}"] if spec.cpu else []
-    there = {"requiredDuringSchedulingIgnoredDuringExecution": {"nodeSelectorTerms": [by_name("In", [node])]}}
     pod = runtime_pod_spec(container, options, None, {}, executor_tolerations(spec, device), settings) | {
         "restartPolicy": "Never",
-        "affinity": {"nodeAffinity": there},
+        "affinity": {"nodeAffinity": required_nodes([by_name("In", [node])])},
     }
     labels = {names.COMPONENT_LABEL: "measure", names.NODE_KIND_LABEL: kind}
     return child(network, POD, f"{network.metadata.name}-measure-{kind}", labels, spec=pod)

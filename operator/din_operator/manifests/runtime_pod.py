@@ -7,6 +7,8 @@ from din.spec.model import ModelSpec
 from din.transport.identity import FILES, IDENTITY_VARIABLE
 from din_operator import names
 from din_operator.kinds import Body
+from din_operator.manifests.extra import Extra
+from din_operator.own_secrets import OwnSecret
 from din_operator.settings import RuntimeSettings
 
 # Kubernetes would wait five minutes before it gives up on a pod whose node is silent or not ready. It
@@ -28,8 +30,6 @@ OWNS_VOLUMES = {"fsGroup": IMAGE_USER, "fsGroupChangePolicy": "OnRootMismatch"}
 # Only /tmp is writable, and the uid may be one that the image has no account for.
 _HOME = {"HOME": "/tmp", "USER": "din", "HF_HOME": "/tmp/huggingface"}
 _IDENTITY_FOLDER = "/etc/din/identity"
-IDENTITY_ENV = {"name": IDENTITY_VARIABLE, "value": _IDENTITY_FOLDER}
-PROBE_OPTION = f"--probe-port={names.PROBE_PORT}"  # the kubelet has no certificate
 
 
 def literal(text: str) -> str:
@@ -43,8 +43,12 @@ def secret_volume(name: str, secret: str, fields: Sequence[str] = ()) -> Body:
     return {"name": name, "secret": {"secretName": secret, **items}}
 
 
-def identity_volume(network: str) -> dict[str, Body]:
-    return {_IDENTITY_FOLDER: secret_volume("identity", names.identity_secret_name(network), FILES)}
+def identity_extra(network: str) -> Extra:
+    return Extra(
+        options=[f"--probe-port={names.PROBE_PORT}"],  # the kubelet has no certificate
+        env=[{"name": IDENTITY_VARIABLE, "value": _IDENTITY_FOLDER}],
+        volumes={_IDENTITY_FOLDER: secret_volume("identity", OwnSecret.IDENTITY.name_for(network), FILES)},
+    )
 
 
 def token_variable(model: ModelSpec | None, name: str) -> list[Body]:

@@ -9,22 +9,22 @@ from din.spec.status import ResolvedModel
 from din.transport.channels import LEADER_SERVICE
 from din_operator import names
 from din_operator.kinds import ACCOUNT, LEASE, POD, ROLE, ROLE_BINDING, SERVICE, Body, Kind, name_of, uid_of
-from din_operator.manifests.adapters import adapter_options, orders_volume, storage_labels, with_storage
-from din_operator.manifests.cascade import cascade_variables, cascade_volumes
+from din_operator.manifests.adapters import adapters_extra, with_storage
+from din_operator.manifests.cascade import cascade_extra
 from din_operator.manifests.child import child
 from din_operator.manifests.draft import draft_for_scheduler, with_draft
+from din_operator.manifests.extra import Extra
 from din_operator.manifests.runtime_pod import (
     DRAIN_SECONDS,
-    IDENTITY_ENV,
-    PROBE_OPTION,
-    identity_volume,
+    identity_extra,
     literal,
     probes,
     runtime_pod_spec,
     secret_volume,
 )
-from din_operator.manifests.sites import beside_the_scheduler, trust_variable, trust_version, trusted_places
+from din_operator.manifests.sites import beside_the_scheduler, trust_extra, trust_version
 from din_operator.manifests.state import credentials_version, state_for_scheduler, state_variables
+from din_operator.own_secrets import Secrets
 from din_operator.settings import RuntimeSettings
 
 # A leader that is asked to stop goes on taking requests until it is relieved, for at most this long.
@@ -45,7 +45,7 @@ class Scheduler:
     opened: ResolvedModel | None  # None for the spec's model, before any scheduler has opened it
     service: Body  # their gRPC Service, which owns their account
     image: str
-    secrets: dict[str, Body] = field(repr=False)
+    secrets: Secrets = field(repr=False)
     claim: Body | None  # of `spec.storage`
 
     @property
@@ -72,15 +72,13 @@ def scheduler_pod(scheduler: Scheduler, name: str) -> Body:
     options = [f"--dtype={weights.dtype}", f"--quantize={weights.quantization}"]
     options += [f"--revision={literal(revision)}"] if revision else []
     labels = names.scheduler_labels(scheduler.network.metadata.name, scheduler.release)
-    labels |= storage_labels(scheduler.network)
-    pod = child(
-        scheduler.network, POD, name, labels | {names.POD_LABEL: name}, spec=_pod_spec(scheduler, options)
-    )
-    pod["metadata"]["annotations"] = {
+    extra = _extra(scheduler)
+    labels |= extra.labels | {names.POD_LABEL: name}
+    pod = child(scheduler.network, POD, name, labels, spec=_pod_spec(scheduler, options))
+    pod["metadata"]["annotations"] = extra.annotations | {
         names.DIGEST_ANNOTATION: scheduler.digest,
         names.IMAGE_ANNOTATION: scheduler.image,
         names.TRANSPORT_ANNOTATION: scheduler.network.spec.transport,
-        names.TRUSTED_SITES_ANNOTATION: ",".join(trusted_places(scheduler.network.spec)),
     }
     return pod
 
@@ -89,11 +87,34 @@ def serves_https(pod: Body) -> bool:
     return any(volume["name"] == _TLS_VOLUME for volume in pod["spec"]["volumes"])
 
 
+def _extra(scheduler: Scheduler) -> Extra:
+    network = scheduler.network
+    return (
+        identity_extra(network.metadata.name)
+        + _front_extra(network)
+        + Extra(env=state_variables(network))
+        + trust_extra(network)
+        + cascade_extra(network, scheduler.secrets)
+        + adapters_extra(network, scheduler.release)
+    )
+
+
+def _front_extra(network: InferenceNetwork) -> Extra:
+    """The API keys, and the certificate for HTTPS."""
+    options = [f"--keys={_KEYS_FOLDER}"]
+    volumes = {_KEYS_FOLDER: secret_volume("keys", names.key_secret_name(network.metadata.name))}
+    if tls := network.spec.tls_secret:
+        options += [f"--tls-certificate={_TLS_FOLDER}/tls.crt", f"--tls-key={_TLS_FOLDER}/tls.key"]
+        volumes[_TLS_FOLDER] = secret_volume(_TLS_VOLUME, tls.name, ("tls.crt", "tls.key"))
+    return Extra(options=options, volumes=volumes)
+
+
 def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     name, spec, lease = scheduler.network.metadata.name, scheduler.network.spec, name_of(scheduler.service)
     told = spec.model_copy(
         update={"state": state_for_scheduler(scheduler.network), "draft": draft_for_scheduler(spec)}
     )
+    extra = _extra(scheduler)
     memory = _OWN_MEMORY + (0 if spec.state.valkey else parse_memory(spec.state.size))
     options = [
         f"--name={name}",
@@ -103,16 +124,9 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
         f"--grpc-port={names.SCHEDULER_PORT}",
         f"--settings={literal(told.scheduler_json())}",
         f"--lease={lease}",
-        f"--keys={_KEYS_FOLDER}",
-        *adapter_options(scheduler.network, scheduler.release),
-        PROBE_OPTION,
+        *extra.options,
         *model_options,
     ]
-    volumes = identity_volume(name) | {_KEYS_FOLDER: secret_volume("keys", names.key_secret_name(name))}
-    volumes |= cascade_volumes(scheduler.network, scheduler.secrets) | orders_volume(name)
-    if spec.tls_secret:
-        volumes[_TLS_FOLDER] = secret_volume(_TLS_VOLUME, spec.tls_secret.name, ("tls.crt", "tls.key"))
-        options += [f"--tls-certificate={_TLS_FOLDER}/tls.crt", f"--tls-key={_TLS_FOLDER}/tls.key"]
     ports = {"http": names.HTTP_PORT, "grpc": names.SCHEDULER_PORT}
     if scheduler.settings.metrics_from:
         ports["metrics"] = names.METRICS_PORT
@@ -121,12 +135,7 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
     container = {
         "name": "scheduler",
         "image": scheduler.image,
-        "env": [
-            IDENTITY_ENV,
-            *state_variables(scheduler.network),
-            *([trust_variable(name)] if spec.trusted_sites else []),
-            *cascade_variables(scheduler.network),
-        ],
+        "env": extra.env,
         "ports": [{"name": each, "containerPort": number} for each, number in ports.items()],
         "resources": {"requests": {"cpu": "100m", "memory": memory_quantity(memory)}},
         "lifecycle": {"preStop": {"exec": {"command": ["sh", "-c", linger]}}},
@@ -134,12 +143,14 @@ def _pod_spec(scheduler: Scheduler, model_options: list[str]) -> Body:
         **probes(ready_service=LEADER_SERVICE),
     }
     apart = {
-        "topologyKey": "kubernetes.io/hostname",
+        "topologyKey": names.HOSTNAME_LABEL,
         "labelSelector": {"matchLabels": names.scheduler_labels(name, scheduler.release)},
     }
     preferences = [{"weight": 100, "podAffinityTerm": apart}]
     tolerations = [toleration.to_json() for toleration in spec.tolerations]
-    pod = runtime_pod_spec(container, options, scheduler.source, volumes, tolerations, scheduler.settings)
+    pod = runtime_pod_spec(
+        container, options, scheduler.source, extra.volumes, tolerations, scheduler.settings
+    )
     pod = with_draft(pod, told.draft) | {
         "serviceAccountName": lease,
         "automountServiceAccountToken": True,

@@ -1,7 +1,8 @@
 """The ShardGroups that carry out a network's split, and their disruption budgets."""
 
 from din.spec.choices import Role
-from din.spec.resources import ExecutorSettings, InferenceNetwork, NetworkSpec, ShardGroup, ShardGroupSpec
+from din.spec.executors import ExecutorSettings
+from din.spec.resources import InferenceNetwork, NetworkSpec, ShardGroup, ShardGroupSpec
 from din.spec.status import Split
 from din_operator.kinds import BUDGET, GROUP, Body, label, name_of
 from din_operator.manifests.child import child

@@ -1,18 +1,29 @@
 """What keeps a pod at its site, and the Secret by which it shows that the site is trusted."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from din.spec.resources import InferenceNetwork, NetworkSpec
 from din.spec.sites import Site
 from din.transport.tokens import TRUSTED_TOKEN_VARIABLE
 from din_operator import names
-from din_operator.kinds import SECRET, Body, annotation, secret_data, secret_value
-from din_operator.manifests.child import child
+from din_operator.kinds import Body, annotation, secret_value
+from din_operator.manifests.child import own_secret
+from din_operator.manifests.extra import Extra
+from din_operator.own_secrets import OwnSecret, Secrets
 
 REQUIRED = "requiredDuringSchedulingIgnoredDuringExecution"
 # Sites that overlap in many labels could take very many terms. With fewer, a pod has only fewer nodes.
 _MOST_TERMS = 64
 _TOKEN_FIELD = "token"
+
+
+class Station(NamedTuple):
+    """A site, as a pod that runs there needs to know it."""
+
+    site: str
+    terms: list[Body]  # of which its node must meet one
+    trusted: bool
 
 
 def site_of(labels: Mapping[str, str], sites: Sequence[Site]) -> str:
@@ -50,32 +61,51 @@ def beside_the_scheduler(spec: NetworkSpec) -> Body:
     return {"nodeAffinity": required} if required else {}
 
 
-def trusted_places(spec: NetworkSpec) -> list[str]:
+def _trusted_places(spec: NetworkSpec) -> list[str]:
     """A digest of each trusted site's nodes, since a name can come to mean others."""
     return sorted(names.digest(node_terms(name, spec.sites)) for name in spec.trusted_sites)
 
 
 def trusts_too_much(pod: Body, spec: NetworkSpec) -> bool:
     """Of a scheduler or a trusted executor: whether it may have text where the spec now allows none."""
-    now, then = trusted_places(spec), annotation(pod, names.TRUSTED_SITES_ANNOTATION).split(",")
+    now, then = _trusted_places(spec), annotation(pod, names.TRUSTED_SITES_ANNOTATION).split(",")
     return bool(now) and not {*then} <= {*now}
 
 
 def trust_secret(network: InferenceNetwork, token: str) -> Body:
     """It holds nothing else, since a kubelet may fetch all of a Secret that one of its pods names."""
-    name, data = names.trust_secret_name(network.metadata.name), secret_data({_TOKEN_FIELD: token.encode()})
-    return child(network, SECRET, name, type=names.TRUST_TYPE, immutable=True, data=data)
+    return own_secret(network, OwnSecret.TRUST, {_TOKEN_FIELD: token.encode()}, immutable=True)
 
 
-def trust_variable(network: str) -> Body:
-    source = {"name": names.trust_secret_name(network), "key": _TOKEN_FIELD}
-    return {"name": TRUSTED_TOKEN_VARIABLE, "valueFrom": {"secretKeyRef": source}}
+def trust_extra(network: InferenceNetwork) -> Extra:
+    """For a scheduler."""
+    return Extra(
+        env=[_trust_variable(network.metadata.name)] if network.spec.trusted_sites else [],
+        annotations={names.TRUSTED_SITES_ANNOTATION: ",".join(_trusted_places(network.spec))},
+    )
 
 
-def trust_version(network: str, secrets: dict[str, Body]) -> str:
+def station_extra(station: Station | None, network: str, trust: str) -> Extra:
+    """For an executor. `trust` is the token's version."""
+    if station is None:
+        return Extra()
+    options = [f"--site={station.site}"] if station.site else []
+    extra = Extra(options=options, labels={names.SITE_LABEL: station.site})
+    if not station.trusted:
+        return extra
+    annotations = {names.TRUST_ANNOTATION: trust, names.TRUSTED_SITES_ANNOTATION: names.digest(station.terms)}
+    return extra + Extra(env=[_trust_variable(network)], annotations=annotations)
+
+
+def trust_version(network: str, secrets: Secrets) -> str:
     """A process reads the token only as it starts. Empty if there is none."""
-    secret = secrets.get(names.trust_secret_name(network))
+    secret = OwnSecret.TRUST.stored(network, secrets)
     return names.digest(secret_value(secret, _TOKEN_FIELD).hex()) if secret else ""
+
+
+def _trust_variable(network: str) -> Body:
+    source = {"name": OwnSecret.TRUST.name_for(network), "key": _TOKEN_FIELD}
+    return {"name": TRUSTED_TOKEN_VARIABLE, "valueFrom": {"secretKeyRef": source}}
 
 
 def _rule(key: str, operator: str, value: str) -> Body:

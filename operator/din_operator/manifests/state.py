@@ -4,10 +4,11 @@ from din.spec.quantity import MIB, memory_quantity, parse_memory
 from din.spec.resources import InferenceNetwork, NetworkSpec
 from din.spec.state import PASSWORD_VARIABLE, SECRET_VARIABLE, StateSettings, Valkey
 from din_operator import names
-from din_operator.kinds import POD, SECRET, SERVICE, Body, secret_data, secret_value
-from din_operator.manifests.child import child
+from din_operator.kinds import POD, SERVICE, Body, secret_value
+from din_operator.manifests.child import child, own_secret
 from din_operator.manifests.runtime_pod import IMAGE_USER, restricted_pod_spec, secret_volume
 from din_operator.manifests.sites import beside_the_scheduler
+from din_operator.own_secrets import OwnSecret, Secrets
 from din_operator.settings import RuntimeSettings
 
 _SECRET_FIELD, _PASSWORD_FIELD, _CONFIG_FILE = "secret", "valkey-password", "valkey.conf"
@@ -17,9 +18,8 @@ _CONFIG_FOLDER = "/etc/valkey"
 def state_secret(network: InferenceNetwork, secret: str, password: str) -> Body:
     """Valkey reads its password from a file, so that no command line shows it."""
     values = {_SECRET_FIELD: secret, _PASSWORD_FIELD: password, _CONFIG_FILE: f"requirepass {password}\n"}
-    data = secret_data({key: value.encode() for key, value in values.items()})
-    name = names.state_secret_name(network.metadata.name)
-    return child(network, SECRET, name, type=names.STATE_TYPE, immutable=True, data=data)
+    files = {key: value.encode() for key, value in values.items()}
+    return own_secret(network, OwnSecret.STATE, files, immutable=True)
 
 
 def runs_own_valkey(spec: NetworkSpec) -> bool:
@@ -35,7 +35,7 @@ def state_for_scheduler(network: InferenceNetwork) -> StateSettings:
 
 def state_variables(network: InferenceNetwork) -> list[Body]:
     """For schedulers, which pass them on to their executors."""
-    own, valkey = names.state_secret_name(network.metadata.name), network.spec.state.valkey
+    own, valkey = OwnSecret.STATE.name_for(network.metadata.name), network.spec.state.valkey
     sources = {SECRET_VARIABLE: {"name": own, "key": _SECRET_FIELD}}
     if runs_own_valkey(network.spec):
         sources[PASSWORD_VARIABLE] = {"name": own, "key": _PASSWORD_FIELD}
@@ -44,7 +44,7 @@ def state_variables(network: InferenceNetwork) -> list[Body]:
     return [{"name": name, "valueFrom": {"secretKeyRef": source}} for name, source in sources.items()]
 
 
-def credentials_version(network: InferenceNetwork, secrets: dict[str, Body]) -> str:
+def credentials_version(network: InferenceNetwork, secrets: Secrets) -> str:
     """A process reads them only as it starts, and a Valkey and its clients must agree on them.
 
     The network's random secret is among them, so the digest does not help to guess a password.
@@ -60,9 +60,7 @@ def valkey_service(network: InferenceNetwork) -> Body:
     return child(network, SERVICE, names.valkey_name(name), labels, spec={"selector": labels, "ports": ports})
 
 
-def valkey_pod(
-    network: InferenceNetwork, name: str, secrets: dict[str, Body], settings: RuntimeSettings
-) -> Body:
+def valkey_pod(network: InferenceNetwork, name: str, secrets: Secrets, settings: RuntimeSettings) -> Body:
     # Clients keep their blocks within `size`. The rest is for keys, records and connections.
     most = parse_memory(network.spec.state.size) * 5 // 4 + 16 * MIB
     memory = memory_quantity(most * 5 // 4 + 64 * MIB)  # and for what the allocator wastes
@@ -79,7 +77,7 @@ def valkey_pod(
         # Without the password it is refused, which shows as well that the server is not hung.
         "livenessProbe": {"exec": {"command": ["valkey-cli", "ping"]}, "timeoutSeconds": 5},
     }
-    config = secret_volume("config", names.state_secret_name(network.metadata.name), [_CONFIG_FILE])
+    config = secret_volume("config", OwnSecret.STATE.name_for(network.metadata.name), [_CONFIG_FILE])
     tolerations = [toleration.to_json() for toleration in network.spec.tolerations]
     spec = restricted_pod_spec(container, [config], tolerations, settings)
     spec["securityContext"] |= {"runAsUser": IMAGE_USER, "runAsGroup": IMAGE_USER}  # its image begins as root

@@ -7,7 +7,9 @@ from din.spec.status import NetworkStatus
 from din.transport.description import Description
 from din_operator import names
 from din_operator.kinds import secret_value
-from din_operator.manifests.adapters import STORAGE_FOLDER, orders_secret
+from din_operator.manifests.adapters import STORAGE_FOLDER
+from din_operator.manifests.child import own_secret
+from din_operator.own_secrets import OwnSecret
 from din_operator.plan.changes import Writes, restored
 from din_operator.plan.conditions import Reason, Verdict
 from din_operator.plan.observed import ObservedNetwork
@@ -15,10 +17,11 @@ from din_operator.plan.schedulers import serving_release
 
 
 def plan_orders(seen: ObservedNetwork, status: NetworkStatus) -> Writes:
+    """A file for each release, in a Secret, since the operator already gets those to pods at once."""
     network, spec = seen.network, seen.network.spec
-    stored = seen.family.secrets.get(names.orders_secret_name(network.metadata.name))
-    if stored and stored.get("type") != names.ORDERS_TYPE:
+    if OwnSecret.ORDERS.is_taken(network.metadata.name, seen.family.secrets):
         return Writes()
+    stored = OwnSecret.ORDERS.stored(network.metadata.name, seen.family.secrets)
     models = {each.spec_digest: each.source for each in status.open_models}
     files = {}
     for release, model in (models | {names.release_of(spec): spec.model}).items():
@@ -30,7 +33,7 @@ def plan_orders(seen: ObservedNetwork, status: NetworkStatus) -> Writes:
             has_storage=release == serving_release(seen, status),
         )
         files[release] = orders.model_dump_json(by_alias=True, exclude_none=True).encode()
-    return restored(orders_secret(network, files), stored)
+    return restored(own_secret(network, OwnSecret.ORDERS, files), stored)
 
 
 def _volumes(spec: NetworkSpec, model: ModelSpec) -> list[str]:

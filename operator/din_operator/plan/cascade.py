@@ -7,14 +7,17 @@ from din.spec.cascade import CERTIFICATE_FILE, KEY_FILE, URL_FILE
 from din.spec.keys import cascade_key
 from din.spec.resources import InferenceNetwork
 from din_operator import names
-from din_operator.kinds import Body, name_of, secret_value
-from din_operator.manifests.cascade import is_link_taken, key_in, larger_name, link_secret
+from din_operator.kinds import name_of, secret_value
+from din_operator.manifests.cascade import key_in, larger_name
+from din_operator.manifests.child import own_secret
 from din_operator.manifests.front import base_url
 from din_operator.manifests.policies import cascade_policy
+from din_operator.own_secrets import OwnSecret, Secrets
 from din_operator.plan.changes import Writes, outdated, restored
 from din_operator.plan.conditions import Reason, Verdict
 from din_operator.plan.observed import Family, ObservedNetwork
-from din_operator.plan.permission import objection_to_keys, objection_to_link
+from din_operator.plan.permission import objection_to_link
+from din_operator.plan.secret_checks import foreign_keys
 from din_operator.settings import RuntimeSettings
 
 # The server's own. Those after it are authorities, which sign for strangers too.
@@ -32,6 +35,7 @@ def larger_networks(
 
 
 def plan_link(seen: ObservedNetwork, settings: RuntimeSettings) -> Writes:
+    """Schedulers reread the link, so none is replaced when the larger model comes, goes or has a new key."""
     network, family = seen.network, seen.family
     is_linked = not why_unlinked(seen, settings)
     name = names.link_policy_name(network.metadata.name)
@@ -40,9 +44,9 @@ def plan_link(seen: ObservedNetwork, settings: RuntimeSettings) -> Writes:
         writes = Writes(apply=outdated([cascade_policy(network, family.larger[0].metadata.name)], policies))
     else:
         writes = Writes(delete=policies)
-    wanted = link_secret(network, _files(network, family) if is_linked else {})
+    wanted = own_secret(network, OwnSecret.LINK, _files(network, family) if is_linked else {})
     stored = family.secrets.get(name_of(wanted))
-    if is_link_taken(network, family.secrets) or not (network.spec.cascade or stored):
+    if OwnSecret.LINK.is_taken(network.metadata.name, family.secrets) or not (network.spec.cascade or stored):
         return writes
     return writes + restored(wanted, stored)
 
@@ -68,10 +72,10 @@ def why_unlinked(seen: ObservedNetwork, settings: RuntimeSettings) -> Verdict | 
             f"Secret {keys} has no {names.API_KEY_FIELD}, from which a cascade's key is made; "
             "add one, or give spec.cascade a url and a keySecret",
         )
-    return objection_to_keys(chain[0], secrets)
+    return foreign_keys(chain[0], secrets)
 
 
-def _default_key(network: InferenceNetwork, secrets: dict[str, Body]) -> str:
+def _default_key(network: InferenceNetwork, secrets: Secrets) -> str:
     return key_in(secrets[names.key_secret_name(network.metadata.name)], names.API_KEY_FIELD)
 
 
@@ -85,9 +89,7 @@ def _files(network: InferenceNetwork, family: Family) -> dict[str, bytes]:
     return {URL_FILE: cascade.url.encode()} | key
 
 
-def _network_files(
-    network: InferenceNetwork, larger: InferenceNetwork, secrets: dict[str, Body]
-) -> dict[str, bytes]:
+def _network_files(network: InferenceNetwork, larger: InferenceNetwork, secrets: Secrets) -> dict[str, bytes]:
     tls = larger.spec.tls_secret
     key = cascade_key(_default_key(larger, secrets), network.metadata.name).key
     has_tls = larger.status.url.startswith("https") if larger.status.url else tls is not None

@@ -7,7 +7,8 @@ from datetime import datetime
 from din.spec.resources import InferenceNetwork, ShardGroup
 from din.transport.certificates import Identity
 from din.transport.description import Description
-from din_operator.kinds import Body
+from din_operator.kinds import Body, controller_uid
+from din_operator.own_secrets import Secrets
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ class Family:
     services: list[Body] = field(default_factory=list)
     budgets: list[Body] = field(default_factory=list)
     policies: list[Body] = field(default_factory=list)
-    secrets: dict[str, Body] = field(default_factory=dict, repr=False)  # by name, whoever owns them
+    secrets: Secrets = field(default_factory=dict, repr=False)  # by name, whoever owns them
     words: dict[str, Word] = field(default_factory=dict)  # by pod, from the schedulers that answer
     larger: list[InferenceNetwork] = field(default_factory=list)  # those that its cascade leads through
     claim: Body | None = None  # that `spec.storage` names
@@ -58,3 +59,6 @@ class ObservedGroup:
     group: ShardGroup
     family: Family
     nonce: str
+
+    def own(self, bodies: list[Body]) -> list[Body]:
+        return [body for body in bodies if controller_uid(body) == self.group.metadata.uid]

@@ -10,7 +10,7 @@ from din.spec.quantity import GIB, parse_memory
 from din.spec.resources import NetworkSpec
 from din.spec.status import NodeSpeed
 from din_operator.kinds import Body
-from din_operator.manifests.executor import executor_resources
+from din_operator.manifests.placement import executor_resources
 from din_operator.plan.room import Room
 
 UNLABELLED_GPU_MEMORY = 15 * GIB  # a T4's, the smallest that clouds commonly offer

@@ -4,7 +4,8 @@ The prefill split is made in the room that the decode split leaves, and so is ma
 """
 
 from din.spec.choices import Role
-from din.spec.resources import ExecutorSettings, InferenceNetwork, NetworkSpec
+from din.spec.executors import ExecutorSettings
+from din.spec.resources import InferenceNetwork, NetworkSpec
 from din.spec.status import NetworkStatus, ResolvedModel, Split
 from din_operator import names
 

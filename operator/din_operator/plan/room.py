@@ -15,7 +15,7 @@ from din.spec.resources import InferenceNetwork, NetworkSpec
 from din.spec.status import PlannedStage, Split
 from din_operator import names
 from din_operator.kinds import Body, is_ready, label, name_of
-from din_operator.manifests.executor import executor_resources, executor_tolerations
+from din_operator.manifests.placement import executor_resources, executor_tolerations
 from din_operator.manifests.sites import site_of
 from din_operator.plan.observed import Survey
 from din_operator.plan.pod_health import has_ended

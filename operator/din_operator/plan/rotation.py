@@ -14,7 +14,8 @@ from din.spec.status import AuthorityStatus, RotationPhase
 from din.transport.certificates import Identity, flaw, validity
 from din_operator import names
 from din_operator.kinds import timestamp
-from din_operator.manifests.identity import StoredIdentity, identity_secret, is_identity, stored_identity
+from din_operator.manifests.identity import StoredIdentity, identity_secret, stored_identity
+from din_operator.own_secrets import OwnSecret
 from din_operator.plan.changes import RESYNC_SECONDS, Writes
 from din_operator.plan.observed import ObservedNetwork
 from din_operator.settings import RuntimeSettings
@@ -33,8 +34,8 @@ class Rotation(NamedTuple):
 
 def plan_rotation(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime) -> Rotation:
     network = seen.network
-    existing = seen.family.secrets.get(names.identity_secret_name(network.metadata.name))
-    if existing and not is_identity(existing):
+    existing = OwnSecret.IDENTITY.stored(network.metadata.name, seen.family.secrets)
+    if OwnSecret.IDENTITY.is_taken(network.metadata.name, seen.family.secrets):
         return Rotation()
 
     stored = stored_identity(network, seen.family.secrets)

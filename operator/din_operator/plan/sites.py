@@ -1,14 +1,11 @@
 """Decides at which sites a ShardGroup's replicas run, and refuses those that cannot be."""
 
-from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import cycle, islice
+from collections.abc import Iterable
 
 from din.planner.sites import Geography
 from din.spec.resources import NetworkSpec, ShardGroup
 from din_operator import names
-from din_operator.manifests.executor import Station
-from din_operator.manifests.sites import node_terms, site_of
+from din_operator.manifests.sites import Station, node_terms, site_of
 from din_operator.plan.conditions import Reason, Verdict
 
 
@@ -42,16 +39,6 @@ def empty_site(network: NetworkSpec, chosen: Iterable[str]) -> Verdict | None:
                 "the first site that it matches; give each of spec.sites a nodeSelector, the narrower first",
             )
     return None
-
-
-def vacant_stations(stations: Sequence[Station], replicas: int, staffed: Iterable[str]) -> list[Station]:
-    """For new replicas, given the sites of those that there are."""
-    taken, vacant = Counter(staffed), []
-    for station in islice(cycle(stations), replicas):
-        taken[station.site] -= 1
-        if taken[station.site] < 0:
-            vacant.append(station)
-    return vacant
 
 
 def _site_names(group: ShardGroup, network: NetworkSpec) -> list[str]:

@@ -10,6 +10,7 @@ from din_operator import names
 from din_operator.kinds import Body, annotation, controller_uid, is_ready, is_terminating, label, name_of
 from din_operator.manifests.policies import valkey_policy
 from din_operator.manifests.state import runs_own_valkey, valkey_pod, valkey_service
+from din_operator.own_secrets import OwnSecret
 from din_operator.plan.changes import Writes, outdated
 from din_operator.plan.conditions import Reason, Verdict
 from din_operator.plan.observed import ObservedNetwork
@@ -30,7 +31,7 @@ def plan_valkey(seen: ObservedNetwork, settings: RuntimeSettings, now: datetime)
     if not runs_own_valkey(network.spec):
         return Writes(delete=pods + existing)
     writes = Writes(apply=outdated([valkey_policy(network), valkey_service(network)], existing))
-    has_password = names.state_secret_name(name) in family.secrets
+    has_password = OwnSecret.STATE.name_for(name) in family.secrets
     if not has_password or objection_to_valkey(network, family.secrets, settings):
         return writes
 

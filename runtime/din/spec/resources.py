@@ -6,10 +6,10 @@ from pydantic import ConfigDict, Field, StrictInt, model_validator
 
 from din.spec.adapters import AdapterSpecs, StorageSpec
 from din.spec.choices import Device, DType, Quantization, Role
+from din.spec.executors import EXECUTOR_RULES, ExecutorSettings, PrefillSpec
 from din.spec.layers import LayerRange
 from din.spec.learning import NEEDS_PUPIL
-from din.spec.model import ModelSpec, WeightCache
-from din.spec.quantity import MEMORY_PATTERN
+from din.spec.model import ModelSpec
 from din.spec.scheduling import SchedulerSettings
 from din.spec.schema import (
     MAX_NETWORK_NAME,
@@ -18,36 +18,21 @@ from din.spec.schema import (
     NetworkName,
     ObjectName,
     Schema,
+    keyed_by,
     rules,
 )
 from din.spec.sites import SiteNameOrEmpty
 from din.spec.status import NetworkStatus, ShardGroupStatus
 
-MAX_RANKS = 64
-
 RELIEVED_ANNOTATION = "din.dev/relieved"  # of a Lease: the scheduler pod that callers no longer need
 
 # The API server and `din serve -f` both refuse these, in the same words.
-_WHOLE_PODS = "ranksPerPod needs a tensorParallel that it divides"
 _KNOWN_STAGES = "stageReplicas needs stages, and each stage once, counted from 0"
 _ONE_SCALER = (
     "autoscaling sets the copies: leave out replicas, stageReplicas and prefill.replicas, "
     "and change its minReplicas or maxReplicas"
 )
 _NOTHING_TO_SCALE = "autoscaling.prefill needs prefill"
-_EXECUTOR_RULES = (
-    (
-        "!has(self.ranksPerPod) || (has(self.tensorParallel) && self.tensorParallel % self.ranksPerPod == 0)",
-        _WHOLE_PODS,
-    ),
-    (
-        "!has(self.extendedResources) "
-        "|| self.extendedResources.all(name, name.contains('/') && name != 'nvidia.com/gpu')",
-        "extendedResources takes names such as rdma/hca; cpu, memory and GPUs have their own fields",
-    ),
-)
-
-_Ranks = Annotated[StrictInt, Field(ge=1, le=MAX_RANKS)]
 
 
 class Metadata(Schema):
@@ -59,56 +44,6 @@ class Metadata(Schema):
     generation: int = 1
     labels: dict[str, str] = Field(default={})
     annotations: dict[str, str] = Field(default={})
-
-
-class Toleration(Schema):
-    key: str | None = None
-    """The taint's key. Left out, with `operator: Exists`, it matches all, which the chart must allow."""
-    operator: Literal["Equal", "Exists"] = "Equal"
-    """Whether the taint must have `value`, or may have any."""
-    value: str | None = None
-    """The taint's value."""
-    effect: Literal["NoSchedule", "PreferNoSchedule", "NoExecute"] | None = None
-    """The taint's effect. By default any."""
-    toleration_seconds: StrictInt | None = None
-    """How long a pod stays after a `NoExecute` taint appears. By default for ever."""
-
-
-class ExecutorSettings(Schema):
-    """What a network says for all of its stages, and a ShardGroup for one."""
-
-    tensor_parallel: _Ranks | None = None
-    """Ranks in a stage, which each hold a share of every layer. By default the planner chooses among a node's
-    GPUs, and a stage on CPUs, like a ShardGroup written by hand, has one."""
-    ranks_per_pod: _Ranks | None = None
-    """How many of a stage's ranks share a pod. By default the planner chooses, and in a ShardGroup
-    written by hand all do."""
-    memory: Annotated[str, Field(max_length=20, pattern=MEMORY_PATTERN)] | None = None
-    """What each rank may use for weights, cache and its own running, such as `8Gi`. With CUDA it is
-    GPU memory. By default it is worked out from the model."""
-    cpu: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
-    """Whole cores for each rank: its CPU request and its thread count. By default it requests a
-    quarter of a core and uses whichever are idle."""
-    image: Annotated[str, Field(max_length=1024, pattern=r"^\S+$")] | None = None
-    """The runtime's image. A change rolls out. By default a new pod gets the chart's, or in a ShardGroup
-    written by hand its network's. Any other repository than the chart's must be allowed there."""
-    node_selector: dict[str, str] = Field(default={})
-    """Labels that an executor's node must have."""
-    tolerations: list[Toleration] = Field(default=[])
-    """Taints that the pods accept. With CUDA, `nvidia.com/gpu` is accepted without being listed."""
-    env: dict[str, str] = Field(default={})
-    """Environment variables of the executors, such as NCCL's settings. They override the chart's,
-    which says what names are allowed."""
-    extended_resources: dict[str, Annotated[StrictInt, Field(ge=1)]] = Field(default={}, max_length=16)
-    """Devices that each executor pod requests, such as `rdma/hca: 1`."""
-    weight_cache: WeightCache | None = None
-    """Where downloaded weights are kept. By default in the pod, so that a new pod downloads them again."""
-
-    @model_validator(mode="after")
-    def _fills_whole_pods(self) -> Self:
-        if self.ranks_per_pod and (not self.tensor_parallel or self.tensor_parallel % self.ranks_per_pod):
-            raise ValueError(_WHOLE_PODS)
-        return self
 
 
 class StageReplicas(Schema):
@@ -123,21 +58,10 @@ class TlsSecret(Schema):
     """A Secret of type `kubernetes.io/tls`, in the network's namespace."""
 
 
-class PrefillSpec(ExecutorSettings):
-    model_config = ConfigDict(json_schema_extra=rules(*_EXECUTOR_RULES))
-
-    replicas: Annotated[StrictInt, Field(ge=0, le=999)] = 1
-    """Copies of each of its stages."""
-    stages: Annotated[StrictInt, Field(ge=1, le=999)] | None = None
-    """Its pipeline stages."""
-    device: Device | None = None
-    """What its executors compute on."""
-
-
 class NetworkSpec(SchedulerSettings, ExecutorSettings):
     model_config = ConfigDict(
         json_schema_extra=rules(
-            *_EXECUTOR_RULES,
+            *EXECUTOR_RULES,
             (
                 "!has(self.stageReplicas) "
                 "|| self.stageReplicas.all(each, has(self.stages) && each.stage < self.stages)",
@@ -165,9 +89,7 @@ class NetworkSpec(SchedulerSettings, ExecutorSettings):
     replicas: Annotated[StrictInt, Field(ge=0, le=999)] = 1
     """Copies of each stage. With 0, only ShardGroups written by hand run executors."""
     stage_replicas: list[StageReplicas] = Field(
-        default=[],
-        max_length=999,
-        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["stage"]},
+        default=[], max_length=999, json_schema_extra=keyed_by("stage")
     )
     """Stages that have another number of copies than `replicas`, as a slow one may need."""
     schedulers: Annotated[StrictInt, Field(ge=1, le=2)] = 1
@@ -183,10 +105,7 @@ class NetworkSpec(SchedulerSettings, ExecutorSettings):
     or empty here, but for `replicas`, is as the network has it."""
     tls_secret: TlsSecret | None = None
     """The certificate for serving the API over HTTPS, on the same port. By default it is plain HTTP."""
-    adapters: AdapterSpecs = Field(
-        default=[],
-        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
-    )
+    adapters: AdapterSpecs = Field(default=[], json_schema_extra=keyed_by("name"))
     """LoRA adapters in PEFT's format, which requests choose by their `model`. A change restarts no pod."""
     storage: StorageSpec | None = None
     """Where published adapters, fine-tuning jobs and what is learned are kept. Only schedulers mount it.
@@ -252,7 +171,7 @@ class InferenceNetwork(Schema):
 class ShardGroupSpec(ExecutorSettings):
     model_config = ConfigDict(
         json_schema_extra=rules(
-            *_EXECUTOR_RULES,
+            *EXECUTOR_RULES,
             ("self.layerStart <= self.layerEnd", "layerEnd must not be less than layerStart"),
             ("self.network == oldSelf.network", "network cannot be changed; make a new ShardGroup"),
         )

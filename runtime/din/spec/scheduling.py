@@ -10,6 +10,7 @@ from din.spec.choices import Speculation, Transport
 from din.spec.draft import DraftSpec
 from din.spec.learning import NEEDS_PUPIL, LearningSettings
 from din.spec.resilience import Resilience
+from din.spec.schema import keyed_by
 from din.spec.sites import LinkSettings, Site
 from din.spec.state import StateSettings
 
@@ -37,11 +38,7 @@ class SchedulerSettings(Resilience):
     """Tunes this model, for each API key apart, on what its cascade passed on. With no cascade, it tunes the
     draft on this model's answers. It stores prompts and answers in `storage`, and is off by default.
     `{}` turns it on."""
-    sites: list[Site] = Field(
-        default=[],
-        max_length=16,
-        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["name"]},
-    )
+    sites: list[Site] = Field(default=[], max_length=16, json_schema_extra=keyed_by("name"))
     """Groups of nodes with slow links between them. Nodes that match none are one more site, which is not
     trusted. The scheduler runs at the first trusted site, or else at the first."""
     links: LinkSettings = LinkSettings()

@@ -37,3 +37,8 @@ class Schema(BaseModel):
 def rules(*checks: tuple[str, str]) -> dict[str, Any]:
     """Checks for the API server: each is a CEL expression, and the message for when it is false."""
     return {RULES_KEY: [{"rule": rule, "message": message} for rule, message in checks]}
+
+
+def keyed_by(field: str) -> dict[str, Any]:
+    """For a list, in which the API server then allows each value of this field once."""
+    return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [field]}

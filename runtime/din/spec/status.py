@@ -9,7 +9,7 @@ from din.spec.adapters import AdapterStatus
 from din.spec.choices import Device, DType, Quantization, Role
 from din.spec.machines import MeasuredSpeed
 from din.spec.model import ModelSpec
-from din.spec.schema import Schema
+from din.spec.schema import Schema, keyed_by
 from din.spec.sites import LinkStatus
 
 _Time = Annotated[str, Field(json_schema_extra={"format": "date-time"})]
@@ -33,10 +33,7 @@ class Condition(Schema):
 class Status(Schema):
     observed_generation: int | None = None
     """The generation of the spec that the operator last acted on."""
-    conditions: list[Condition] = Field(
-        default=[],
-        json_schema_extra={"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": ["type"]},
-    )
+    conditions: list[Condition] = Field(default=[], json_schema_extra=keyed_by("type"))
     """The state of the resource."""
     replicas: int = 0
     """Copies that have their pods."""
