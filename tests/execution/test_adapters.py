@@ -5,8 +5,7 @@ from dataclasses import replace
 import pytest
 import torch
 
-from din.execution.adapters.held import NoSuchAdapter
-from din.execution.batch import BadInput, Batch
+from din.execution.batch import BadInput, Batch, Outdated
 from din.execution.kernels.elements import HAS_AMX
 from din.execution.kernels.portable import PortableKernels
 from din.execution.linear import choose_arithmetic
@@ -109,7 +108,7 @@ def test_a_step_is_refused_unless_it_names_a_held_version_for_each_sequence(chec
     kept, dropped = map(version_of, llama)
     held.keep_only([kept])
     assert held.versions == [kept]
-    with pytest.raises(NoSuchAdapter, match="is not here"), held.applied([dropped], batch):
+    with pytest.raises(Outdated, match="is not here"), held.applied([dropped], batch):
         pass
     with pytest.raises(BadInput, match="each of its sequences"), held.applied([kept, kept], batch):
         pass

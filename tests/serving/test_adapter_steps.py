@@ -189,7 +189,7 @@ def test_a_request_leaves_a_replica_that_cannot_hold_its_adapter(checkpoint, ada
     [(folder, answer), _] = adapters
     monkeypatch.setattr(fetcher, "RETRY_SECONDS", 0.02)
     with Network(checkpoint(), stages=1, recovery={"waitSeconds": 300}) as network:
-        network.executors["stage0"].adapters.add = Mock(side_effect=MemoryError)
+        network.executors["stage0"].runner.adapters.add = Mock(side_effect=MemoryError)
         running = submit(network, open_adapter(network, folder))
         eventually(lambda: network.scheduler.service.network.engine.batcher.running)
         network.add("other", 0, 3)
@@ -206,7 +206,7 @@ def test_an_adapter_that_one_rank_cannot_hold_harms_nothing(
 
     def add_until_full(holder, piece):
         holders.add(holder)
-        if piece.layer == 2 and (holder is not network.executors["stage0"].adapters) == rank:
+        if piece.layer == 2 and (holder is not network.executors["stage0"].runner.adapters) == rank:
             raise MemoryError
         add(holder, piece)
 

@@ -112,11 +112,11 @@ def test_forward_runs_on_every_rank_and_bad_input_leaves_them_in_step(checkpoint
 def test_a_lost_peer_costs_only_its_collective_links(checkpoint):
     with Network(checkpoint(), stages=3, transport=Transport.COLLECTIVE) as network:
         with streams_stuck_at(network, "stage1") as gate:
-            [first_link] = network.executors["stage0"]._relays._streams.values()
+            [first_link] = network.executors["stage0"].relays._streams.values()
             network.remove("stage2")
             network.add("replacement", 2, 3)
             gate.open()
-        assert list(network.executors["stage0"]._relays._streams.values()) == [first_link]
+        assert list(network.executors["stage0"].relays._streams.values()) == [first_link]
 
 
 def test_rank_0_turns_away_strangers_and_ranks_of_another_stage():

@@ -128,7 +128,7 @@ def test_where_nothing_helps_requests_wait_and_then_get_a_503(checkpoint):
 
 def break_link(network, sender, receiver):
     """Both ends stay well, and the scheduler reaches both."""
-    relays, address = network.executors[sender]._relays, network.executors[receiver].address
+    relays, address = network.executors[sender].relays, network.executors[receiver].address
     send = relays.send
     relays.send = lambda to, *rest: relays._on_broken(to) if to == address else send(to, *rest)
 
@@ -234,7 +234,7 @@ def test_a_first_request_after_an_idle_time_longer_than_every_timeout(checkpoint
         checkpoint(), stages=2, health={"intervalSeconds": 0.1, "timeoutSeconds": 30}, **settings
     ) as network:
         assert network.generate([7], 5) == expected([7], 5)
-        eventually(lambda: not network.executors["stage0"]._relays._streams)
+        eventually(lambda: not network.executors["stage0"].relays._streams)
         time.sleep(0.5)
         assert network.generate([7], 5) == expected([7], 5)
         assert network.describe().lost == {}

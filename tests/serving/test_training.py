@@ -163,8 +163,8 @@ def test_a_course_wakes_the_network_gives_way_and_leaves_nothing(checkpoint, hol
         executor = network.add("only", 0, 3)
         assert second.wait(120)
         breathe, trainer = (
-            executor._attendance._sitting._breathe,
-            weakref.ref(executor._attendance._sitting._trainer),
+            executor._modes._attendance._sitting._breathe,
+            weakref.ref(executor._modes._attendance._sitting._trainer),
         )
         gate = Gate(executor, steps=0)
         (asking := threading.Thread(target=network.generate, args=([7], 2))).start()
@@ -175,7 +175,7 @@ def test_a_course_wakes_the_network_gives_way_and_leaves_nothing(checkpoint, hol
         assert (wanted(), (tmp_path / "two").exists()) == (1, False)
         waiting.cancel()
         course.cancel()
-        eventually(lambda: trainer() is None and not executor._attendance._thread.is_alive())
+        eventually(lambda: trainer() is None and not executor._modes._attendance._thread.is_alive())
         eventually(lambda: wanted() == 0)
 
 

@@ -15,6 +15,10 @@ class BadInput(ValueError):
     """What came over the wire does not fit the model. Nothing has been computed from it."""
 
 
+class Outdated(BadInput):
+    """What a step that was given up may find, such as that its adapter has gone. It is no sign of a fault."""
+
+
 def check_route(step: Step, is_last: bool) -> None:
     if not step.hops:
         raise BadInput("a step has no hop")

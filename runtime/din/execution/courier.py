@@ -1,13 +1,15 @@
-"""Passes KV to other executors, and counts what comes from them."""
+"""Passes KV to other executors, and writes and counts what comes from them."""
 
 import time
 from collections import Counter
 from collections.abc import Iterator
 from concurrent.futures import Future
+from functools import partial
 from typing import TYPE_CHECKING
 
 from torch import Tensor
 
+from din.execution.kv_pages import KvSink
 from din.execution.parcels import wrap
 from din.transport.din_pb2 import Carried, Copied, RegisterResponse, Report, Send, Step, Write
 from din.transport.pacing import Pacer
@@ -29,6 +31,8 @@ def as_parcels(header: Step, kv: Tensor, width: int) -> Iterator[Parcel]:
 
 
 class Courier:
+    """For the computing thread."""
+
     def __init__(self, executor: "Executor", pacer: Pacer) -> None:
         self._executor = executor
         # Streams of their own, so that no step waits behind KV.
@@ -37,7 +41,30 @@ class Courier:
         )
         self._written: Counter[int] = Counter()  # tokens times layers, by id
 
-    def send(
+    def write(self, parcel: Parcel) -> None:
+        executor, write = self._executor, parcel.step.write
+
+        def own_part() -> None:
+            executor.runner.kv.write(parcel)
+            self._written[write.id] += write.target.count
+            self.conclude(Copied(id=write.id), write.total)
+
+        if terms := executor.stepper.admit(parcel.step):
+            executor.stepper.errand(parcel, terms, own_part)
+
+    def read(self, parcel: Parcel, sink: KvSink | None = None) -> None:
+        """The KV goes to `sink`, or is sent. No epoch is too old: its receiver has the one that counts."""
+        executor, errand = self._executor, parcel.step
+        if (terms := executor.terms) and errand.term == terms.term:
+            sink = sink or self.sink_for(errand, terms)
+            executor.stepper.errand(
+                parcel, terms, lambda: executor.runner.kv.read_all(errand.sends.sends, sink)
+            )
+
+    def sink_for(self, step: Step, terms: RegisterResponse) -> KvSink:
+        return partial(self._send, step, terms, time.perf_counter())
+
+    def _send(
         self, step: Step, terms: RegisterResponse, began: float, send: Send, layer: int, kv: Tensor
     ) -> None:
         def report_speed(receipt: Future[None]) -> None:
@@ -57,10 +84,6 @@ class Courier:
             self._relays.send(send.address, parcel, terms, receipt)
         if layer == send.layers.end and step.HasField("sends"):  # within a step, computing sets the pace
             receipt.add_done_callback(report_speed)
-
-    def count(self, write: Write) -> None:
-        self._written[write.id] += write.target.count
-        self.conclude(Copied(id=write.id), write.total)
 
     def conclude(self, copied: Copied, total: int) -> None:
         """Says so only if every piece was written. Some may have been lost with a stream."""

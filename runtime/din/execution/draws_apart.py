@@ -3,7 +3,7 @@
 import threading
 
 from din.errors import DinError
-from din.transport.din_pb2 import Step
+from din.transport.din_pb2 import RegisterResponse, Step
 
 PATIENCE_SECONDS = 10.0
 
@@ -21,8 +21,12 @@ class DrawsApart:
             self._ahead[errand.id] = self._latest = errand
             self._changed.notify_all()
 
-    def join(self, step: Step) -> bool:
+    def join(self, step: Step, terms: RegisterResponse | None) -> bool:
         """Waits for them, as they were sent first. False if the scheduler has given the step up."""
+        if len(step.hops) > 1:  # only the last stage draws
+            return True
+        if not terms or step.term != terms.term or step.epoch < terms.epoch:  # its draws will never come
+            return False
         with self._changed:
             # They come in the order of their ids.
             if not self._changed.wait_for(

@@ -40,7 +40,7 @@ class Follower(Worker):
                 raise
             except Exception as error:
                 log_failure("an order", error)
-                raise self._cannot_go_on(error) from None
+                raise self.cannot_go_on(error) from None
 
     def _obey(self, order: Order, payload: memoryview) -> None:
         assert self._runner is not None

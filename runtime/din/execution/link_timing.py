@@ -2,6 +2,7 @@
 
 import statistics
 import time
+from concurrent.futures import Future
 from typing import TYPE_CHECKING
 
 import safetensors.torch
@@ -39,8 +40,11 @@ def time_link(executor: "Executor", address: str, trips: int) -> list[LinkTiming
 
 
 def _trip_ms(executor: "Executor", address: str, parcel: Parcel) -> float:
-    began = time.perf_counter()
-    executor.round_trip(address, parcel).result(TRIP_TIMEOUT_SECONDS)
+    """The parcel holds no work. It goes down the link that steps take, and is acknowledged."""
+    assert executor.terms is not None
+    receipt, began = Future[None](), time.perf_counter()
+    executor.relays.send(address, parcel, executor.terms, receipt)
+    receipt.result(TRIP_TIMEOUT_SECONDS)
     return 1000 * (time.perf_counter() - began)
 
 
@@ -50,4 +54,4 @@ def _forward_ms(executor: "Executor", tokens: int) -> float:
         torch.zeros(tokens, executor.stage.hidden_size) if start else torch.zeros(tokens, dtype=torch.int64)
     )
     data = safetensors.torch.save({"inputs": inputs})
-    return statistics.median(executor.forward(data, start).result()[1] for _ in range(FORWARD_RUNS))
+    return statistics.median(executor.stepper.forward(data, start).result()[1] for _ in range(FORWARD_RUNS))

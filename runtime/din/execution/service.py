@@ -39,7 +39,7 @@ class ExecutorService(din_pb2_grpc.InferenceServiceServicer):
             context.abort(grpc.StatusCode.UNAVAILABLE, f"layers {layers} are not loaded")
         try:
             check_forward_data(request.data, self._executor.width)
-            data, milliseconds = self._executor.forward(request.data, request.layer_id).result()
+            data, milliseconds = self._executor.stepper.forward(request.data, request.layer_id).result()
         except BadInput as error:
             context.abort(grpc.StatusCode.INVALID_ARGUMENT, str(error))
         except RankLost as error:

@@ -139,7 +139,7 @@ class StoreClerk:
             source=Span(count=len(pages) * PAGE_TOKENS, pages=pages.values()),
         )
         errand = Parcel(Step(term=terms.term, sends=Sends(sends=[send])), memoryview(b""))
-        executor.perform(errand, lambda _, layer, kv: by_layer.update({layer: kv.cpu()}))
+        self._courier.read(errand, lambda _, layer, kv: by_layer.update({layer: kv.cpu()}))
         self._start(partial(self._put, list(pages), by_layer, terms), terms)
 
     def _put(self, names: list[bytes], by_layer: dict[int, Tensor], terms: RegisterResponse) -> None:

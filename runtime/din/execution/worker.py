@@ -122,7 +122,7 @@ class Worker(ABC):
         machine.return_freed_memory()
         return runner
 
-    def _cannot_go_on(self, error: Exception) -> DinError:
+    def cannot_go_on(self, error: Exception) -> DinError:
         return DinError(f"layers {self.layers} cannot go on after {summary(error)}")
 
     def give_up(self, reason: str) -> None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 import grpc
 
+from din.errors import DinError
 from din.execution.failures import summary
 from din.execution.ranks.all_reduce import RankLost
 from din.transport.channels import open_channel
@@ -49,17 +50,25 @@ class Fetcher:
         self._failures = Counter({each: self._failures[each] for each in wanted.versions})
         if self._attempt and self._attempt.version not in wanted.versions:
             self._attempt = None
-        self._executor.change_adapters(Order(adapter_list=wanted))
+        self._change(Order(adapter_list=wanted))
         self._go_on()
 
     def forget(self) -> None:
         """The executor gives up its layers, and with them what it has fetched."""
         self._wanted, self._attempt = AdapterList(), None
 
+    def _change(self, order: Order) -> None:
+        """All ranks hold the same versions, and so refuse the same steps."""
+        self._executor.runner.adapters.change(order)
+        if team := self._executor.team:
+            team.order(order)
+            if order.adapter_piece.ends and team.anyone(False):
+                raise DinError("another rank of this stage cannot hold it; that rank's log says why")
+
     def _go_on(self, failed: str = "", error: str = "") -> None:
         if not self._wanted.versions:
             return
-        held = self._executor.adapters.versions
+        held = self._executor.runner.adapters.versions
         report = AdaptersHeld(list_id=self._wanted.id, versions=held, failed=failed, error=error)
         self._executor.report(Report(adapters_held=report))
         lacking = (each for each in self._wanted.versions if each not in held and each not in self._resting)
@@ -86,7 +95,7 @@ class Fetcher:
     def _store(self, attempt: _Attempt, piece: AdapterPiece) -> None:
         if attempt is self._attempt and not attempt.error:
             try:
-                self._executor.change_adapters(Order(adapter_piece=piece))
+                self._change(Order(adapter_piece=piece))
             except RankLost:
                 raise
             except Exception as failure:
@@ -96,7 +105,7 @@ class Fetcher:
     def _drop(self, version: str) -> None:
         """What has arrived of it may fill the memory that steps and other adapters need."""
         others = [each for each in self._wanted.versions if each != version]
-        self._executor.change_adapters(Order(adapter_list=AdapterList(versions=others)))
+        self._change(Order(adapter_list=AdapterList(versions=others)))
 
     def _end(self, attempt: _Attempt, error: str) -> None:
         if attempt is not self._attempt:

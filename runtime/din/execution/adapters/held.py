@@ -10,16 +10,12 @@ import numpy as np
 import torch
 
 from din.execution.adapters.targets import Target, find_targets
-from din.execution.batch import BadInput, Batch
+from din.execution.batch import BadInput, Batch, Outdated
 from din.execution.kernels.base import Blend, LowRank, Product, Rows
 from din.execution.linear import Socket
 from din.execution.ranks.cuts import Cut
 from din.execution.stage import Stage
 from din.transport.din_pb2 import AdapterPiece, Order
-
-
-class NoSuchAdapter(BadInput):
-    pass
 
 
 class _Site(NamedTuple):
@@ -84,7 +80,7 @@ class HeldAdapters:
             raise BadInput("a step with adapters needs a version for each of its sequences")
         numbers = {version: number for number, version in enumerate(dict.fromkeys(filter(None, versions)))}
         if lacking := numbers.keys() - self._whole.keys():
-            raise NoSuchAdapter(f"the adapter {min(lacking)!r:.80} is not here")
+            raise Outdated(f"the adapter {min(lacking)!r:.80} is not here")
         adapters = [self._whole[version] for version in numbers]
         owners = np.array([numbers.get(version, -1) for version in versions], np.int64).repeat(batch.counts)
         blend = self._blend([each.indexed for each in adapters], owners, self._stage.arithmetic.device)
