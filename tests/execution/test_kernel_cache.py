@@ -4,6 +4,8 @@ import runpy
 
 import numba
 
+from din.execution.kernel_cache import digest_of_sources
+
 SOURCE = """
 from pathlib import Path
 from numba import njit
@@ -25,4 +27,5 @@ def test_a_kernel_is_compiled_again_only_when_a_file_beside_it_changes(tmp_path,
     (file := tmp_path / "cpu_lanes.py").write_text(SOURCE)
     for lanes, how in [(8, "compiled"), (8, "loaded"), (16, "compiled")]:
         (tmp_path / "tiles.py").write_text(str(lanes))
+        digest_of_sources.cache_clear()  # as in a new process
         assert runpy.run_path(str(file), run_name="cpu_lanes")["outcome"] == (lanes, how)

@@ -3,6 +3,7 @@
 import hashlib
 import os
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,9 +26,14 @@ def kernel_cache() -> Path | None:
 
 def named_by_sources(function: Callable[..., Any], folder: Path = KERNELS) -> Callable[..., Any]:
     """Numba finds a kernel by its name and its own file, and would miss a change to what that imports."""
+    function.__qualname__ += f"_{digest_of_sources(folder)}"
+    return function
+
+
+@cache
+def digest_of_sources(folder: Path) -> str:
     digest = hashlib.sha256(str(PAGE_TOKENS).encode())
     for file in sorted(folder.glob("*.py")):
         if not file.name.startswith(("cuda", "portable")):
             digest.update(file.read_bytes())
-    function.__qualname__ += f"_{digest.hexdigest()[:12]}"
-    return function
+    return digest.hexdigest()[:12]
