@@ -5,7 +5,7 @@ import stat
 import pytest
 
 from din.access.adapters import shelf
-from din.state.durable import UNFINISHED, write_file
+from din.state.durable import UNFINISHED, new_draft, write_file
 from din.state.storage import NoStorage, Storage
 
 
@@ -59,8 +59,8 @@ def test_a_volume_that_cannot_be_written_to_is_reported_until_it_can(tmp_path):
 
 def test_a_crash_during_a_replacement_leaves_the_newest_whole_version(tmp_path):
     for number in range(11):  # 10 sorts before 9 as text
-        last, _ = shelf.put(shelf.new_draft(tmp_path), "ft:a-1", f"source {number}")
-    shelf.new_draft(tmp_path)
+        last, _ = shelf.put(new_draft(tmp_path), "ft:a-1", f"source {number}")
+    new_draft(tmp_path)
     assert shelf.newest(tmp_path) == {"ft:a-1": last}
     assert shelf.read_record(last).source == "source 10"
     shelf.sweep(tmp_path)

@@ -81,7 +81,7 @@ def test_only_a_whole_checkpoint_of_the_same_course_is_resumed(tmp_path):
     record = tmp_path / "checkpoint-2" / "course.json"
     original = record.read_text()
     record.write_text(json.dumps({"format": 2}))
-    with pytest.raises(DinError, match="format 2, from a newer version"):
+    with pytest.raises(DinError, match="format 2, from a newer DIN"):
         Checkpoints(tmp_path, course)
     record.write_text(original)
     assert Checkpoints(tmp_path, Course(random_examples(3), Recipe(), PROFILE)).updates == 0

@@ -16,6 +16,7 @@ from din.errors import DinError
 from din.scheduling.adapters.adapter import Adapter
 from din.scheduling.hooks import Hook
 from din.spec.adapters import MAX_NAME, NAME_PATTERN
+from din.state.durable import discard, new_draft
 from din.state.storage import NoStorage, Storage
 
 log = logging.getLogger(__name__)
@@ -102,18 +103,20 @@ class Catalogue:
         """An empty folder in the storage, for `publish_draft`."""
         await self._until(self._loaded.is_set)
         with _writing():
-            folder = await asyncio.to_thread(lambda: shelf.new_draft(self._storage.folder(shelf.FOLDER)))
+            folder = await asyncio.to_thread(lambda: new_draft(self._storage.folder(shelf.FOLDER)))
             try:
                 yield folder
             finally:
-                await asyncio.to_thread(shelf.discard, folder)
+                await asyncio.to_thread(discard, folder)
 
     async def publish_draft(self, name: str, draft: Path, source: str, adapter: Adapter) -> Entry:
         async def put() -> Entry:
             async with self._writing:
                 self.check_name(name)
                 folder, record = await asyncio.to_thread(shelf.put, draft, name, source)
-                self.stored[name] = entry = Entry(name, "storage", *record, adapter, folder)
+                self.stored[name] = entry = Entry(
+                    name, "storage", record.source, record.created, adapter, folder
+                )
                 self.announce()
                 with suppress(OSError):  # the next start sweeps
                     await asyncio.to_thread(shelf.remove, folder.parent, name, folder)

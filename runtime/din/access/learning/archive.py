@@ -12,7 +12,7 @@ from din.access.learning.pupil import Pupil
 from din.access.learning.records import Record, entries, explain, remove
 from din.access.learning.tenant import EXAMPLES, HISTORY, Tenant, folder_name
 from din.errors import DinError
-from din.state.durable import UNFINISHED
+from din.state.durable import discard_drafts
 
 FOLDER, LIMITS = "learning", "limits.json"
 _TENANTS = re.compile("[0-9a-f]{32}")  # their folders
@@ -74,7 +74,7 @@ class Archive:
                         await tenant.serve()
                     if then:
                         await then(tenant)
-        await asyncio.to_thread(self._finish_deletions)
+        await asyncio.to_thread(discard_drafts, self.folder)  # deletions that were cut short
 
     async def prune(self, tenant: Tenant) -> None:
         """Needs its lock."""
@@ -84,11 +84,6 @@ class Archive:
 
     def _add(self, folder: str) -> Tenant:
         return self.tenants.setdefault(folder, Tenant(self.folder / folder, self._pupil))
-
-    def _finish_deletions(self) -> None:
-        for each in self.folder.glob(f"{UNFINISHED}*"):
-            with suppress(OSError):
-                remove(each)
 
 
 def last_used(home: Path) -> str:

@@ -18,7 +18,7 @@ from din.access.tokenizer import Tokenizer
 from din.errors import DinError
 from din.scheduling.tuning.course import Example
 from din.spec.learning import LearningSettings
-from din.state.durable import put_in_place
+from din.state.durable import discard_drafts, drafting, put_in_place
 
 LEAST_EXAMPLES = 10  # on each side of the split
 MOST_HELD_OUT = 200
@@ -123,9 +123,9 @@ def _check_enough(training: int, held_out: int) -> None:
 
 def _copy(tuned: Path, adapter: Path) -> None:
     """The course stays whole until the round has ended, so that a restart need not train again."""
-    for each in (adapter, draft := adapter.with_name("draft")):
-        remove(each)
-    shutil.copytree(tuned, draft)
-    for each in (draft, *draft.rglob("*")):
-        each.chmod(0o700 if each.is_dir() else 0o600)
-    put_in_place(draft, adapter)
+    discard_drafts(adapter.parent)
+    remove(adapter)
+    with drafting(adapter.parent) as draft:
+        for file in tuned.iterdir():
+            shutil.copyfile(file, draft / file.name).chmod(0o600)
+        put_in_place(draft, adapter)

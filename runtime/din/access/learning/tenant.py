@@ -3,7 +3,6 @@
 import asyncio
 import hashlib
 import logging
-import secrets
 import time
 from collections.abc import Coroutine
 from contextlib import suppress
@@ -18,7 +17,7 @@ from din.access.learning.records import remove
 from din.errors import DinError
 from din.scheduling.tuning.course import Update
 from din.spec.keys import DEFAULT_NAME
-from din.state.durable import UNFINISHED
+from din.state.durable import unfinished_in
 
 HISTORY, EXAMPLES, ROUNDS, PLAN, ADAPTER = "history.json", "examples", "rounds", "plan.json", "adapter"
 
@@ -144,7 +143,7 @@ class Tenant:
 
     async def erase(self) -> None:
         await self.stop()
-        doomed = self._folder.with_name(UNFINISHED + secrets.token_hex(8))
+        doomed = unfinished_in(self._folder.parent)
         with suppress(FileNotFoundError):
             await asyncio.to_thread(self._folder.rename, doomed)
         if self.history and self._pupil:

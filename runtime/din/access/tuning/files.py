@@ -15,6 +15,7 @@ from din.access.forms import receive_form
 from din.access.messages import Json
 from din.access.tuning.bodies import MAX_FILE_BYTES
 from din.access.tuning.records import Cabinet, Record, new_id
+from din.state.durable import drafting
 
 FORM_BYTES = 2**16  # beside the file
 _CONTENT = "content"
@@ -47,7 +48,7 @@ class Files(Cabinet[StoredFile]):
     def add_result(self, name: str, filename: str, write: Callable[[Path], object]) -> str:
         """A job that resumes finds it made."""
         if name not in self.records:
-            with self.draft() as draft:
+            with drafting(self.folder) as draft:
                 write(draft / _CONTENT)
                 size = (draft / _CONTENT).stat().st_size
                 self.add(
@@ -56,7 +57,7 @@ class Files(Cabinet[StoredFile]):
         return name
 
     async def receive(self, request: Request) -> StoredFile:
-        async with _in_threads(self.draft()) as draft:
+        async with _in_threads(drafting(self.folder)) as draft:
             parts = {"file": _CONTENT, "purpose": None}
             form = await receive_form(request, draft, MAX_FILE_BYTES + FORM_BYTES, parts)
             if form["purpose"] != "fine-tune":

@@ -15,6 +15,7 @@ from din.access.tuning.journal import Journal, read_lines
 from din.access.tuning.records import Cabinet, new_id
 from din.access.tuning.run import EVENTS, WORK, Run, Workshop
 from din.scheduling.modes import Modes
+from din.state.durable import drafting
 
 MAX_OPEN_JOBS = 32
 
@@ -80,7 +81,7 @@ class Office:
         return self._last_read[1]
 
     def _add(self, job: Job) -> Journal:
-        with self.jobs.draft() as draft:
+        with drafting(self.jobs.folder) as draft:
             (draft / WORK).mkdir()
             for param, file in job.files.items():
                 stored = self.files.records.get(file)

@@ -2,17 +2,13 @@
 
 import logging
 import secrets
-import shutil
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any, Self
 
 from pydantic import Field
 
-from din.state.durable import UNFINISHED, put_in_place, write_file
+from din.state.durable import discard_drafts, put_in_place, remove_whole, write_file
 from din.state.versioned import Unreadable, Versioned
 
 _RECORD = "record.json"
@@ -39,21 +35,10 @@ class Cabinet[R: Record]:
         self.records: dict[str, R] = {}  # oldest first
         self.unreadable: dict[str, str] = {}  # with the reason
         self.times: dict[str, float] = {}  # of what was removed, since a page may begin after it
-        folder.mkdir(exist_ok=True)
-        for leftover in folder.glob(f"{UNFINISHED}*"):
-            shutil.rmtree(leftover, ignore_errors=True)
+        folder.mkdir(folder.parent.stat().st_mode, exist_ok=True)
+        discard_drafts(folder)
         found = filter(None, (self._read(path, kind) for path in folder.glob(f"*/{_RECORD}")))
         self.records = {each.id: each for each in sorted(found, key=lambda each: each.created_at)}
-
-    @contextmanager
-    def draft(self) -> Iterator[Path]:
-        """A folder that is removed, unless it is added."""
-        draft = Path(mkdtemp(prefix=UNFINISHED, dir=self.folder))
-        try:
-            draft.chmod(self.folder.parent.stat().st_mode)
-            yield draft
-        finally:
-            shutil.rmtree(draft, ignore_errors=True)
 
     def add(self, record: R, draft: Path) -> R:
         (draft / _RECORD).write_text(record.model_dump_json(), encoding="utf-8")
@@ -67,9 +52,8 @@ class Cabinet[R: Record]:
         return record
 
     def remove(self, name: str) -> None:
-        with self.draft() as bin_:
-            (self.folder / name).rename(bin_ / name)
-            self.times[name] = self.records.pop(name).created_at
+        remove_whole(self.folder / name)
+        self.times[name] = self.records.pop(name).created_at
 
     def set_aside(self, name: str, reason: str) -> None:
         self.records.pop(name, None)

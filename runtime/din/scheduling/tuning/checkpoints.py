@@ -3,20 +3,17 @@
 import json
 import logging
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
-from tempfile import mkdtemp
 from typing import Any
 
-from din.errors import DinError
 from din.scheduling.tuning.course import Course
-from din.state.durable import UNFINISHED, put_in_place
+from din.state.durable import discard, discard_drafts, new_draft, put_in_place
+from din.state.versioned import Versioned
 from din.transport.din_pb2 import Part
 from din.transport.peft import CONFIG_FILE, WEIGHTS_FILE, path_of
 from din.transport.steps import parts_of
 
-FORMAT = 1
 PREFIX = "checkpoint-"
 RECORD = "course.json"
 ADAPTER = "adapter"
@@ -25,17 +22,19 @@ LENGTH_BYTES = 8  # with which a safetensors file begins
 log = logging.getLogger(__name__)
 
 
+class _Record(Versioned, frozen=True):
+    course: dict[str, Any]  # its identity
+    updates: int
+
+
 class Checkpoints:
     def __init__(self, folder: Path, course: Course) -> None:
         self._folder, self._course = folder, course
         self.updates = 0  # in the latest
         folder.mkdir(parents=True, exist_ok=True)
         for path in folder.glob(f"{PREFIX}*/{RECORD}"):
-            record = json.loads(path.read_bytes())
-            if record["format"] > FORMAT:
-                raise DinError(f"{path} has format {record['format']}, from a newer version of DIN")
-            if record["course"] == course.identity:
-                self.updates = max(self.updates, record["updates"])
+            if (record := _Record.read(path)).course == course.identity:
+                self.updates = max(self.updates, record.updates)
             else:
                 log.warning("%s is dropped: it is of another model, recipe or data", path.parent)
         self._tidy()
@@ -45,15 +44,14 @@ class Checkpoints:
 
     def draft(self) -> Path:
         self._tidy()
-        return Path(mkdtemp(prefix=UNFINISHED + PREFIX, dir=self._folder))
+        return new_draft(self._folder)
 
     def add(self, draft: Path, part: Part) -> None:
         with _layer_file(draft, part.layer).open("ab") as file:
             file.write(part.piece)
 
     def commit(self, draft: Path, updates: int) -> None:
-        record = {"format": FORMAT, "course": self._course.identity, "updates": updates}
-        (draft / RECORD).write_text(json.dumps(record))
+        (draft / RECORD).write_text(_Record(course=self._course.identity, updates=updates).model_dump_json())
         put_in_place(draft, self._folder / f"{PREFIX}{updates}")
         self.updates = updates
         self._tidy()
@@ -80,7 +78,7 @@ class Checkpoints:
             "inference_mode": True,
         }
         (draft / CONFIG_FILE).write_text(json.dumps(config, indent=2))
-        shutil.rmtree(adapter := self._folder / ADAPTER, ignore_errors=True)
+        discard(adapter := self._folder / ADAPTER)
         put_in_place(draft, adapter)
         return adapter
 
@@ -97,9 +95,9 @@ class Checkpoints:
                     yield name, entry, data[body:][slice(*entry["data_offsets"])]
 
     def _tidy(self) -> None:
-        for path in {*self._folder.glob(f"{PREFIX}*"), *self._folder.glob(f"{UNFINISHED}{PREFIX}*")}:
-            if path != self._latest:
-                shutil.rmtree(path, ignore_errors=True)
+        discard_drafts(self._folder)
+        for path in set(self._folder.glob(f"{PREFIX}*")) - {self._latest}:
+            discard(path)
 
 
 def _layer_of(tensor: str) -> int:
