@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import batched
 from pathlib import Path
 from statistics import fmean
@@ -11,17 +12,16 @@ from din.access.cascade.confidence import confidence, likeliest_of
 from din.access.learning.exam import Exam
 from din.access.learning.pupil import Attempt
 from din.access.learning.verdict import Result
+from din.access.tuning.scoring import LAST_PRIORITY, run_through_outages
 from din.errors import DinError
 from din.scheduling.adapters.adapter import Adapter
 from din.scheduling.adapters.library import MAX_VERSIONS
 from din.scheduling.modes import Modes
-from din.scheduling.request import Ending, Request, Scoring
+from din.scheduling.request import Request, Scoring
 from din.scheduling.tuning.course import Example, Recipe, Update, longest_example
 from din.spec.cascade import CascadeSettings
 
-LAST_PRIORITY = 2**31
 AT_ONCE = 4  # they share steps with callers' requests, and lengthen those
-OUTAGE_PAUSE_SECONDS = 1
 
 
 class SmallModel:
@@ -105,36 +105,22 @@ class SmallModel:
         """Each has tokens, the position from which they are scored, and how many more to draw."""
         adapter = await self._library.open(folder) if folder else None
 
-        async def ask(tokens: Sequence[int], first: int, more: int) -> Request:
-            while True:
-                request = Request(
-                    list(tokens),
-                    min(len(tokens) + more, self.longest + 1),
-                    stop_tokens=self._stop_tokens,
-                    tenant=tenant,
-                    priority=LAST_PRIORITY,
-                    scoring=Scoring(first, 0),
-                    adapter=adapter,
-                )
-                if await self._run(request) is not Ending.UNAVAILABLE:
-                    return request
-                await asyncio.sleep(OUTAGE_PAUSE_SECONDS)
+        def make(tokens: Sequence[int], first: int, more: int) -> Request:
+            return Request(
+                list(tokens),
+                min(len(tokens) + more, self.longest + 1),
+                stop_tokens=self._stop_tokens,
+                tenant=tenant,
+                priority=LAST_PRIORITY,
+                scoring=Scoring(first, 0),
+                adapter=adapter,
+            )
 
         requests = []
         for some in batched(asks, AT_ONCE):
             async with self._turn:
-                requests += await asyncio.gather(*(ask(*each) for each in some))
+                runs = (run_through_outages(self._network.engine, partial(make, *each)) for each in some)
+                requests += await asyncio.gather(*runs)
             if failed := next((each for each in requests[-len(some) :] if each.error), None):
                 raise DinError(f"a held-out example cannot be scored: {failed.error}")
         return requests
-
-    async def _run(self, request: Request) -> Ending:
-        changed = asyncio.Event()
-        self._network.engine.submit(request, changed)
-        try:
-            while not request.ending:
-                await changed.wait()
-                changed.clear()
-            return request.ending
-        finally:
-            self._network.engine.cancel(request)

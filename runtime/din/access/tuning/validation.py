@@ -5,6 +5,7 @@ import time
 from collections.abc import Sequence
 from itertools import batched
 
+from din.access.tuning.scoring import LAST_PRIORITY, run_through_outages
 from din.errors import DinError
 from din.scheduling.adapters.adapter import Adapter
 from din.scheduling.engine import Engine
@@ -13,8 +14,6 @@ from din.scheduling.tuning.course import Example
 from din.scheduling.tuning.tuner import BUSY_SHARE, LOOK_SECONDS
 
 AT_ONCE = 2
-LAST = 2**31  # a priority behind that of any caller
-RETRY_SECONDS = 1
 LONGEST_REST_SECONDS = 60  # the time taken may have been a wait for executors
 
 
@@ -32,24 +31,23 @@ async def mean_loss(engine: Engine, adapter: Adapter, examples: Sequence[Example
 
 
 async def _loss(engine: Engine, adapter: Adapter, example: Example) -> float:
-    while True:
+    def make() -> Request:
         if 0 < (longest := engine.batcher.longest) < len(example.tokens):
             raise DinError(
                 f"an example has {len(example.tokens):,} tokens, and the KV cache holds {longest:,}"
             )
-        scoring, changed = Scoring(example.answers[0].start, 0), asyncio.Event()
-        request = Request(
-            list(example.tokens), len(example.tokens), priority=LAST, scoring=scoring, adapter=adapter
+        scoring = Scoring(example.answers[0].start, 0)
+        return Request(
+            list(example.tokens),
+            len(example.tokens),
+            priority=LAST_PRIORITY,
+            scoring=scoring,
+            adapter=adapter,
         )
-        engine.submit(request, changed)
-        try:
-            while not request.ending:
-                await changed.wait()
-                changed.clear()
-        finally:
-            engine.cancel(request)
-        if request.ending is Ending.LENGTH:
-            return -sum(scoring.scores[at - scoring.first].logprob for each in example.answers for at in each)
-        if request.ending is not Ending.UNAVAILABLE:
-            raise DinError(request.error)
-        await asyncio.sleep(RETRY_SECONDS)
+
+    request = await run_through_outages(engine, make)
+    if request.ending is not Ending.LENGTH:
+        raise DinError(request.error)
+    assert request.scoring
+    scores, first = request.scoring.scores, request.scoring.first
+    return -sum(scores[at - first].logprob for each in example.answers for at in each)
