@@ -73,6 +73,7 @@ def test_help_imports_nothing_but_typer_and_a_little_of_din():
         [sys.executable, "-c", script, "--help"], capture_output=True, text=True, check=True
     )
     assert "doctor" in done.stdout
+    assert "...\n" not in done.stdout.partition("Commands:")[2], "a command's first sentence is cut short"
     packages = {name.partition(".")[0] for name in ast.literal_eval(done.stderr)}
     assert packages - sys.stdlib_module_names <= {"din", "typer"}
     assert not packages & {"asyncio", "http", "ssl"}

@@ -46,7 +46,7 @@ def speed(
         Path | None, Option(dir_okay=False, help="An SVG, PNG or PDF file to draw them in.")
     ] = None,
 ) -> None:
-    """Time any OpenAI-compatible servers: tokens a second, and the time to and between tokens."""
+    """Time any OpenAI-compatible servers. It gives tokens a second, and the time to and between tokens."""
     from din.bench.speed import bench_speed
 
     names = [name.strip() for name in workload.split(",")]
@@ -93,7 +93,7 @@ def link(
     address: Annotated[str, Argument(help="The scheduler's gRPC address, which `din serve` prints.")],
     trips: Annotated[int, Option(min=1, help="For each link and size.")] = 500,
 ) -> None:
-    """Time each link between the stages of a running network, beside their forward time."""
+    """Time the links and the stages of a running network."""
     os.environ.setdefault("GRPC_VERBOSITY", "NONE")
     from din.bench.link import bench_links
 
@@ -105,7 +105,7 @@ def parallel(
     model: Model = DEFAULT_MODEL,
     rounds: Annotated[int, Option(min=1, help="Of each measurement; the median counts.")] = 5,
 ) -> None:
-    """Compare two cores with one under data, tensor and pipeline parallelism."""
+    """Compare two cores with one, under each kind of parallelism. These are data, tensor and pipeline."""
     from din.bench.parallel import bench_parallel
 
     bench_parallel(model, rounds)
@@ -121,7 +121,7 @@ def overhead(
     prompt: Annotated[int, Option(min=1, help="Tokens in each prompt.")] = 32,
     output: Annotated[int, Option(min=1, help="Tokens in each answer.")] = 4,
 ) -> None:
-    """Compare the latency of a split model with an unsplit one's, on the same cores."""
+    """Compare a split model's latency with an unsplit one's. Both get the same cores."""
     from din.bench.overhead import bench_overhead
     from din.bench.workloads import Workload
 

@@ -31,7 +31,7 @@ def doctor(
     timeout: Annotated[float, Option(min=0.1, max=3600, help="Seconds to wait for each answer.")] = 30,
     json: Annotated[bool, Option("--json", help="Print the findings as JSON.")] = False,
 ) -> None:
-    """Check this machine, a running network or a cluster, and say what to do. It changes nothing."""
+    """Check this machine, a running network or a cluster. It says what to do, and changes nothing."""
     target = Target(name and name.removeprefix("din/"), url, namespace, context, kubeconfig)
     cluster |= target.is_in_cluster
     if target.name and "/" in target.name:

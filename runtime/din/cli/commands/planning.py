@@ -48,7 +48,7 @@ def plan(
     site: Annotated[str | None, Option(help="With --machines: the scheduler's site.")] = None,
     trusted: Trusted = False,
 ) -> None:
-    """Show a model's split, its memory and its expected speed, without downloading a weight."""
+    """Show a model's split, its memory and its expected speed. It downloads no weights."""
     from din.cli.network_options import network_from
     from din.cli.sites import with_scheduler_at
 
@@ -73,7 +73,7 @@ def measure(
     output: Annotated[typer.FileTextWrite | None, Option(help="A file to write the line to.")] = None,
     site: SiteOption = None,
 ) -> None:
-    """Print this machine's free memory, GPUs and speed, as a line for `din plan --machines`."""
+    """Print this machine's free memory, GPUs and speed. The line is for `din plan --machines`."""
     prepare_process(supervised=False)
     from din.cli.sites import site_name
     from din.execution.speed import measure_machine

@@ -176,7 +176,7 @@ def join(
         ),
     ] = False,
 ) -> None:
-    """Add this machine to a network that `din serve --machines` started. It is given its layers."""
+    """Add this machine to a `din serve --machines`. It is given its layers."""
     from din.cli.join import Join
     from din.cli.sites import site_name
     from din.transport.channels import split_address

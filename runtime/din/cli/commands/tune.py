@@ -28,7 +28,7 @@ def tune(
     context: KubeContext = None,
     kubeconfig: Kubeconfig = None,
 ) -> None:
-    """Train a LoRA adapter through a running network, which then serves it. It needs an admin key."""
+    """Train a LoRA adapter on a running network. It is then served there. This needs an admin key."""
     settings = {"n_epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate, "rank": rank}
     if job := follow or cancel:
         if any(each is not None for each in (data, name, seed, validation, *settings.values())):
