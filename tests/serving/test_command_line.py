@@ -57,7 +57,7 @@ def test_a_manifest_from_the_hub_with_a_key_and_then_ctrl_c(tmp_path, expected):
             client = openai.OpenAI(base_url=f"{url}/v1", api_key=server.await_line(r"^API key: (\S+)")[1])
             reply = client.completions.create(model="chat", prompt=[7], max_tokens=5, temperature=0)
             assert tokens_of(reply.choices[0].text) == expected([7], 5)
-            assert "layers 2-3 ready" in server.output
+            assert server.output.index("compiles their kernels") < server.output.index("layers 2-3 ready")
 
             first, second = (set(each.cpu_affinity()) for each in faults.executors(server).values())
             assert not first & second or not 2 <= machine.core_quota() == len(machine.usable_cores())

@@ -129,6 +129,7 @@ class Serve(Supervisor):
         executors = seat_executors(self._spec, profile, self._address, here)
         copies = first_copies(self._spec)
         self._crew.assign(first := chosen(executors, copies))
+        self._display.announce("Starting the executors; a first run compiles their kernels", waits=True)
 
         def are_ready(seen: Description) -> bool:
             return sum(each.ready for each in seen.executors) >= len(first)
