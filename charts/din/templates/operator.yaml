@@ -38,6 +38,8 @@ spec:
           env:
             - name: USER # kopf asks for it, and the image has no account for its uid
               value: din
+            - name: GRPC_VERBOSITY # or gRPC writes a line of its own form whenever a scheduler stops
+              value: NONE
             - name: DIN_LOG_FORMAT
               value: {{ .Values.runtime.logFormat | default "json" }}
             - name: DIN_RUNTIME
