@@ -31,7 +31,8 @@ def test_it_is_split_unevenly_as_din_plan_foretold(network_named, nodes, hub, tm
     local = {"model": {"path": str(folder_of(LARGE_MODEL))}}
     file.write_text(json.dumps(manifest("InferenceNetwork", "large", local)))
     with nodes.leaving_free(free):
-        command = [sys.executable, "-m", "din", "plan", "--cluster", "--file", file]
+        context = subprocess.check_output(["kubectl", "config", "current-context"], text=True).strip()
+        command = [sys.executable, "-m", "din", "plan", "--context", context, "--file", file]
         foretold = subprocess.check_output(command, text=True, env=os.environ | {"COLUMNS": "200"})
         network.edit(replicas=1)
         network.wait_until_ready()

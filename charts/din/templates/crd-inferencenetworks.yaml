@@ -341,7 +341,7 @@ spec:
                             type: string
                           key:
                             default: token
-                            description: The key that holds the token.
+                            description: Which of its entries to read.
                             maxLength: 1024
                             minLength: 1
                             type: string
@@ -454,7 +454,7 @@ spec:
                             type: string
                           key:
                             default: token
-                            description: The key that holds the token.
+                            description: Which of its entries to read.
                             maxLength: 1024
                             minLength: 1
                             type: string
@@ -553,7 +553,7 @@ spec:
                         type: string
                       key:
                         default: token
-                        description: The key that holds the token.
+                        description: Which of its entries to read.
                         maxLength: 1024
                         minLength: 1
                         type: string
@@ -715,7 +715,7 @@ spec:
                         type: string
                       key:
                         default: token
-                        description: The key that holds the token.
+                        description: Which of its entries to read.
                         maxLength: 1024
                         minLength: 1
                         type: string
@@ -1133,7 +1133,7 @@ spec:
                             type: string
                           key:
                             default: token
-                            description: The key that holds the token.
+                            description: Which of its entries to read.
                             maxLength: 1024
                             minLength: 1
                             type: string
@@ -1403,7 +1403,7 @@ spec:
                                 type: string
                               key:
                                 default: token
-                                description: The key that holds the token.
+                                description: Which of its entries to read.
                                 maxLength: 1024
                                 minLength: 1
                                 type: string
@@ -1586,7 +1586,7 @@ spec:
                             type: string
                           key:
                             default: token
-                            description: The key that holds the token.
+                            description: Which of its entries to read.
                             maxLength: 1024
                             minLength: 1
                             type: string

@@ -42,11 +42,11 @@ def show_plan(spec: NetworkSpec, machines_file: Path | None) -> None:
         print("The draft is not counted: it needs memory of its own on the scheduler's machine.")
 
 
-def show_cluster_plan(spec: NetworkSpec, manifest: Path | None) -> None:
+def show_cluster_plan(spec: NetworkSpec, manifest: Path | None, target: Target) -> None:
     from din.cli.reach.api_server import api_through  # Kubernetes' client takes a second to import
     from din_operator.preview import Preview, look_at_cluster
 
-    kubectl, identity = Kubectl(Target()), load_network(manifest).metadata if manifest else None
+    kubectl, identity = Kubectl(target), load_network(manifest).metadata if manifest else None
 
     async def look() -> Preview:
         async with api_through(kubectl) as api:

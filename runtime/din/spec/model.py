@@ -40,7 +40,7 @@ class SecretKey(Schema):
     name: ObjectName
     """A Secret in the network's namespace."""
     key: Text = "token"
-    """The key that holds the token."""
+    """Which of its entries to read."""
 
 
 class ModelSpec(Schema):

@@ -24,6 +24,7 @@ from din.cli.commands.options import (
     Trusted,
 )
 from din.cli.process import prepare_process
+from din.cli.reach.target import Kubeconfig, KubeContext, Target
 from din.errors import DinError
 from din.spec.choices import Device, DType, Quantization
 
@@ -35,7 +36,7 @@ def plan(
     machines: Annotated[
         Path | None, Option(help="A list of machines, as `din measure` prints each. By default this one.")
     ] = None,
-    cluster: Annotated[bool, Option("--cluster", help="Plan for kubectl's current cluster.")] = False,
+    cluster: Annotated[bool, Option("--cluster", help="Plan for kubectl's cluster.")] = False,
     stages: Stages = None,
     tensor_parallel: TensorParallel = None,
     replicas: Replicas = "1",
@@ -47,11 +48,15 @@ def plan(
     memory: Memory = None,
     site: Annotated[str | None, Option(help="With --machines: the scheduler's site.")] = None,
     trusted: Trusted = False,
+    kube_context: KubeContext = None,
+    kubeconfig: Kubeconfig = None,
 ) -> None:
     """Show a model's split, its memory and its expected speed. It downloads no weights."""
     from din.cli.network_options import network_from
     from din.cli.sites import with_scheduler_at
 
+    target = Target(context=kube_context, kubeconfig=kubeconfig)
+    cluster |= target.is_in_cluster
     if cluster and machines:
         raise DinError("give either --cluster or --machines")
     if (site or trusted) and not machines:
@@ -61,7 +66,7 @@ def plan(
     from din.cli.plan import show_cluster_plan, show_plan
 
     if cluster:
-        show_cluster_plan(spec, file)
+        show_cluster_plan(spec, file, target)
     else:
         show_plan(spec, machines)
 
