@@ -25,5 +25,8 @@ with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         ):
             print(chunk.choices[0].delta.content, end="", flush=True)
         print()
+    except KeyboardInterrupt:
+        sys.exit(130)
     finally:
         server.terminate()
+print(f"\nThe server has stopped. To keep one running: .venv/bin/din serve {MODEL} --stages 2")
