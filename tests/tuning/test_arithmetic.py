@@ -8,7 +8,7 @@ import pytest
 from din import machine
 from din.errors import DinError
 from din.execution.model import open_model
-from din.execution.tuning import frozen, room
+from din.execution.tuning import attention, frozen, room
 from din.execution.tuning.layer_state import LayerState
 from din.execution.tuning.trainer import Trainer
 from din.scheduling.tuning import teacher
@@ -40,7 +40,7 @@ def test_an_architecture_trains_as_in_peft_and_loads_there(checkpoint, kind, tmp
 
 
 @pytest.fixture(scope="module")
-def course(checkpoint, tmp_path_factory):
+def course(checkpoint, tmp_path_factory, _compiled_kernels):
     """On weights in bfloat16, which are widened as they are read."""
     folder = tmp_path_factory.mktemp("narrow")
     save_checkpoint(load_reference(checkpoint()).bfloat16(), folder)
@@ -63,6 +63,7 @@ def test_gradients_equal_pefts_in_any_split(course, stages, is_cramped, tmp_path
 
     monkeypatch.setattr(LayerState, "adjust", inspect)
     if is_cramped:  # layers are computed again, the head in chunks, and each product in slabs
+        monkeypatch.setattr(attention, "SHORT_STEM", 0)
         monkeypatch.setattr(room, "GRAPHS_SHARE", 0)
         monkeypatch.setattr(room, "LOGITS_BYTES", 4 * 7 * VOCABULARY)
         monkeypatch.setattr(frozen, "SLAB_VALUES", 1500)

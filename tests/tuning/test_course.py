@@ -11,11 +11,11 @@ from hypothesis import strategies as st
 
 from din.errors import DinError
 from din.execution.tuning import breath
-from din.execution.tuning.attention import Spans, packed_attention
+from din.execution.tuning.attention import SHORT_STEM, Spans, packed_attention
 from din.scheduling.tuning.checkpoints import Checkpoints
 from din.scheduling.tuning.course import Course, Example, Recipe
 from din.scheduling.tuning.exercises import MOST_TOKENS, cut
-from din.transport.din_pb2 import Part
+from din.transport.din_pb2 import Exercise, Part
 from din.transport.peft import tensor_name
 from din.transport.steps import PIECE_BYTES
 from tests.support.tuning import STEM, random_examples, weights_in
@@ -111,8 +111,23 @@ def test_a_common_beginning_is_kept_once_for_the_gradient():
         return tensor
 
     with torch.autograd.graph.saved_tensors_hooks(keep, lambda tensor: tensor):
-        output, _ = packed_attention(None, query, key, value, None, din=Spans(text.exercise, 0))
+        output, _ = packed_attention(None, query, key, value, None, din=Spans(text.exercise, query.device, 0))
     assert sum(kept.values()) == 4 * output.nbytes
+
+
+@pytest.mark.parametrize("stem", [5, SHORT_STEM + 1])
+@pytest.mark.parametrize(("window", "softcap"), [(0, None), (4, None), (9, 2.0)])
+def test_an_example_attends_after_a_common_beginning_as_it_would_alone(stem, window, softcap):
+    torch.manual_seed(0)
+    whole = torch.randn(3, 1, 2, stem + 3 + 7, 8)
+
+    def attend(qkv, **exercise):
+        spans = Spans(Exercise(**exercise), qkv.device, window)
+        return packed_attention(None, *qkv, None, din=spans, softcap=softcap)[0]
+
+    last = [*range(stem), *range(stem + 3, stem + 3 + 7)]
+    together = attend(whole, counts=[stem, 3, 7], has_stem=True)
+    torch.testing.assert_close(together[:, last], attend(whole[..., last, :], counts=[stem + 7]))
 
 
 @pytest.mark.parametrize("share", [1, 0.1, 0.02])

@@ -35,6 +35,7 @@ def compile_kernels(arithmetic: Arithmetic) -> None:
 
 
 def _run_each_kernel(arithmetic: Arithmetic) -> None:
+    from din.execution.kernels import cpu_stored
     from din.execution.kernels.cpu_exchange import Exchange
     from din.execution.sampling import sample
 
@@ -50,3 +51,5 @@ def _run_each_kernel(arithmetic: Arithmetic) -> None:
     kernels.add(hidden, kernels.attend(qkv, Attention(1, 1, width, scale=1.0), cache, rotation=None))
     Exchange(bytearray(Exchange.size(1)), SOLE_RANK, check=lambda: None).add_up(hidden)
     sample(ones[:1], [Draw(temperature=1)], [0])
+    if arithmetic.storage == torch.bfloat16:  # for training, which would otherwise compile it beside serving
+        cpu_stored.multiply(ones[:0], ones[:0], [kernels.rows(ones[:0].bfloat16())], False, lambda: None)

@@ -1,6 +1,8 @@
 """Attention with a backward, over examples that lie one after another with no padding."""
 
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import torch
 import transformers
@@ -10,13 +12,33 @@ from torch.nn.functional import scaled_dot_product_attention
 from din.transport.din_pb2 import Exercise
 
 ATTENTION_NAME = "din_tuning"
+SHORT_STEM = 64  # tokens; a call of its own would cost more than their rows of the mask
 
 
-class Spans(NamedTuple):
-    """transformers hands it down as the keyword `din`."""
+@dataclass
+class Spans:
+    """transformers hands it down as the keyword `din`. Layers with the same window share one."""
 
     exercise: Exercise
+    device: torch.device
     window: int
+
+    @cached_property
+    def alone(self) -> list[int]:
+        """The lengths of the first spans, each of which sees only itself and has a call of its own."""
+        counts = list(self.exercise.counts)
+        if not self.exercise.has_stem:
+            return counts
+        return counts[:1] if counts[0] > SHORT_STEM else []
+
+    @cached_property
+    def mask(self) -> Tensor:
+        """For the tokens after those: each sees the stem and its own example."""
+        stem, start = self.exercise.counts[0], sum(self.alone)
+        owners = torch.repeat_interleave(torch.tensor(list(self.exercise.counts))).to(self.device)
+        seen = _seen(positions(self.exercise).to(self.device), start, self.window)
+        seen[:, stem:] &= owners[start:, None] == owners[stem:]
+        return seen
 
 
 def packed_attention(
@@ -35,21 +57,17 @@ def packed_attention(
     scale = query.shape[-1] ** -0.5 if scaling is None else float(scaling)
     if not query.is_cpu or softcap:  # a GPU's frugal kernel for float32 knows no groups
         key, value = (each.repeat_interleave(query.shape[1] // each.shape[1], dim=1) for each in (key, value))
-    counts, window = list(din.exercise.counts), din.window
-    alone = counts[:1] if din.exercise.has_stem else counts
-    mixed, start = [], sum(alone)
-    for q, k, v in zip(
-        *(each[:, :, :start].split(alone, dim=2) for each in (query, key, value)), strict=True
-    ):
-        needs_mask = softcap or 0 < window < q.shape[2]
-        seen = _seen(torch.arange(q.shape[2], device=q.device), 0, window) if needs_mask else None
-        mixed.append(_attend(q, k, v, seen, scale, softcap))
+    mixed, start = [], sum(din.alone)
+    if din.alone:
+        spans = (each[:, :, :start].split(din.alone, dim=2) for each in (query, key, value))
+        for q, k, v in zip(*spans, strict=True):
+            needs_mask = softcap or 0 < din.window < q.shape[2]
+            seen = _seen(torch.arange(q.shape[2], device=q.device), 0, din.window) if needs_mask else None
+            mixed.append(_attend(q, k, v, seen, scale, softcap))
     if din.exercise.has_stem:  # all at once, or autograd would keep a copy of the stem for each example
-        owners = torch.repeat_interleave(torch.tensor(counts)).to(query.device)
-        seen = _seen(positions(din.exercise).to(query.device), start, window)
-        seen[:, start:] &= owners[start:, None] == owners[start:]
-        mixed.append(_attend(query[:, :, start:], key, value, seen, scale, softcap))
-    return torch.cat([each.transpose(1, 2) for each in mixed], dim=1), None
+        mixed.append(_attend(query[:, :, start:] if start else query, key, value, din.mask, scale, softcap))
+    turned = [each.transpose(1, 2) for each in mixed]
+    return torch.cat(turned, dim=1) if turned[1:] else turned[0].contiguous(), None
 
 
 def positions(exercise: Exercise) -> Tensor:

@@ -6,7 +6,7 @@ only take down what they would be called with.
 
 import copy
 from collections.abc import Callable
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -60,13 +60,14 @@ class Body:
     def enter(self, inputs: Tensor, exercise: Exercise) -> tuple[Tensor, list[Layer]]:
         """From token ids or activations, to the first layer's [1, tokens, hidden] and each layer's call."""
         entry, calls = inputs[None], []
+        spans = cache(partial(Spans, exercise, inputs.device))
 
         def take_down(index: int, hidden: Tensor, args: Any, kwargs: Any) -> Tensor:
             nonlocal entry
             if index == self._layers.start == 0:
                 entry = hidden
             if index in self.modules:
-                kwargs["din"] = Spans(exercise, self._source.architecture.window(index))
+                kwargs["din"] = spans(self._source.architecture.window(index))
                 calls.append(partial(_call, self.modules[index], args, kwargs))
             if index == self._layers.end:
                 raise _Enough

@@ -1,15 +1,20 @@
 """The model's own weights under autograd.
 
 Serving's copies are packed, and have no backward. These are views of the checkpoint's mapped files, which
-are widened a slab at a time as they are used, so that no second copy of the stage stays in memory.
+are widened a piece at a time as they are used, so that no second copy of the stage stays in memory.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+
+from din.execution.kernels import cpu_stored
+from din.execution.kernels.panels import as_array
+from din.execution.kernels.tiles import TILE_COLUMNS
 
 SLAB_VALUES = 2**20  # on a CPU; a widened slab is used while it is still in the cache
 
@@ -22,6 +27,7 @@ class Bench:
     dtype: torch.dtype
     breathe: Callable[[], None]  # between products; it may sleep, or raise
     can_keep: Callable[[int], bool]  # whether a GPU has room for a copy of so many bytes
+    has_kernel: bool  # whether `cpu_stored` was compiled along with serving's kernels
 
 
 @dataclass(frozen=True)
@@ -41,54 +47,64 @@ class Matrix:
         self._bench = bench
         self.outputs, self.inputs = sum(map(len, parts)), parts[0].shape[1]
         if bench.device.type == "cpu":
-            parts = [slab for part in parts for slab in part.chunk(-(-part.numel() // SLAB_VALUES))]
+            parts = [slab for part in parts for slab in part.split(_slab_rows(part))]
         elif bench.can_keep(self.outputs * self.inputs * bench.dtype.itemsize):
             parts = [part.to(bench.device, bench.dtype) for part in parts]
         self._slabs = parts
+        has_kernel = bench.has_kernel and all(map(cpu_stored.suits, parts))
+        self._arrays = [as_array(slab.detach()) for slab in parts if has_kernel]
 
-    def forward(self, x: Tensor) -> Tensor:
-        x = x.to(self._bench.dtype)
-        y = x.new_empty(len(x), self.outputs)
-        for rows, slab in self._in_turn():
-            torch.mm(x, slab.T, out=y[:, rows])
-        return y.float()
-
-    def backward(self, gradient: Tensor) -> Tensor:
-        gradient = gradient.to(self._bench.dtype)
-        total = gradient.new_empty(len(gradient), self.inputs)
-        for rows, slab in self._in_turn():
-            total.addmm_(gradient[:, rows], slab, beta=bool(rows.start))
-        return total.float()
-
-    def _in_turn(self) -> Iterator[tuple[slice, Tensor]]:
-        start = 0
+    def multiply(self, x: Tensor, is_forward: bool) -> Tensor:
+        """By the matrix's transpose, or else, for a gradient, by the matrix."""
+        bench, start = self._bench, 0
+        shape = x.shape[0], self.outputs if is_forward else self.inputs
+        if self._arrays and shape[0] <= cpu_stored.MOST_ROWS:
+            cpu_stored.multiply(out := x.new_empty(shape), x, self._arrays, is_forward, bench.breathe)
+            return out
+        x = x.to(bench.dtype)
+        out = x.new_empty(shape)
         for slab in self._slabs:
-            self._bench.breathe()
-            yield slice(start, start := start + len(slab)), slab.to(self._bench.device, self._bench.dtype)
+            bench.breathe()
+            own, wide = slice(start, start := start + len(slab)), slab.to(bench.device, bench.dtype)
+            if is_forward:
+                torch.mm(x, wide.T, out=out[:, own])
+            else:
+                out.addmm_(x[:, own], wide, beta=bool(own.start))
+            del wide  # or a GPU would hold two at once
+        return out.float()
+
+
+def _slab_rows(part: Tensor) -> int:
+    """For slabs of about one size, in whole panels."""
+    count = math.ceil(part.numel() / SLAB_VALUES)
+    return TILE_COLUMNS * math.ceil(len(part) / (count * TILE_COLUMNS))
 
 
 class _Product(torch.autograd.Function):
-    """One node for a projection and its adapter, where autograd would have seven."""
+    """One node for a projection and its adapter, where autograd would have seven.
+
+    Narrow results are computed with the rank as their rows, which takes BLAS half the time.
+    """
 
     @staticmethod
     def forward(context: Any, x: Tensor, matrix: Matrix, factors: Factors | None) -> Tensor:
         context.matrix, context.factors = matrix, factors
-        y = matrix.forward(x)
+        y = matrix.multiply(x, is_forward=True)
         if factors:
-            context.save_for_backward(x, narrow := x @ factors.a.T)
-            y.addmm_(narrow, factors.b.T, alpha=factors.scale)
+            context.save_for_backward(x, narrow := factors.a @ x.T)
+            y.addmm_(narrow.T, factors.b.T, alpha=factors.scale)
         return y
 
     @staticmethod
     def backward(context: Any, *gradients: Any) -> tuple[Tensor, None, None]:
         [gradient] = gradients
-        total = context.matrix.backward(gradient)
+        total = context.matrix.multiply(gradient, is_forward=False)
         if factors := context.factors:
             x, narrow = context.saved_tensors
-            back = (gradient @ factors.b).mul_(factors.scale)
-            factors.b_gradient.addmm_(gradient.T, narrow, alpha=factors.scale)
-            factors.a_gradient.addmm_(back.T, x)
-            total.addmm_(back, factors.a)
+            back = factors.b.T @ (turned := gradient.T)
+            factors.b_gradient.addmm_(turned, narrow.T, alpha=factors.scale)
+            factors.a_gradient.addmm_(back, x, alpha=factors.scale)
+            total.addmm_(back.T, factors.a, alpha=factors.scale)
         return total, None, None
 
 

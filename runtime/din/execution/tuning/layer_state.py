@@ -39,7 +39,7 @@ class LayerState:
         self.factors: dict[str, Factors] = {}  # by path within the layer
         for (path, target), own in zip(targets.items(), state[:2].split(sizes, dim=1), strict=True):
             a = own[:, : rank * target.inputs].unflatten(1, (rank, -1))
-            b = own[:, rank * target.inputs :].unflatten(1, (-1, rank))
+            b = own[:, rank * target.inputs :].unflatten(1, (rank, -1)).mT  # as its products like it
             a[0] = first_a(setup.seed, path, rank, target.inputs)
             self.factors[target.within] = Factors(a[0], b[0], a[1], b[1], setup.alpha / rank)
             self._saved |= {tensor_name(path, "A"): a[0], tensor_name(path, "B"): b[0]}
@@ -54,7 +54,8 @@ class LayerState:
         gradient.zero_()
 
     def save(self) -> bytes:
-        return safetensors.torch.save({name: each.to("cpu", copy=True) for name, each in self._saved.items()})
+        copies = {name: each.to("cpu", copy=True).contiguous() for name, each in self._saved.items()}
+        return safetensors.torch.save(copies)
 
     def restore(self, data: bytes) -> None:
         stored = safetensors.torch.load(data)

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn.functional import cross_entropy
 
 from din.errors import DinError
+from din.execution import hardware
 from din.execution.adapters.targets import Target, find_targets
 from din.execution.experts import is_gated_experts
 from din.execution.model import Model
@@ -59,9 +60,12 @@ class Trainer:
         _check_size(targets.values(), setup.rank, source.profile.adapter_room)
         held = state_bytes(targets.values(), layers, setup.rank)
         room.require(held, f"an adapter of rank {setup.rank}", "choose a lower rank")
+        is_cpu, is_narrow = device.type == "cpu", source.profile.dtype == DType.BFLOAT16
+        if is_cpu:  # torch has given this thread serving's number of threads, and Numba has not
+            hardware.use(device, torch.get_num_threads())
         # Most CPUs are slow in bfloat16, and gradients underflow in float16.
-        is_narrow = device.type == "cuda" and source.profile.dtype == DType.BFLOAT16
-        bench = Bench(device, torch.bfloat16 if is_narrow else torch.float32, breathe, room.can_keep)
+        dtype = torch.bfloat16 if is_narrow and not is_cpu else torch.float32
+        bench = Bench(device, dtype, breathe, room.can_keep, has_kernel=is_narrow and is_cpu)
         self._body = Body(source, layers, bench)
         self.is_last = self._body.is_last
         self.states: dict[int, LayerState] = {}
