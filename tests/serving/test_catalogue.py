@@ -171,7 +171,7 @@ def test_a_refused_call_leaves_the_former_version_and_no_litter(network, sample)
     assert not list(network.storage.glob("*/adapters/*"))
 
 
-def test_from_the_hub(network, sample, hub, monkeypatch):
+def test_from_the_hub(network, sample, hub, monkeypatch, tmp_path):
     tokens, calls = sample(1)[1], network.scheduler.adapters.calls
     with monkeypatch.context() as patch:
         patch.setattr(calls, "largest", 1000)
@@ -185,6 +185,8 @@ def test_from_the_hub(network, sample, hub, monkeypatch):
         .json()["source"]
         .startswith("org/adapter1@")
     )
+    assert not list((tmp_path / "cache").rglob(WEIGHTS_FILE))
+    assert len(list(network.storage.rglob(WEIGHTS_FILE))) == 1
     declare(network, {"name": "declared", "id": "org/adapter1"})
     assert answer(network, "hub") == answer(network, "declared") == tokens
 

@@ -162,11 +162,11 @@ class AdapterKeeper:
         except (OSError, ValidationError):
             return None
 
-    async def _fetch(self, hub_id: str, revision: str | None) -> Path:
+    async def _fetch(self, hub_id: str, revision: str | None, scratch: Path | None = None) -> Path:
         from din.execution.hub_client import download_bounded  # imported by now, with the model
 
         folder = await asyncio.get_running_loop().run_in_executor(
-            self._threads, download_bounded, hub_id, list(FILES), revision, self.calls.largest
+            self._threads, download_bounded, hub_id, list(FILES), revision, self.calls.largest, scratch
         )
         if not (folder / WEIGHTS_FILE).is_file():
             raise DinError(f"{hub_id} has no {WEIGHTS_FILE}; a .bin file is a pickle, which is never loaded")

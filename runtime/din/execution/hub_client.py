@@ -18,26 +18,43 @@ constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, LONGEST_TIMEO
 constants.HF_HUB_DOWNLOAD_TIMEOUT = min(constants.HF_HUB_DOWNLOAD_TIMEOUT, LONGEST_TIMEOUT_SECONDS)
 
 
-def download_files(model: str, files: list[str], revision: str | None = None, offline: bool = False) -> Path:
+def download_files(
+    model: str,
+    files: list[str],
+    revision: str | None = None,
+    offline: bool = False,
+    cache: Path | None = None,
+) -> Path:
     """The cache's folder for this model, with those of these files that it has."""
     with explaining_hub_errors(model, revision):
         folder = snapshot_download(
-            model, revision=revision, allow_patterns=files, local_files_only=offline, tqdm_class=_HiddenBar
+            model,
+            revision=revision,
+            allow_patterns=files,
+            cache_dir=cache,
+            local_files_only=offline,
+            tqdm_class=_HiddenBar,
         )
     return Path(folder)
 
 
-def download_bounded(repository: str, files: list[str], revision: str | None, limit: int) -> Path:
-    """As `download_files`, unless the Hub says that they have more than `limit` bytes."""
-    size = 0
+def download_bounded(
+    repository: str, files: list[str], revision: str | None, limit: int, scratch: Path | None = None
+) -> Path:
+    """As `download_files`, unless the Hub says that they have more than `limit` bytes.
+
+    What the usual cache lacks goes to `scratch`, if that is given, and not into it.
+    """
+    size, cache = 0, None
     with suppress(Exception):  # the download says what is wrong, or finds them in the cache
         planned = snapshot_download(
             repository, revision=revision, allow_patterns=files, dry_run=True, tqdm_class=_HiddenBar
         )
         size = sum(each.file_size or 0 for each in planned)
+        cache = scratch if any(each.will_download for each in planned) else None
     if size > limit:
         raise DinError(f"{repository} has {format_memory(size)}, and the limit is {format_memory(limit)}")
-    return download_files(repository, files, revision)
+    return download_files(repository, files, revision, cache=cache)
 
 
 class _HiddenBar(tqdm):  # type: ignore[misc]

@@ -2,7 +2,8 @@
 
 import asyncio
 import os
-from collections.abc import Iterator
+from collections.abc import Awaitable, Callable, Iterator
+from pathlib import Path
 from typing import BinaryIO
 
 from pydantic import BaseModel, ConfigDict
@@ -10,7 +11,6 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, Response, StreamingResponse
 
 from din.access.adapters.catalogue import Catalogue
-from din.access.adapters.declared import Fetch
 from din.access.adapters.entry import Entry, stamp_of
 from din.access.adapters.shelf import FILES
 from din.access.errors import ApiError
@@ -24,6 +24,9 @@ _FORM = {"config": CONFIG_FILE, "weights": WEIGHTS_FILE}
 _ONE = "/admin/adapters/{name}"
 _BYTES = "application/octet-stream"
 _CHUNK_BYTES = 2**20
+
+# From a Hub id, a revision and a place to download to, to the adapter's folder.
+Fetch = Callable[[str, str | None, Path], Awaitable[Path]]
 
 
 class HubAdapter(BaseModel):
@@ -65,9 +68,9 @@ class AdapterCalls:
                 entry = await catalogue.publish_draft(name, draft, "upload", await catalogue.open(draft))
         else:
             asked = await read_json(request, HubAdapter)
-            async with catalogue.draft():  # so that nothing is fetched which could not be kept
-                folder = await self._fetch(asked.id, asked.revision)
-            entry = await catalogue.publish(name, folder, f"{asked.id}@{folder.name}")
+            async with catalogue.draft() as scratch:  # in the Hub's cache, each would stay for ever
+                folder = await self._fetch(asked.id, asked.revision, scratch)
+                entry = await catalogue.publish(name, folder, f"{asked.id}@{folder.name}")
         return JSONResponse(self._card(entry))
 
     async def _delete(self, request: Request) -> Response:
