@@ -25,7 +25,7 @@ _GPU_LABELS = (
         "kubernetes.azure.com/accelerator",
     ),
 )
-_MAKE_ROOM = "Add nodes or free some, ask for fewer replicas, or set spec.quantization to int8."
+_MAKE_ROOM = "Add nodes or free some, ask for fewer stages or replicas, or set spec.quantization to int8."
 
 
 def node_selector(case: Case) -> Notes:

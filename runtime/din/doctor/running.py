@@ -41,7 +41,7 @@ def scheduler(network: Running) -> Notes:
             answer.problem or "the model is not open", "If this lasts, run `din doctor --model MODEL` there."
         )
     else:
-        yield ok(f"{answer.model} is {answer.state}")
+        yield ok(f"it answers, and has opened {answer.model}")
 
 
 def layers(network: Running) -> Notes:
@@ -57,7 +57,10 @@ def layers(network: Running) -> Notes:
             str(each.layers) for each in snapshot.stages if each.role is Role.DECODE and not each.replicas
         ]
         how = f", or run `din executor --layers {gaps[0]}`" if gaps else ""
-        yield problem(snapshot.problem, f"Bring back the machine that held them, join another{how}.")
+        yield problem(
+            snapshot.problem,
+            f"Bring back the machine that held them. Outside Kubernetes, you may also join another{how}.",
+        )
 
 
 def peers(network: Running) -> Notes:
