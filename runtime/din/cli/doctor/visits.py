@@ -65,7 +65,7 @@ def visit_cluster(target: Target, file: Path | None, seconds: float) -> list[Fin
     from din_operator.doctor.gather import Question, diagnose
     from din_operator.doctor.looking import Looker
 
-    kubectl = Kubectl(target, seconds)
+    kubectl = Kubectl(target, seconds, seconds)
 
     async def look() -> list[Finding]:
         async with api_through(kubectl) as api:

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
@@ -25,6 +26,7 @@ _OPENED = re.compile(r"(?:Forwarding from|Starting to serve on) (.+?)(?: -> \d+)
 class Kubectl:
     target: Target
     seconds: float = LOGIN_SECONDS
+    request_seconds: float = TIMEOUT_SECONDS
 
     def get(self, *arguments: str) -> Any:
         return self._run("get", *arguments)
@@ -48,11 +50,13 @@ class Kubectl:
     def _run(self, *arguments: str) -> Any:
         command = self._command(*arguments, "--output=json")
         if not _is_in_a_pod():  # with this flag, kubectl ignores a pod's account
-            command.append(f"--request-timeout={TIMEOUT_SECONDS}s")
+            command.append(f"--request-timeout={self.request_seconds:g}s")
         try:
             done = subprocess.run(command, capture_output=True, text=True, timeout=self.seconds)
         except subprocess.TimeoutExpired:
             raise NoAnswer(f"kubectl gave no answer in {self.seconds:g} s") from None
+        if done.returncode == -signal.SIGINT:  # within asyncio.run, the first Ctrl-C raises nothing
+            raise KeyboardInterrupt
         if done.returncode:
             raise DinError(_complaint(done.stderr))
         return json.loads(done.stdout)
