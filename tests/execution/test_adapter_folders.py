@@ -152,8 +152,7 @@ def test_adapters_share_a_limited_room_which_a_dropped_one_frees(model, original
     set_config(folder, lora_alpha=9)
 
     async def open_both():
-        library = Library(room=20_000)
-        library.read = model.read_adapter
+        library = Library(20_000, model.read_adapter)
         first = await library.open(original)
         with pytest.raises(DinError, match="that all may take; remove one first"):
             await library.open(folder)

@@ -185,6 +185,7 @@ class Network:
 
         with suppress(AssertionError):
             eventually(lambda: used() == 0, seconds=60)
+            return 0  # a second look could meet the store's save, which borrows pages once they are idle
         return used()
 
     def complete(self, prompt, count, temperature=0, ignore_eos=True, extra=None, **options):
