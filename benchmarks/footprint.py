@@ -8,6 +8,7 @@ import psutil
 from benchmarks import faults
 from benchmarks.compare import MODEL, download, serving
 from din.bench.figures import print_table
+from din.bench.pinned import await_quiet
 from din.bench.processes import Din
 from din.bench.timing import measure
 from din.bench.workloads import USUAL
@@ -51,6 +52,7 @@ def main() -> None:
         together -= held_bytes(profile) + profile.embedding_bytes
         scheduler = [process for process in everything if "scheduler" in process.cmdline()]
         busy = cpu_share(scheduler, lambda: measure(endpoint, USUAL["batch"], rounds=3))
+        await_quiet(server)  # it puts the new pages in the store
         idle = cpu_share([psutil.Process(server.process.pid), *everything], lambda: time.sleep(IDLE_SECONDS))
     rows = [
         [
