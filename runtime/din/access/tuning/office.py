@@ -1,7 +1,6 @@
 """The jobs of one scheduler: it makes them, resumes them, and knows how each stands."""
 
 import asyncio
-import shutil
 from pathlib import Path
 
 from din.access.adapters.catalogue import Catalogue
@@ -15,7 +14,7 @@ from din.access.tuning.journal import Journal, read_lines
 from din.access.tuning.records import Cabinet, new_id
 from din.access.tuning.run import EVENTS, WORK, Run, Workshop
 from din.scheduling.modes import Modes
-from din.state.durable import drafting
+from din.state.durable import discard, drafting
 
 MAX_OPEN_JOBS = 32
 
@@ -31,7 +30,7 @@ class Office:
         self._last_read: tuple[str, list[bytes]] | None = None  # a client asks for page after page
         for job in list(self.jobs.records.values()):
             if job.finished_at:
-                shutil.rmtree(self.jobs.folder / job.id / WORK, ignore_errors=True)
+                discard(self.jobs.folder / job.id / WORK)
                 continue
             try:
                 self._interrupted.append((job, self._journal(job)))

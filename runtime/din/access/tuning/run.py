@@ -1,7 +1,6 @@
 """One job, from its files to its adapter. After a restart it goes on from what is stored."""
 
 import asyncio
-import shutil
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -25,6 +24,7 @@ from din.access.tuning.validation import mean_loss
 from din.errors import DinError
 from din.scheduling.modes import Modes
 from din.scheduling.tuning.course import Example, longest_example
+from din.state.durable import discard
 
 EVENTS = "events.jsonl"
 WORK = "work"  # has the data and the checkpoints, and goes when the job ends
@@ -186,11 +186,11 @@ class Run:
         try:
             jobs.save(job)
         except OSError:
-            shutil.rmtree(self._work, ignore_errors=True)  # which may make room for the record
+            discard(self._work)  # which may make room for the record
             jobs.records[job.id] = job
             with suppress(OSError):
                 jobs.save(job)
-        shutil.rmtree(self._work, ignore_errors=True)
+        discard(self._work)
         self.job = job
 
     async def _say(self, message: str, level: str = "info", data: Json | None = None) -> None:

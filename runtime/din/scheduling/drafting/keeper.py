@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from din.backoff import Backoff
 from din.scheduling.drafting.drafter import Drafter
 from din.scheduling.drafting.line import HUNG_SECONDS, Line
 from din.scheduling.engine import Engine
@@ -66,7 +67,7 @@ class DraftKeeper:
         self._engine = engine
         self._terms = terms
         self._announce = announce
-        self._retry_seconds = FIRST_RETRY_SECONDS
+        self._backoff = Backoff(FIRST_RETRY_SECONDS, LAST_RETRY_SECONDS)
 
     async def run(self) -> None:
         """Returns only if the draft is refused."""
@@ -83,9 +84,8 @@ class DraftKeeper:
                 self.refusal = end.error
                 return
             if time.monotonic() - began > LAST_RETRY_SECONDS:
-                self._retry_seconds = FIRST_RETRY_SECONDS
-            await asyncio.sleep(self._retry_seconds)
-            self._retry_seconds = min(2 * self._retry_seconds, LAST_RETRY_SECONDS)
+                self._backoff.reset()
+            await self._backoff.pause()
 
     async def _run_once(self) -> DraftDescription:
         ours, theirs = socket.socketpair()
