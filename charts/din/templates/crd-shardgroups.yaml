@@ -85,6 +85,9 @@ spec:
                 maxLength: 20
                 pattern: ^([0-9]+(?:\.[0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$
                 type: string
+                x-kubernetes-validations:
+                - message: write it like 512Mi or 4Gi
+                  rule: self.matches(r'^([0-9]+(?:\.[0-9]+)?)(k|M|G|T|Ki|Mi|Gi|Ti)?$')
                 description: What each rank may use for weights, cache and its own running, such as `8Gi`. With
                   CUDA it is GPU memory. By default it is worked out from the model.
               cpu:

@@ -6,8 +6,7 @@ from pydantic import Field, StrictInt
 
 from din.spec.choices import Quantization
 from din.spec.model import ModelSpec
-from din.spec.quantity import MEMORY_PATTERN
-from din.spec.schema import Schema
+from din.spec.schema import Memory, Schema
 
 # The draft's Hub token, where it is not the large model's.
 TOKEN_VARIABLE = "DIN_DRAFT_HF_TOKEN"
@@ -21,6 +20,6 @@ class DraftSpec(Schema):
     cpu: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None
     """Whole cores for it: a CPU request and its thread count. By default it has one thread, and requests
     nothing."""
-    memory: Annotated[str, Field(max_length=20, pattern=MEMORY_PATTERN)] | None = None
+    memory: Memory | None = None
     """What it may use for weights, cache, learning and its own running. By default `2Gi` in a cluster, or
     `3Gi` if it learns, and elsewhere what it needs."""

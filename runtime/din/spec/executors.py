@@ -6,11 +6,7 @@ from pydantic import ConfigDict, Field, StrictInt, model_validator
 
 from din.spec.choices import Device
 from din.spec.model import WeightCache
-from din.spec.quantity import MEMORY_PATTERN
-from din.spec.schema import (
-    Schema,
-    rules,
-)
+from din.spec.schema import Memory, Schema, rules
 
 MAX_RANKS = 64
 
@@ -53,7 +49,7 @@ class ExecutorSettings(Schema):
     ranks_per_pod: _Ranks | None = None
     """How many of a stage's ranks share a pod. By default the planner chooses, and in a ShardGroup
     written by hand all do."""
-    memory: Annotated[str, Field(max_length=20, pattern=MEMORY_PATTERN)] | None = None
+    memory: Memory | None = None
     """What each rank may use for weights, cache and its own running, such as `8Gi`. With CUDA it is
     GPU memory. By default it is worked out from the model."""
     cpu: Annotated[StrictInt, Field(ge=1, le=1024)] | None = None

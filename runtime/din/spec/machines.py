@@ -4,11 +4,9 @@ from typing import Annotated
 
 from pydantic import Field, StrictInt
 
-from din.spec.quantity import MEMORY_PATTERN
-from din.spec.schema import Schema
+from din.spec.schema import Memory, Schema
 from din.spec.sites import SiteName
 
-_Memory = Annotated[str, Field(max_length=20, pattern=MEMORY_PATTERN)]
 _Rate = Annotated[float, Field(ge=1e-3, le=1e6)]
 
 NODE_VARIABLE = "DIN_NODE"  # names the machine that an executor runs on
@@ -23,14 +21,14 @@ class MeasuredSpeed(Schema):
 
 class Gpus(Schema):
     count: Annotated[StrictInt, Field(ge=1, le=64)] = 1
-    memory: _Memory
+    memory: Memory
     """What an executor may use of each."""
     speed: MeasuredSpeed | None = None
 
 
 class MachineSpec(Schema):
     name: Annotated[str, Field(min_length=1, max_length=253)]
-    memory: _Memory
+    memory: Memory
     """What executors may use."""
     speed: MeasuredSpeed | None = None
     """Of all its cores together."""

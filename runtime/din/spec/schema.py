@@ -5,6 +5,8 @@ from typing import Annotated, Any, Literal, get_args
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.alias_generators import to_camel
 
+from din.spec.quantity import MEMORY_ADVICE, MEMORY_PATTERN
+
 ApiVersion = Literal["din.dev/v1alpha1"]
 API_VERSION: str = get_args(ApiVersion)[0]
 GROUP, VERSION = API_VERSION.split("/")
@@ -42,3 +44,8 @@ def rules(*checks: tuple[str, str]) -> dict[str, Any]:
 def keyed_by(field: str) -> dict[str, Any]:
     """For a list, in which the API server then allows each value of this field once."""
     return {"x-kubernetes-list-type": "map", "x-kubernetes-list-map-keys": [field]}
+
+
+# The rule only adds words: for a pattern, the API server's message is the pattern.
+_IS_MEMORY = rules((f"self.matches(r'{MEMORY_PATTERN}')", MEMORY_ADVICE))
+Memory = Annotated[str, Field(max_length=20, pattern=MEMORY_PATTERN, json_schema_extra=_IS_MEMORY)]

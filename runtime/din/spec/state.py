@@ -5,8 +5,7 @@ from typing import Annotated, Self
 from pydantic import ConfigDict, Field, StrictBool, model_validator
 
 from din.spec.model import SecretKey
-from din.spec.quantity import MEMORY_PATTERN
-from din.spec.schema import Schema, rules
+from din.spec.schema import Memory, Schema, rules
 
 # Schedulers that have the same one share what is in a Valkey. Without it, each run makes up its own.
 SECRET_VARIABLE = "DIN_STATE_SECRET"
@@ -37,7 +36,7 @@ class Valkey(Schema):
 
 
 class StateSettings(Schema):
-    size: Annotated[str, Field(max_length=20, pattern=MEMORY_PATTERN)] = "256Mi"
+    size: Memory = "256Mi"
     """The most that the store of KV blocks holds. With `"0"` executors share no prefix with one another."""
     valkey: Valkey | None = None
     """Keeps the store in Valkey, where it outlives the scheduler. By default it is in the scheduler."""
