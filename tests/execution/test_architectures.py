@@ -143,3 +143,17 @@ assert torch.distributed.is_available()
 """
     command = [sys.executable, "-c", script, *map(checkpoint, ARCHITECTURES)]
     assert subprocess.check_output(command, text=True) == "[]\n"
+
+
+def test_a_package_that_transformers_imports_may_use_the_compiler():
+    """Torchvision does."""
+    script = """
+import torch
+from din.execution.imports import _without_compiler_and_sharding
+with _without_compiler_and_sharding():
+    from torch._dynamo.utils import is_compile_supported
+    assert torch.distributed.is_available()
+print(is_compile_supported.__module__, torch._dynamo.disable.__module__)
+"""
+    modules = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert modules == ["torch._dynamo.utils", "torch._dynamo.decorators"]

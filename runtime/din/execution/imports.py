@@ -5,9 +5,9 @@ They are a third of a process's start, and so of the pause while a pod is replac
 
 import importlib
 import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
-from types import SimpleNamespace
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from types import ModuleType
 from typing import Any
 
 import torch
@@ -25,6 +25,21 @@ def import_transformers() -> None:
                 importlib.import_module(f"transformers.{name}")
 
 
+class _StandIn(ModuleType):
+    """Makes way for the real module when asked for more, as by torchvision, where that is installed."""
+
+    def __init__(self, name: str, make_way: Callable[[], None], **members: Any) -> None:
+        super().__init__(name)
+        vars(self).update(members, _make_way=make_way)
+
+    def __getattr__(self, member: str) -> Any:
+        # `inspect` and `from ... import` look for such names, and only the compiler has modules in it.
+        if member.startswith("__") and (self.__name__, member) != (COMPILER, "__path__"):
+            raise AttributeError(member)
+        self._make_way()
+        return getattr(importlib.import_module(self.__name__), member)
+
+
 @contextmanager
 def _without_compiler_and_sharding() -> Iterator[None]:
     """Whatever asks for either afterwards gets the real one."""
@@ -32,23 +47,17 @@ def _without_compiler_and_sharding() -> Iterator[None]:
     def unchanged(function: Any = None, *_: Any, **__: Any) -> Any:
         return function or unchanged
 
-    compiler = SimpleNamespace(allow_in_graph=unchanged, assume_constant_result=unchanged, disable=unchanged)
-    stand_ins: dict[str, Any] = {
-        COMPILER: compiler,
-        f"{COMPILER}._trace_wrapped_higher_order_op": SimpleNamespace(TransformGetItemToIndex=None),
+    stand_ins: dict[str, dict[str, Any]] = {
+        COMPILER: dict.fromkeys(("allow_in_graph", "assume_constant_result", "disable"), unchanged),
+        f"{COMPILER}._trace_wrapped_higher_order_op": {"TransformGetItemToIndex": None},
         # It works only under the compiler, and imports sympy.
-        "torch.nn.attention.flex_attention": SimpleNamespace(
-            BlockMask=torch.Tensor, **dict.fromkeys(FLEX_NAMES)
-        ),
+        "torch.nn.attention.flex_attention": {"BlockMask": torch.Tensor, **dict.fromkeys(FLEX_NAMES)},
     }
-    stand_ins = {name: module for name, module in stand_ins.items() if name not in sys.modules}
-    is_available = torch.distributed.is_available
-    sys.modules.update(stand_ins)
-    vars(torch)["_dynamo"], torch.distributed.is_available = compiler, lambda: False
-    try:
+    with ExitStack() as undo:
+        for name in stand_ins.keys() - sys.modules.keys():
+            sys.modules[name] = _StandIn(name, undo.close, **stand_ins[name])
+            undo.callback(sys.modules.pop, name)
+        undo.callback(vars(torch).pop, "_dynamo")
+        undo.callback(setattr, torch.distributed, "is_available", torch.distributed.is_available)
+        vars(torch)["_dynamo"], torch.distributed.is_available = sys.modules[COMPILER], lambda: False
         yield
-    finally:
-        torch.distributed.is_available = is_available
-        del vars(torch)["_dynamo"]
-        for name in stand_ins:
-            del sys.modules[name]
