@@ -4,6 +4,8 @@ import json
 import random
 import signal
 import socket
+import subprocess
+import sys
 import threading
 
 import openai
@@ -167,3 +169,12 @@ def test_a_manifest_that_asks_for_https_is_not_served_without_it(tmp_path):
 def test_bad_options(arguments, message):
     error = CliRunner().invoke(app, arguments).exception
     assert (type(error), message in str(error)) == (DinError, True), error
+
+
+def test_a_supervised_process_that_crashes_ends_with_its_own_error():
+    script = "import time, din.cli.process as p; p.prepare_process(supervised=True); time.sleep(0.2); 1 / 0"
+    with subprocess.Popen(
+        [sys.executable, "-c", script], stdin=subprocess.PIPE, stderr=subprocess.PIPE
+    ) as child:
+        assert child.stderr.read().splitlines()[-1].startswith(b"ZeroDivisionError")
+        assert child.wait() == 1

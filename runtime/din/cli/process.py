@@ -69,6 +69,8 @@ def exit_now(status: int) -> NoReturn:
 
 
 def _follow_supervisor() -> None:
-    for line in sys.stdin.buffer:
-        orders.put(line)
+    # Not sys.stdin, whose lock Python takes as it ends: a crash would end in an abort, which hides it.
+    with open(sys.stdin.fileno(), "rb", closefd=False) as lines:
+        for line in lines:
+            orders.put(line)
     os._exit(0)  # the pipe closes however the supervisor ends, even by SIGKILL
