@@ -40,7 +40,7 @@ class Result(NamedTuple):
     share: int  # its tensors and slices, as the checkpoint stores them
     fetched: int  # all bodies that the Hub sent of weight files, with their headers
     seconds: float
-    weights: int  # as it holds them
+    weights: int  # at the size of their dtype
     peak: int  # above the interpreter
     interpreter: int
 
