@@ -89,7 +89,7 @@ def load(name: str, shard: Shard, cache: str) -> Result:
 
 def main() -> None:
     print(
-        f"| Model | Shard | Fetched | Over its share (target {FETCH_TARGET}x) | Weights held "
+        f"| Model | Shard | Fetched | Over its share (target {FETCH_TARGET}x) | Weights "
         f"| Peak over weights (target {MEMORY_TARGET}x) | Interpreter | Fetch and load |\n"
         "| --- | --- | ---: | ---: | ---: | ---: | ---: | ---: |"
     )
