@@ -9,6 +9,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from shutil import rmtree
 
+from din.state.durable import discard
 from din.transport.certificates import Identity, validity
 from din.transport.identity import FILES, IDENTITY_VARIABLE, RENEWAL_AGE
 from din.transport.tokens import TOKEN_VARIABLE
@@ -27,7 +28,7 @@ class Wallet:
         return self
 
     def __exit__(self, *_: object) -> None:
-        rmtree(self._root, ignore_errors=True)
+        discard(self._root)
 
     def put(self, identity: Identity) -> None:
         """All three files change at once."""

@@ -9,7 +9,6 @@ leaves a false record, and the locks only save traffic.
 """
 
 import os
-import shutil
 import time
 import uuid
 from collections import defaultdict
@@ -23,6 +22,7 @@ from huggingface_hub.utils import WeakFileLock  # type: ignore[attr-defined]
 from din.errors import DinError
 from din.execution.header import LENGTH_BYTES, MAX_HEADER_BYTES, Header, data_offset, read_header
 from din.execution.remote_file import RemoteFile
+from din.state.durable import discard
 
 CONNECTIONS = 8
 BLOCK_BYTES = 32 * 2**20
@@ -62,7 +62,7 @@ class Mirror:
         draft = self.folder.with_name(f"draft-{uuid.uuid4().hex}")
         with _writing(self.folder), ExitStack() as cleanup:
             draft.mkdir(parents=True)
-            cleanup.callback(shutil.rmtree, draft, ignore_errors=True)
+            cleanup.callback(discard, draft)
             with (draft / self.path.name).open("wb") as file:
                 file.write(length + header)
                 file.truncate(self.remote.size)
